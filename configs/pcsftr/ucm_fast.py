@@ -1,0 +1,12 @@
+"""PCSFTr on UCM-Captions in a few minutes: half the width and a short schedule."""
+
+_base_ = ["../_base_/pcsftr.py", "../_base_/cosine.py"]
+
+dataset = dict(type="UCM")
+published = "PCSFTr"
+model = dict(dim=256)
+loss = dict(label_smoothing=0.1)
+
+train_dataloader = dict(batch_size=16)
+optim_wrapper = dict(optimizer=dict(type="AdamW", lr=1e-3, weight_decay=0.05, fused=True))
+train_cfg = dict(max_epochs=8)

@@ -1,0 +1,3 @@
+from modcap.cli import main
+
+main()

@@ -1,0 +1,72 @@
+"""Calling a constructor with arguments from a config, so that every mistake is named."""
+
+import inspect
+import typing
+from collections.abc import Callable, Collection, Iterable, Mapping
+from types import NoneType, UnionType
+from typing import Any, TypeVar
+
+from modcap.errors import ConfigError, suggest
+
+T = TypeVar("T")
+
+_PLAIN: dict[type, tuple[type, ...]] = {
+    int: (int,),
+    float: (int, float),
+    bool: (bool,),
+    str: (str,),
+    NoneType: (NoneType,),
+}
+
+
+def parameters(target: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """The named arguments of ``target``, with those that a class's ``**kwargs`` pass to its base."""
+    found: dict[str, inspect.Parameter] = {}
+    for owner in getattr(target, "__mro__", [target]):
+        if owner is object or owner.__module__ == "torch.nn.modules.module":
+            break
+        own = inspect.signature(owner).parameters.values()
+        found |= {
+            p.name: p for p in own if p.name not in found and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
+        }
+        if not any(p.kind is p.VAR_KEYWORD for p in own):
+            break
+    return found
+
+
+def check_keys(given: Iterable[str], known: Collection[str], where: str) -> None:
+    for key in given:
+        if key not in known:
+            raise ConfigError(f'{where}: nothing reads "{key}". {suggest(key, known)}')
+
+
+def check_arguments(target: Callable[..., Any], arguments: Mapping[str, Any], where: str) -> None:
+    """Refuse unknown names, and values of the wrong type where the type is a plain one."""
+    known = parameters(target)
+    for name, value in arguments.items():
+        if name not in known:
+            raise ConfigError(f'{where}: {target.__name__} has no argument "{name}". {suggest(name, known)}')
+        annotation = known[name].annotation
+        options = typing.get_args(annotation) if isinstance(annotation, UnionType) else (annotation,)
+        if typing.get_origin(annotation) is typing.Literal:
+            if value not in (choices := typing.get_args(annotation)):
+                raise ConfigError(f"{where}.{name}: {value!r} is no choice. {suggest(str(value), choices)}")
+        elif all(o in _PLAIN for o in options) and not any(isinstance(value, _PLAIN[o]) for o in options):
+            raise ConfigError(
+                f"{where}.{name}: expected {inspect.formatannotation(annotation)}, not {value!r}."
+            )
+
+
+def construct(target: Callable[..., T], arguments: Mapping[str, Any], where: str, **context: Any) -> T:
+    """Call ``target`` with ``arguments``, and with those items of ``context`` that it asks for."""
+    check_arguments(target, arguments, where)
+    known = parameters(target)
+    arguments = {name: value for name, value in context.items() if name in known} | dict(arguments)
+    missing = [p.name for p in known.values() if p.default is p.empty and p.name not in arguments]
+    required = inspect.signature(target).parameters
+    if missing := [name for name in missing if name in required]:
+        raise ConfigError(f"{where}: {target.__name__} needs {' and '.join(missing)}.")
+    try:
+        return target(**arguments)
+    except ValueError as error:
+        raise ConfigError(f"{where}: {error}") from error

@@ -1,0 +1,36 @@
+"""The command line. Nothing heavy is imported until a command runs."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from modcap.cli import commands
+from modcap.cli.parser import build_parser
+from modcap.errors import ModcapError
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run one command. A user's mistake ends in a message and exit status 1."""
+    parsed = build_parser().parse_args(arguments)
+    options = vars(parsed[parsed.subcommand])
+    try:
+        if plugins := options.pop("plugin"):
+            from modcap.plugins import import_plugin
+
+            for plugin in plugins:
+                import_plugin(plugin)
+        getattr(commands, f"run_{parsed.subcommand}")(**options)
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python's last flush must not complain of it.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except ModcapError as error:
+        _fail(str(error))
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
+    except KeyboardInterrupt:
+        _fail("interrupted." + " Add --resume to go on." * (parsed.subcommand == "train"), status=130)
+
+
+def _fail(message: str, status: int = 1) -> None:
+    print(f"error: {message}", file=sys.stderr)
+    raise SystemExit(status)

@@ -1,0 +1,5 @@
+"""Datasets, images and the feature store."""
+
+from modcap.data.records import CaptionDataset, Record
+
+__all__ = ["CaptionDataset", "Record"]

@@ -1,0 +1,33 @@
+"""Random changes to the input of a backbone that is being trained."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torchvision.transforms import v2
+
+from modcap.arguments import construct
+from modcap.errors import ConfigError, suggest
+
+
+class RandomOrientation(nn.Module):
+    """One of the eight flips and quarter turns, all of which suit a view from above."""
+
+    def forward(self, image: Tensor) -> Tensor:
+        mirror, turns = divmod(int(torch.randint(8, ())), 4)
+        return torch.rot90(image.flip(-1) if mirror else image, turns, (-2, -1))
+
+
+def build_augmentation(specs: Sequence[Mapping[str, Any]]) -> nn.Module:
+    """Chain transforms by name: those of ``torchvision.transforms.v2``, and ``RandomOrientation``."""
+    known = {name: value for name, value in vars(v2).items() if isinstance(value, type)}
+    known["RandomOrientation"] = RandomOrientation
+    chain = nn.Sequential()
+    for spec in specs:
+        arguments = dict(spec)
+        name = arguments.pop("type", "")
+        if name not in known:
+            raise ConfigError(f'augmentation: there is no transform "{name}". {suggest(name, known)}')
+        chain.append(construct(known[name], arguments, "augmentation"))
+    return chain

@@ -1,0 +1,60 @@
+"""Records as batches of images, each with all its captions."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from modcap.data.images import Picture
+from modcap.data.records import Record
+from modcap.data.store import FeatureStore
+from modcap.structures import Batch, Visual
+from modcap.text.vocabulary import END, PAD, START, Vocabulary
+
+MAX_WORDS = 200
+
+
+class Batches(Dataset[Batch]):
+    """A split whose items are read a batch at a time.
+
+    Args:
+        records: The split.
+        stores: Features of the frozen backbones, in the order of ``records``.
+        read: Makes the input of a backbone that is being trained.
+        vocabulary: Without one, the batches hold no captions.
+    """
+
+    metainfo: ClassVar[dict[str, Any]] = {}  # MMEngine's loops ask for it.
+
+    def __init__(
+        self,
+        records: Sequence[Record],
+        stores: Sequence[FeatureStore] = (),
+        read: Callable[[Picture], Tensor] | None = None,
+        vocabulary: Vocabulary | None = None,
+    ) -> None:
+        self.records, self.stores, self.read, self.vocabulary = records, stores, read, vocabulary
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __getitems__(self, indices: list[int]) -> Batch:
+        records = [self.records[index] for index in indices]
+        visual = reduce(Visual.merge, (store[indices] for store in self.stores), Visual())
+        pixels = torch.stack([self.read(Picture(record.image)) for record in records]) if self.read else None
+        captions = [list(map(self.vocabulary.encode, r.captions)) if self.vocabulary else [] for r in records]
+        return Batch(torch.tensor(indices), visual, pixels, *caption_rows(captions))
+
+
+def caption_rows(captions: Sequence[Sequence[Sequence[int]]]) -> tuple[Tensor, Tensor]:
+    """``Batch.tokens`` and ``Batch.weights`` for each image's captions. A repeated caption is one row."""
+    counted = [Counter((START, *words[:MAX_WORDS], END) for words in image) for image in captions]
+    per_image = max(map(len, counted))
+    rows = [row for image in counted for row in [*image.items(), *[((), 0)] * (per_image - len(image))]]
+    length = max((len(tokens) for tokens, _ in rows), default=0)
+    padded = [[*tokens, *[PAD] * (length - len(tokens))] for tokens, _ in rows]
+    return torch.tensor(padded, dtype=torch.long), torch.tensor([float(count) for _, count in rows])

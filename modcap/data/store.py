@@ -1,0 +1,62 @@
+"""The feature store: what a frozen backbone made of a list of images, memory-mapped."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from modcap.files import atomic, read_json, write_json
+from modcap.structures import Visual, map_tensors
+
+
+class FeatureStore:
+    """A folder with one raw array per field of ``Visual``, and ``layout.json`` to describe them."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.layout = read_json(folder / "layout.json")
+
+    @staticmethod
+    def write(folder: Path, batches: Iterable[Visual]) -> None:
+        """Stream ``batches`` to disk. The folder appears only when it is whole."""
+        with atomic(folder) as partial, ExitStack() as stack:
+            partial.mkdir()
+            files: dict[str, Any] = {}
+            layout: dict[str, Any] = {"arrays": {}}
+            for batch in batches:
+                layout |= {"height": batch.height, "width": batch.width}
+                for name, value in _halved(batch)._asdict().items():
+                    if isinstance(value, torch.Tensor):
+                        array = value.cpu().contiguous().numpy()
+                        if name not in files:
+                            files[name] = stack.enter_context((partial / name).open("wb"))
+                            layout["arrays"][name] = (array.dtype.str, array.shape[1:])
+                        files[name].write(array.data)
+            write_json(partial / "layout.json", layout)
+
+    def __getitem__(self, indices: Sequence[int]) -> Visual:
+        fields: dict[str, Any] = {}
+        for name, (dtype, shape) in self.layout["arrays"].items():
+            # Mapped anew for each batch, so that the pages it touched do not pile up in this process.
+            array = np.memmap(self.folder / name, dtype, mode="r").reshape(-1, *shape)
+            fields[name] = torch.from_numpy(array[list(indices)])
+        return _widened(Visual(height=self.layout["height"], width=self.layout["width"], **fields))
+
+
+def as_stored(visual: Visual) -> Visual:
+    """Round live features as the store does, so that a new image is captioned like a stored one."""
+    return _widened(_halved(visual))
+
+
+def _halved(visual: Visual) -> Visual:
+    limit = torch.finfo(torch.half).max
+    return map_tensors(
+        lambda x: x.float().clamp(-limit, limit).half() if x.is_floating_point() else x, visual
+    )
+
+
+def _widened(visual: Visual) -> Visual:
+    return map_tensors(lambda x: x.float() if x.is_floating_point() else x, visual)

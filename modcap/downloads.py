@@ -1,0 +1,119 @@
+"""Files that a run needs, and one check that fetches them all or lists what is missing."""
+
+import shutil
+import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from zipfile import ZipFile
+
+from modcap.console import log
+from modcap.errors import DataError
+from modcap.files import locked
+
+
+@dataclass(frozen=True)
+class Download:
+    """A file or folder that must be at ``destination``.
+
+    Args:
+        address: Where it comes from.
+        destination: Where it belongs.
+        checksum: As ``"sha256:..."`` or ``"md5:..."``. Without one, the user fetches it by hand.
+        unzip: The address is a zip archive whose top folder is named like ``destination``.
+    """
+
+    address: str
+    destination: Path
+    checksum: str | None = None
+    unzip: bool = False
+
+    def fetch(self) -> Path:
+        """Download it unless it is there, and return its path."""
+        if not self.destination.exists():
+            if self.checksum is None:
+                raise DataError("it must be fetched by hand")
+            with locked(self.destination):
+                if not self.destination.exists():
+                    self._download()
+        return self.destination
+
+    def _download(self) -> None:
+        import pooch
+
+        log(f"Downloading {self.address}")
+        pooch.get_logger().setLevel("WARNING")
+        with tempfile.TemporaryDirectory(dir=self.destination.parent, prefix=".partial-") as scratch:
+            try:
+                file = Path(pooch.retrieve(self.address, self.checksum, "file", scratch, progressbar=True))
+            except ValueError as error:
+                raise DataError(f"the file received does not have the checksum {self.checksum}") from error
+            if self.unzip:
+                with ZipFile(file) as archive:
+                    archive.extractall(scratch)
+                file = Path(scratch, self.destination.name)
+            shutil.move(file, self.destination)
+
+
+@dataclass(frozen=True)
+class HubFile:
+    """A file of a model on the Hugging Face Hub, kept in the Hub's own cache."""
+
+    repository: str
+    filename: str = "model.safetensors"
+
+    @property
+    def address(self) -> str:
+        return f"https://huggingface.co/{self.repository}/resolve/main/{self.filename}"
+
+    @property
+    def destination(self) -> str:
+        from huggingface_hub.constants import HF_HUB_CACHE
+
+        return f"the cache at {HF_HUB_CACHE}, or any file that you name as the backbone's `weights`"
+
+    def fetch(self) -> Path:
+        """Download it unless it is there, and return its path."""
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+        cached = try_to_load_from_cache(self.repository, self.filename)
+        return Path(cached if isinstance(cached, str) else hf_hub_download(self.repository, self.filename))
+
+
+Resource = Download | HubFile
+
+
+def local_file(path: str | Path) -> Download:
+    """A file that the config names, so that its absence is listed with the rest."""
+    return Download("named in the config", Path(path).expanduser().absolute())
+
+
+def fetch_all(resources: Iterable[Resource]) -> None:
+    """Fetch what is missing. Every failure is named in one error."""
+    failures = []
+    for resource in dict.fromkeys(resources):
+        try:
+            resource.fetch()
+        except Exception as error:  # Each HTTP client has its own family of exceptions.
+            failures.append(
+                f"- {resource.address}\n  belongs at {resource.destination}\n  ({_reason(error)})"
+            )
+    if failures:
+        raise DataError(
+            "\n".join(
+                [
+                    "these files are missing and could not be downloaded:",
+                    *failures,
+                    "Put them there, or point MODCAP_DATA at the folder that holds your datasets.",
+                    "To try modcap with no download, run: modcap train demo/pcsftr",
+                ]
+            )
+        )
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, DataError):
+        return str(error)
+    if (response := getattr(error, "response", None)) is not None:
+        return f"the server answered {response.status_code}"
+    return getattr(error, "strerror", None) or f"no connection: {type(error).__name__}"

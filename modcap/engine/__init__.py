@@ -1,0 +1,1 @@
+"""The glue to MMEngine: configs, prerequisites, feature extraction, tasks and runs."""

@@ -1,0 +1,125 @@
+"""Hooks that make a run visible, repeatable and safe to kill."""
+
+import math
+import time
+from collections import defaultdict
+from datetime import timedelta
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+from mmengine.hooks import Hook
+from mmengine.runner import Runner, set_random_seed
+
+from modcap.console import log, progress_bar
+from modcap.errors import ConfigError
+from modcap.files import atomic, digest
+
+History = dict[str, list[dict[str, float]]]
+
+
+class ReseedHook(Hook):
+    """Draw each epoch's randomness from the seed and the epoch alone, so that resuming changes nothing."""
+
+    def before_train_epoch(self, runner: Runner) -> None:
+        set_random_seed(int(digest([runner.seed, runner.epoch, runner.rank]), 16) % 2**32)
+
+
+class ProgressHook(Hook):
+    """A bar with the time left, a line per validation, and the ``history`` of both."""
+
+    POINTS_PER_EPOCH = 10
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.history: History = {"train": [], "val": []}
+        self.bar = progress_bar()
+        self._recent: dict[str, list[torch.Tensor]] = defaultdict(list)
+
+    def before_train(self, runner: Runner) -> None:
+        self._started, self._first_iter = time.monotonic(), runner.iter
+        self._task = self.bar.add_task(self.name, total=runner.max_iters, completed=runner.iter)
+
+    def after_train_iter(
+        self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None
+    ) -> None:
+        self.bar.advance(self._task)
+        for name, value in outputs.items():
+            self._recent[name].append(value.detach())
+        batches = len(runner.train_dataloader)
+        if (batches - 1 - batch_idx) % math.ceil(batches / self.POINTS_PER_EPOCH) == 0:
+            means = {name: torch.stack(values).float().mean().item() for name, values in self._recent.items()}
+            if not math.isfinite(means["loss"]):
+                raise ConfigError(f"the loss became {means['loss']}. Lower optim_wrapper.optimizer.lr.")
+            self.history["train"].append({"epoch": (runner.iter + 1) / batches, **means})
+            self._recent.clear()
+
+    def after_val_epoch(self, runner: Runner, metrics: Any = None) -> None:
+        self.history["val"].append({"epoch": runner.epoch, **metrics})
+        points = [point for point in self.history["train"] if point["epoch"] > runner.epoch - 1]
+        names = [name for name in points[0] if name != "epoch"]
+        terms = [
+            f"{name} {fmean(point[name] for point in points):.3f}"
+            for name in (names if len(names) > 2 else ["loss"])
+        ]
+        scores = [
+            f"{name} {100 * value:.1f}"
+            for name, value in metrics.items()
+            if name not in ("Bleu_1", "Bleu_2", "Bleu_3")
+        ]
+        pace = (time.monotonic() - self._started) / (runner.iter - self._first_iter)
+        left = timedelta(seconds=round(pace * (runner.max_iters - runner.iter)))
+        log(
+            f"epoch {runner.epoch}/{runner.max_epochs}  {'  '.join(terms)} | val {'  '.join(scores)} | {left} left"
+        )
+
+
+class CheckpointHook(Hook):
+    """After each validation, save all that resuming needs to one file, whole or not at all.
+
+    MMEngine's own hook deletes before it writes, and its files do not open under torch's safe loader.
+    When training ends, the task has the weights of the best epoch; of equally good ones, the last.
+    """
+
+    priority = "LOWEST"
+
+    def __init__(self, path: Path, history: History) -> None:
+        self.path, self.history = path, history
+        self.best: dict[str, Any] = {"score": -math.inf}
+
+    def restore(self, runner: Runner) -> None:
+        if not self.path.exists():
+            return
+        saved = torch.load(self.path, map_location="cpu", weights_only=True)
+        runner.model.load_state_dict(saved["weights"], strict=False)
+        runner.optim_wrapper.load_state_dict(saved["optimizer"])
+        for scheduler, state in zip(runner.param_schedulers or [], saved["schedulers"], strict=True):
+            scheduler.load_state_dict(state)
+        runner.train_loop._epoch, runner.train_loop._iter = saved["epoch"], saved["iter"]
+        self.history.update(saved["history"])
+        self.best = saved["best"]
+        log(f"Resuming after epoch {saved['epoch']}")
+
+    def after_val_epoch(self, runner: Runner, metrics: Any = None) -> None:
+        task = runner.model
+        weights = {name: value.to("cpu", copy=True) for name, value in task.learned_state().items()}
+        if metrics[task.best_by] >= self.best["score"]:
+            self.best = {"score": float(metrics[task.best_by]), "epoch": runner.epoch, "weights": weights}
+        saved = {
+            "weights": weights,
+            "optimizer": runner.optim_wrapper.state_dict(),
+            "schedulers": [scheduler.state_dict() for scheduler in runner.param_schedulers or []],
+            "epoch": runner.epoch,
+            "iter": runner.iter,
+            "history": self.history,
+            "best": self.best,
+        }
+        with atomic(self.path) as partial, partial.open("wb") as file:
+            torch.save(saved, file)
+
+    def after_train(self, runner: Runner) -> None:
+        runner.model.load_state_dict(self.best["weights"], strict=False)
+        log(
+            f"Keeping epoch {self.best['epoch']}, with validation {runner.model.best_by} {100 * self.best['score']:.1f}"
+        )

@@ -1,0 +1,143 @@
+"""A config and the configs that it needs, as a graph of stages."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from modcap.arguments import check_keys
+from modcap.data.records import CaptionDataset, Splits, read_splits
+from modcap.engine.config import assign, config_name, find_config, import_custom, read_config
+from modcap.engine.references import Resolver, leaves, map_leaves
+from modcap.engine.runner import RUNNER_DEFAULTS
+from modcap.engine.tasks import TASKS
+from modcap.engine.tasks.base import Task
+from modcap.errors import ConfigError, suggest
+from modcap.files import cache_dir, content_digest, digest
+from modcap.registry import DATASETS, plugin_sources
+
+_REQUIRED = ("dataset", "model", "optim_wrapper", "train_cfg")
+_INHERITED = ("dataset", "precision")
+# These do not change what is learned. The dataset counts by its records, wherever they came from.
+_UNHASHED = (
+    "dataset",
+    "custom_imports",
+    "metrics",
+    "published",
+    "visualizer",
+    "default_hooks",
+    "val_dataloader",
+)
+_PATH_KEYS = ("weights", "path", "config")
+_VERSION = 1  # Raise it when the same config and data come to train another model.
+
+
+@dataclass(eq=False)
+class Stage:
+    """A resolved config. Where it said ``"@name"``, ``config`` holds that prerequisite's stage."""
+
+    name: str
+    config: dict[str, Any]
+    needs: list["Stage"]
+
+    @property
+    def task(self) -> type[Task]:
+        return TASKS[self.config["task"]]
+
+    @cached_property
+    def dataset(self) -> CaptionDataset:
+        return DATASETS.build(self.config["dataset"], "dataset")
+
+    @cached_property
+    def splits(self) -> Splits:
+        twins = (stage for stage in self.needs if stage.config["dataset"] == self.config["dataset"])
+        return twin.splits if (twin := next(twins, None)) else read_splits(self.dataset)
+
+    @cached_property
+    def key(self) -> str:
+        """A hash of the data and the config, less paths: stages with one key train the same model."""
+        config = {name: value for name, value in self.config.items() if name not in _UNHASHED}
+        config["init_from"] = {part: {"path": source} for part, source in config.get("init_from", {}).items()}
+        data = [
+            (split, content_digest(record.image), record.captions, record.scene, record.boxes)
+            for split in ("train", "val")
+            for record in self.splits[split]
+        ]
+        return digest([_VERSION, map_leaves(_identity, config), plugin_sources(config), data])
+
+    @property
+    def cache_folder(self) -> Path:
+        return cache_dir() / "stages" / f"{self.config['task']}-{self.key}"
+
+    def settings(self) -> dict[str, Any]:
+        """The config as plain data, with each prerequisite's model folder in its place."""
+        return map_leaves(
+            lambda _, v: str(v.cache_folder / "model") if isinstance(v, Stage) else v, self.config
+        )
+
+    def prerequisites(self) -> Iterator["Stage"]:
+        """Every stage that this one needs, each after those that it needs itself."""
+        yield from dict.fromkeys(s for stage in self.needs for s in (*stage.prerequisites(), stage))
+
+
+def _identity(key: str, value: Any) -> Any:
+    if isinstance(value, Stage):
+        return value.key
+    if key in _PATH_KEYS and isinstance(value, str) and (path := Path(value).expanduser()).exists():
+        return content_digest(path)
+    return value if isinstance(value, str | int | float | None) else repr(value)
+
+
+def resolve(name: str, options: Mapping[str, Any], parents: tuple[Path, ...] = ()) -> Stage:
+    """Read the config ``name``, apply ``options``, and do the same for each prerequisite that it refers to."""
+    path = find_config(name, parents[-1] if parents else None)
+    if parents.count(path) > 2:
+        raise ConfigError(f"{path} is its own prerequisite.")
+    raw = read_config(path)
+    own_keys = set(raw)
+    for key, value in options.items():
+        assign(raw, key, value)
+    imports = import_custom(raw.pop("custom_imports", None), path)
+    declared = raw.pop("prerequisites", None) or {}
+    needs: dict[str, Stage] = {}
+
+    def prerequisite(label: str) -> Stage:
+        if label not in needs:
+            if "config" not in (declared.get(label) or {}):
+                raise ConfigError(
+                    f'"@{label}" needs prerequisites.{label}.config. {suggest(label, declared)}'
+                )
+            passed = {key: raw[key] for key in _INHERITED if key in raw} | dict(leaves(declared[label]))
+            passed = {key: resolver(value) for key, value in passed.items()}
+            needs[label] = resolve(passed.pop("config"), passed, (*parents, path))
+        return needs[label]
+
+    resolver = Resolver(raw, prerequisite)
+    kind = raw.get("task", "caption")
+    if kind not in TASKS:
+        raise ConfigError(f'{path}: there is no task "{kind}". {suggest(str(kind), TASKS)}')
+    defaults = {"task": kind, **dict.fromkeys(_REQUIRED), **RUNNER_DEFAULTS, **TASKS[kind].defaults}
+    config = {
+        key: resolver(default if raw.get(key) is None else raw[key]) for key, default in defaults.items()
+    }
+    config["custom_imports"] = imports
+    if "init_from" in config:
+        config["init_from"] = {part: source for part, source in config["init_from"].items() if source}
+
+    # A file may have variables for its own use, so only those that look like a slip are refused.
+    known = {*config, "prerequisites", *(key.partition(".")[0] for key in resolver.read)}
+    check_keys((key.partition(".")[0] for key in options), known, f"{config_name(path)}, options")
+    check_keys(
+        (key for key in own_keys - known if get_close_matches(key, known, cutoff=0.85)), known, str(path)
+    )
+    check_keys(
+        (key.split(".")[1] for key in options if key.startswith("prerequisites.")), needs, "prerequisites"
+    )
+    if missing := [key for key in _REQUIRED if config[key] is None]:
+        raise ConfigError(f"{path} does not set {' or '.join(missing)}.")
+
+    stages: list[Stage] = []
+    map_leaves(lambda _, value: isinstance(value, Stage) and stages.append(value), config)  # type: ignore[func-returns-value]
+    return Stage(config_name(path), config, list(dict.fromkeys(stages)))

@@ -1,0 +1,7 @@
+"""What a stage trains, chosen by a config's ``task``."""
+
+from modcap.engine.tasks.base import Task
+from modcap.engine.tasks.caption import CaptionTask
+from modcap.engine.tasks.scene import SceneTask
+
+TASKS: dict[str, type[Task]] = {"caption": CaptionTask, "scene": SceneTask}

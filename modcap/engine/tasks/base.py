@@ -1,0 +1,88 @@
+"""The task: MMEngine's model, around ours."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+from mmengine.model import BaseModel
+from torch import Tensor, nn
+
+from modcap.data.augmentation import build_augmentation
+from modcap.data.batches import Batches
+from modcap.data.images import Picture
+from modcap.data.records import Record, Splits
+from modcap.devices import Compute
+from modcap.downloads import Resource
+from modcap.models.backbones.base import Backbone
+from modcap.models.folder import save_model
+from modcap.structures import Batch
+from modcap.text.vocabulary import Vocabulary
+
+
+class Task(BaseModel):
+    """A model with its data, its loss and its validation.
+
+    Attributes:
+        defaults: The config keys that this task reads, besides those of every task.
+        best_by: The validation score whose best epoch is kept.
+        stored: What the model folder's ``config.json`` says.
+    """
+
+    defaults: ClassVar[dict[str, Any]] = {}
+    best_by: ClassVar[str]
+    model: nn.Module
+    stored: dict[str, Any]
+    vocabulary: Vocabulary | None = None
+
+    def __init__(self, config: dict[str, Any], splits: Splits, compute: Compute) -> None:
+        super().__init__()
+        self.config, self.splits, self.compute = config, splits, compute
+
+    @classmethod
+    @abstractmethod
+    def check(cls, config: Mapping[str, Any]) -> list[Resource]:
+        """Find the config's mistakes before any stage runs, and name the weight files that it needs."""
+
+    @abstractmethod
+    def batches(self, split: str) -> Batches:
+        """The data of one split."""
+
+    @abstractmethod
+    def loss(self, batch: Batch) -> dict[str, Tensor]:
+        """Terms with ``loss`` in their name are summed; the others are only logged."""
+
+    @abstractmethod
+    def predict(self, batch: Batch) -> list[Any]:
+        """One result per image."""
+
+    @abstractmethod
+    def score(self, results: Sequence[Any], records: Sequence[Record]) -> dict[str, float]:
+        """The validation scores, ``best_by`` among them."""
+
+    def forward(self, *fields: Any, mode: str) -> dict[str, Tensor] | list[Any]:
+        """MMEngine hands over the batch field by field."""
+        if mode == "predict":
+            return self.predict(Batch(*fields))
+        with self.compute.autocast():
+            return self.loss(Batch(*fields))
+
+    def init_weights(self) -> None:
+        """Do nothing: the Runner would otherwise initialise pretrained weights again."""
+
+    def learned_state(self) -> dict[str, Tensor]:
+        """The weights and buffers that training can change."""
+        frozen = tuple(
+            f"{name}."
+            for name, module in self.named_modules()
+            if (own := list(module.parameters())) and not any(parameter.requires_grad for parameter in own)
+        )
+        return {name: value for name, value in self.state_dict().items() if not name.startswith(frozen)}
+
+    def reader(self, backbone: Backbone, split: str) -> Callable[[Picture], Tensor]:
+        """Reads the input of a backbone that is being trained, with the config's augmentation."""
+        augment = build_augmentation(self.config["augmentation"] if split == "train" else [])
+        return lambda picture: augment(backbone.read(picture))
+
+    def export(self, folder: Path) -> None:
+        save_model(folder, self.model, self.stored, self.vocabulary)

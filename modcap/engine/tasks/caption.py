@@ -1,0 +1,108 @@
+"""Training a captioner: the one place where a model, an objective and a search meet."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from modcap.arguments import check_arguments, check_keys, construct
+from modcap.data.augmentation import build_augmentation
+from modcap.data.batches import Batches
+from modcap.data.records import Record, Splits
+from modcap.devices import Compute
+from modcap.downloads import Resource, local_file
+from modcap.engine.prediction import caption_batch, model_batches, with_live_features
+from modcap.engine.tasks.base import Task
+from modcap.errors import ConfigError
+from modcap.inference.captioner import Captioner
+from modcap.metrics.published import published_scores
+from modcap.metrics.scorers import Scorer
+from modcap.models.backbones.base import Backbone
+from modcap.models.build import BACKBONE_SLOTS, backbones_of, build_model
+from modcap.models.caption import CaptionModel
+from modcap.models.folder import ModelFolder
+from modcap.registry import LOSSES, SEARCHES
+from modcap.structures import Batch
+from modcap.text.vocabulary import SPECIAL, Vocabulary
+
+
+class CaptionTask(Task):
+    defaults: ClassVar = {
+        "loss": {"type": "CrossEntropy"},
+        "search": {"type": "BeamSearch"},
+        "vocabulary": {},
+        "init_from": {},
+        "augmentation": [],
+        "metrics": None,
+        "published": None,
+    }
+    best_by = "CIDEr"
+    model: CaptionModel
+    vocabulary: Vocabulary
+
+    def __init__(self, config: dict[str, Any], splits: Splits, compute: Compute) -> None:
+        super().__init__(config, splits, compute)
+        sources = {part: ModelFolder(folder) for part, folder in config["init_from"].items()}
+        if "model" in sources:
+            self.vocabulary = sources["model"].vocabulary()
+        else:
+            captions = (caption for record in splits["train"] for caption in record.captions)
+            self.vocabulary = construct(
+                Vocabulary.from_captions, config["vocabulary"], "vocabulary", captions=captions
+            )
+
+        self.stored = {"model": config["model"], "search": config["search"]}
+        self.model = build_model(config["model"], vocab_size=len(self.vocabulary))
+        for backbone in _pretrained(self.model, config):
+            backbone.load_pretrained()
+        if "model" in sources:
+            sources["model"].load_into(self.model)
+        for slot, backbone in backbones_of(self.model).items():
+            if slot in sources:
+                sources[slot].load_into(backbone, slot)
+
+        self.objective = LOSSES.build(
+            config["loss"], "loss", vocabulary=self.vocabulary, records=splits["train"]
+        )
+        self.captioner = Captioner(self.model, self.vocabulary, SEARCHES.build(config["search"], "search"))
+        self.scorer = Scorer(["BLEU", "ROUGE_L", "CIDEr"])
+
+    @classmethod
+    def check(cls, config: Mapping[str, Any]) -> list[Resource]:
+        check_keys(config["init_from"], ["model", *BACKBONE_SLOTS], "init_from")
+        check_arguments(Vocabulary.from_captions, config["vocabulary"], "vocabulary")
+        LOSSES.check(config["loss"], "loss")
+        SEARCHES.build(config["search"], "search")
+        Scorer(config["metrics"])
+        published_scores(config["published"], config["dataset"]["type"])
+        model = build_model(config["model"], vocab_size=len(SPECIAL) + 1)
+        if len(build_augmentation(config["augmentation"])) and not model.train_backbone:
+            raise ConfigError(
+                "augmentation needs model.train_backbone=True: frozen features are stored only once."
+            )
+        folders = [local_file(source) for source in config["init_from"].values() if isinstance(source, str)]
+        return [*folders, *(file for backbone in _pretrained(model, config) for file in backbone.downloads())]
+
+    def batches(self, split: str) -> Batches:
+        batches = model_batches(self.model, self.splits[split], self.compute)
+        if split == "train":
+            batches.vocabulary = self.vocabulary
+            if self.model.backbone is not None and self.model.train_backbone:
+                batches.read = self.reader(self.model.backbone, split)
+        return batches
+
+    def loss(self, batch: Batch) -> dict[str, Tensor]:
+        return self.objective(self.model, with_live_features(self.model, batch))
+
+    def predict(self, batch: Batch) -> list[str]:
+        return caption_batch(self.captioner, batch)
+
+    def score(self, results: Sequence[str], records: Sequence[Record]) -> dict[str, float]:
+        return self.scorer(results, [record.captions for record in records])
+
+
+def _pretrained(model: CaptionModel, config: Mapping[str, Any]) -> list[Backbone]:
+    """The backbones whose weights come from no earlier stage."""
+    return [
+        part for slot, part in backbones_of(model).items() if not {slot, "model"} & set(config["init_from"])
+    ]

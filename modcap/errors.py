@@ -1,0 +1,40 @@
+"""Mistakes that a user can mend. The command line prints them without a traceback."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+
+class ModcapError(Exception):
+    """Base of every error whose message names the place and the cure."""
+
+
+class ConfigError(ModcapError):
+    """A config, option or argument is wrong."""
+
+
+class DataError(ModcapError):
+    """Annotations, images, predictions or weights are missing or damaged."""
+
+
+class ModelFolderError(ModcapError):
+    """A model folder cannot be loaded."""
+
+
+class PluginError(ModcapError):
+    """A plugin cannot be imported, or takes a name that is in use."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the names nearest to ``name``, or all of them when none is near."""
+    by_lowercase = {option.lower(): option for option in known}
+    if near := get_close_matches(name.lower(), by_lowercase):
+        return f"Did you mean {' or '.join(by_lowercase[option] for option in near)}?"
+    if not by_lowercase:
+        return "There are none to choose from."
+    return f"Choose from: {some(sorted(by_lowercase.values()), 30)}."
+
+
+def some(items: Sequence[object], limit: int = 5, separator: str = ", ") -> str:
+    """The first few items, and a count of the rest."""
+    shown = separator.join(map(str, items[:limit]))
+    return shown if len(items) <= limit else f"{shown}{separator}and {len(items) - limit} more"

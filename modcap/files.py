@@ -1,0 +1,92 @@
+"""Where files live, how they are told apart, and how they are written without loss."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from platformdirs import user_cache_path
+
+from modcap.console import log
+from modcap.errors import DataError
+
+
+def data_dir() -> Path:
+    return Path(os.environ.get("MODCAP_DATA") or "data").expanduser().absolute()
+
+
+def cache_dir() -> Path:
+    return Path(os.environ.get("MODCAP_CACHE") or user_cache_path("modcap")).expanduser().absolute()
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic(target: Path) -> Iterator[Path]:
+    """Give a temporary name for a file or a new folder, which becomes ``target`` once it is whole."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".partial-{target.name}")
+    remove(partial)
+    try:
+        yield partial
+        partial.replace(target)
+    finally:
+        remove(partial)
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Let one process at a time make ``path``. The lock ends with its process, however that ends."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path.with_name(f".{path.name}.lock"))
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        log(f"Waiting for another process that is making {path}")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise DataError(f"{path} is not valid JSON: {error}.") from error
+
+
+def write_json(path: Path, value: Any) -> None:
+    with atomic(path) as partial:
+        partial.write_text(json.dumps(value, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def digest(value: Any) -> str:
+    """A short name for JSON-like data."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def content_digest(path: Path) -> str:
+    """A short name for the bytes of a file or folder, wherever it lies."""
+    if path.is_dir():
+        return digest([(child.name, content_digest(child)) for child in sorted(path.iterdir())])
+    status = path.stat()
+    return _file_digest(str(path), status.st_size, status.st_mtime_ns)
+
+
+@cache
+def _file_digest(path: str, size: int, modified: int) -> str:
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]

@@ -1,0 +1,1 @@
+"""Captioning new images with a trained model."""

@@ -1,0 +1,1 @@
+"""Scores, on the names and scale of pycocoevalcap."""

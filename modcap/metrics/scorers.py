@@ -1,0 +1,108 @@
+"""pycocoevalcap's scorers, fed by our tokeniser.
+
+A scorer maps tokenised references and predictions, both keyed by image, to named scores.
+"""
+
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+
+from pycocoevalcap.bleu.bleu import Bleu
+from pycocoevalcap.cider.cider import Cider
+from pycocoevalcap.meteor.meteor import Meteor
+from pycocoevalcap.rouge.rouge import Rouge
+
+from modcap.errors import ConfigError, DataError, ModcapError, suggest
+from modcap.registry import METRICS
+from modcap.text.tokenizer import tokenize
+
+Captions = dict[int, list[str]]
+
+
+@METRICS.register_module()
+class BLEU:
+    """BLEU-1 to 4: the precision of n-grams over the whole split."""
+
+    def __call__(self, references: Captions, predictions: Captions) -> dict[str, float]:
+        scores, _ = Bleu(4).compute_score(references, predictions, verbose=0)
+        return {f"Bleu_{n}": value for n, value in enumerate(scores, 1)}
+
+
+@METRICS.register_module()
+class METEOR:
+    """METEOR 1.5: words matched by stem, synonym and paraphrase. It needs Java."""
+
+    def __init__(self) -> None:
+        if not shutil.which("java"):
+            raise ConfigError("METEOR needs Java, and `java` is not on the PATH. Install it, or drop METEOR.")
+
+    def __call__(self, references: Captions, predictions: Captions) -> dict[str, float]:
+        meteor = Meteor()
+        try:
+            return {"METEOR": meteor.compute_score(references, predictions)[0]}
+        except (OSError, ValueError) as error:
+            raise ModcapError(
+                "METEOR's Java process died. It needs 2 GB of memory; check `java -version`."
+            ) from error
+        finally:
+            # After an error the scorer still holds its lock, and its destructor would wait for ever.
+            if meteor.lock.locked():
+                meteor.lock.release()
+            with suppress(OSError):
+                meteor.meteor_p.stdin.close()
+
+
+@METRICS.register_module()
+class ROUGE_L:
+    """ROUGE-L: the longest common subsequence with a reference."""
+
+    def __call__(self, references: Captions, predictions: Captions) -> dict[str, float]:
+        return {"ROUGE_L": float(Rouge().compute_score(references, predictions)[0])}
+
+
+@METRICS.register_module()
+class CIDEr:
+    """CIDEr-D: agreement with the references on n-grams, weighted by their rarity in the split."""
+
+    def __call__(self, references: Captions, predictions: Captions) -> dict[str, float]:
+        if len(references) < 2:
+            raise DataError(
+                "CIDEr weighs an n-gram by how few images have it, so on one image it is always 0. "
+                "Score more images, or choose other metrics."
+            )
+        return {"CIDEr": float(Cider().compute_score(references, predictions)[0])}
+
+
+class Scorer:
+    """The metrics ``names``, checked now and run later. By default: all that this machine can run."""
+
+    def __init__(self, names: Sequence[str] | str | None = None) -> None:
+        if names is None:
+            names = ["BLEU", *["METEOR"] * bool(shutil.which("java")), "ROUGE_L", "CIDEr"]
+        self.metrics = {
+            name: METRICS.build({"type": name}, "metrics")
+            for name in map(_registered_name, [names] if isinstance(names, str) else names)
+        }
+
+    def __call__(self, predictions: Sequence[str], references: Sequence[Sequence[str]]) -> dict[str, float]:
+        """Score raw text: one prediction and any number of references for each image."""
+        said = {image: [_tokenized(caption)] for image, caption in enumerate(predictions)}
+        wanted = {image: list(map(_tokenized, captions)) for image, captions in enumerate(references)}
+        scores = {}
+        for metric in self.metrics.values():
+            scores |= metric(wanted, said)
+        return scores
+
+
+def _registered_name(name: str) -> str:
+    """Also takes a score's name, in any case: ``bleu_4``, ``rouge-l``."""
+    known = {option.lower(): option for option in METRICS.parts()}
+    plain = name.lower().replace("-", "_")
+    if found := known.get(plain) or known.get(plain.rstrip("_1234")):
+        return found
+    raise ConfigError(f'there is no metric "{name}". {suggest(name, known.values())}')
+
+
+def _tokenized(caption: str) -> str:
+    # Tokens hold no line break and no "|||", which are METEOR's separators.
+    return " ".join(tokenize(caption))

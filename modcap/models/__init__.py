@@ -1,0 +1,6 @@
+"""Backbones, encoders, decoders and the models assembled from them."""
+
+from modcap.models.backbones.base import Backbone
+from modcap.models.decoders.base import Decoder, State
+
+__all__ = ["Backbone", "Decoder", "State"]

@@ -1,0 +1,1 @@
+"""Backbones turn images into grids or regions."""

@@ -1,0 +1,61 @@
+"""The backbone contract."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from torchvision.transforms.functional import pil_to_tensor
+
+from modcap.data.images import Picture
+from modcap.downloads import Resource
+from modcap.files import content_digest
+from modcap.structures import Visual
+
+
+class Backbone(nn.Module, ABC):
+    """Base of the backbones.
+
+    The constructor builds the architecture and loads nothing: a model folder brings its own weights, and
+    must open with no network. Pretrained weights are loaded in ``load_pretrained``, before training.
+
+    Attributes:
+        dim: Channels of the features.
+        image_size: Side of the square that ``read`` resizes an image to.
+    """
+
+    dim: int
+    image_size: int = 224
+    spec: dict[str, Any]  # The config that built it.
+
+    def read(self, picture: Picture) -> Tensor:
+        """One image's input to ``forward``: by default ``(3, image_size, image_size)`` bytes."""
+        return pil_to_tensor(picture.rgb.resize((self.image_size, self.image_size), Image.Resampling.BICUBIC))
+
+    def identify(self, image: Path) -> str:
+        """What the stored features of ``image`` depend on, apart from this backbone: its bytes."""
+        return content_digest(image)
+
+    @abstractmethod
+    def forward(self, pixels: Tensor) -> Visual:
+        """The features of a stack of what ``read`` gives."""
+
+    def downloads(self) -> list[Resource]:
+        """The files that ``load_pretrained`` needs."""
+        return []
+
+    def load_pretrained(self) -> None:
+        """Load the weights that training starts from."""
+
+    def portable_spec(self) -> dict[str, Any]:
+        """The config that builds this architecture again on another machine."""
+        return {key: value for key, value in self.spec.items() if key != "weights"}
+
+
+def normalize(pixels: Tensor, mean: Sequence[float], std: Sequence[float]) -> Tensor:
+    """Bytes ``(batch, 3, height, width)`` as standardised floats, in the layout fastest for convolutions."""
+    centre, spread = (torch.tensor(v, device=pixels.device).view(3, 1, 1) * 255 for v in (mean, std))
+    return (pixels.contiguous(memory_format=torch.channels_last) - centre) / spread

@@ -1,0 +1,88 @@
+"""Any timm model as a grid backbone."""
+
+import math
+from pickle import UnpicklingError
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from torch import Tensor
+
+from modcap.downloads import HubFile, Resource, local_file
+from modcap.errors import ConfigError, DataError, suggest
+from modcap.models.backbones.base import Backbone, normalize
+from modcap.registry import BACKBONES
+from modcap.structures import Visual
+
+
+@BACKBONES.register_module()
+class Timm(Backbone):
+    """The last feature map of a timm model, convolutional or Transformer.
+
+    Args:
+        name: An architecture, with or without its weights' tag: ``resnet18.a1_in1k``.
+        weights: ``"pretrained"`` for the weights of that name, a file, or ``None`` for random ones.
+        image_size: Side of the input.
+        options: More arguments for the architecture, such as ``output_stride``.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        weights: str | None = "pretrained",
+        image_size: int = 224,
+        options: dict[str, Any] | None = None,
+    ) -> None:
+        import timm
+
+        super().__init__()
+        self.name, self.weights, self.image_size = name.removeprefix("timm/"), weights, image_size
+        if not timm.is_model(self.name):
+            raise ValueError(
+                f'timm has no model "{name}". {suggest(name.partition(".")[0], timm.list_models())}'
+            )
+        try:
+            self.published = timm.get_pretrained_cfg(self.name)
+        except RuntimeError as error:
+            tags = timm.list_pretrained(self.name.partition(".")[0] + ".*")
+            raise ValueError(f'timm has no weights "{name}". {suggest(name, tags)}') from error
+        self.options = ({"img_size": image_size} if self.published.fixed_input_size else {}) | (options or {})
+        self.network = self._create(pretrained=False).to(memory_format=torch.channels_last)
+        self.dim = self.network.num_features
+
+    def _create(self, **loading: Any) -> Any:
+        import timm
+
+        try:
+            return timm.create_model(self.name, num_classes=0, **loading, **self.options)
+        except TypeError as error:
+            raise ValueError(f"options do not suit {self.name}: {error}.") from error
+
+    def downloads(self) -> list[Resource]:
+        if self.weights != "pretrained":
+            return [local_file(self.weights)] if self.weights else []
+        if not self.published.hf_hub_id:
+            raise ConfigError(f"{self.name} has no published weights. Set `weights` to a file, or to None.")
+        return [HubFile(self.published.hf_hub_id)]
+
+    def load_pretrained(self) -> None:
+        for resource in self.downloads():
+            file = resource.fetch()
+            try:
+                # timm adapts the file to the architecture: old key names, another input size.
+                loaded = self._create(
+                    pretrained=True, pretrained_cfg_overlay={"file": str(file), "custom_load": False}
+                )
+            except (RuntimeError, UnpicklingError, SafetensorError, EOFError, KeyError) as error:
+                raise DataError(f"{file} does not hold plain weights for {self.name}.") from error
+            self.network.load_state_dict(loaded.state_dict())
+
+    def forward(self, pixels: Tensor) -> Visual:
+        """``pixels`` are bytes ``(batch, 3, height, width)``."""
+        features = self.network.forward_features(normalize(pixels, self.published.mean, self.published.std))
+        if features.ndim == 3:
+            patches = features[:, getattr(self.network, "num_prefix_tokens", 0) :]
+            features = patches.unflatten(1, (math.isqrt(patches.shape[1]), -1))
+        elif getattr(self.network, "output_fmt", "NCHW") != "NHWC":
+            features = features.permute(0, 2, 3, 1)
+        return Visual(features.flatten(1, 2), *features.shape[1:3])

@@ -1,0 +1,1 @@
+"""Decoders predict the next word."""

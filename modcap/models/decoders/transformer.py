@@ -1,0 +1,132 @@
+"""The Transformer decoders: PCSFTr's, and the plain one."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from modcap.models.decoders.base import Decoder, State, all_features
+from modcap.models.decoders.words import KeysValues, MaskMHA, Packing
+from modcap.models.layers import FeedForward, masked_mean, merge_heads, sinusoids, split_heads
+from modcap.registry import DECODERS
+from modcap.structures import Visual
+
+
+class CrossMHA(nn.Module):
+    """Words attend to the image (PCSFTr, eq. 17 to 19). An image's rows share its keys and values."""
+
+    def __init__(self, dim: int, num_heads: int) -> None:
+        super().__init__()
+        self.num_heads = num_heads
+        self.query = nn.Linear(dim, dim)
+        self.key_value = nn.Linear(dim, 2 * dim)
+        self.out = nn.Linear(dim, dim)
+
+    def remember(self, features: Tensor) -> KeysValues:
+        """Keys and values of ``features``, ``(images, positions, dim)``."""
+        key, value = self.key_value(features).chunk(2, dim=-1)
+        return split_heads(key, self.num_heads), split_heads(value, self.num_heads)
+
+    def forward(self, words: Tensor, packing: Packing, image: KeysValues, mask: Tensor | None) -> Tensor:
+        """``words`` and the result are packed. ``mask`` is ``(images, positions)``, ``True`` where real."""
+        key, value = image
+        query = packing.unpack(self.query(words))
+        by_image = split_heads(query.view(len(key), -1, query.shape[-1]), self.num_heads)
+        attended = F.scaled_dot_product_attention(
+            by_image, key, value, None if mask is None else mask[:, None, None]
+        )
+        return self.out(packing.pack(merge_heads(attended).reshape_as(query)))
+
+
+class DecoderLayer(nn.Module):
+    def __init__(self, dim: int, num_heads: int, ff_ratio: int, dropout: float) -> None:
+        super().__init__()
+        self.self_norm = nn.LayerNorm(dim)
+        self.self_attention = MaskMHA(dim, num_heads)
+        self.cross_norm = nn.LayerNorm(dim)
+        self.cross_attention = CrossMHA(dim, num_heads)
+        self.dropout = nn.Dropout(dropout)
+        self.feed_forward = FeedForward(dim, ff_ratio, dropout)
+
+    def forward(
+        self, x: Tensor, packing: Packing, past: KeysValues, image: KeysValues, mask: Tensor | None
+    ) -> tuple[Tensor, KeysValues]:
+        """``x`` and the result are packed, ``(tokens, dim)``."""
+        attended, past = self.self_attention(self.self_norm(x), packing, past)
+        x = x + self.dropout(attended)
+        x = x + self.dropout(self.cross_attention(self.cross_norm(x), packing, image, mask))
+        return x + self.feed_forward(x), past
+
+
+@DECODERS.register_module()
+class Transformer(Decoder):
+    """The plain decoder: masked self-attention, then attention to the image.
+
+    Args:
+        ff_ratio: Width of the feed-forward network, in multiples of ``dim``.
+    """
+
+    def __init__(
+        self,
+        dim: int,
+        vocab_size: int,
+        num_layers: int = 1,
+        num_heads: int = 8,
+        ff_ratio: int = 4,
+        dropout: float = 0.1,
+    ) -> None:
+        super().__init__()
+        if num_layers < 1:
+            raise ValueError("num_layers must be at least 1, or the decoder never sees the image.")
+        self.embedding = nn.Embedding(vocab_size, dim)
+        self.dropout = nn.Dropout(dropout)
+        self.layers = nn.ModuleList(
+            DecoderLayer(dim, num_heads, ff_ratio, dropout) for _ in range(num_layers)
+        )
+        self.norm = nn.LayerNorm(dim)
+        self.classifier = nn.Linear(dim, vocab_size)
+
+    def prefix(self, features: Tensor, mask: Tensor | None) -> Tensor:
+        """What self-attention sees before the first word, ``(images, length, dim)``: nothing."""
+        return features[:, :0]
+
+    def start(self, visual: Visual) -> State:
+        features, mask = all_features(visual)
+        prefix = self.prefix(features, mask)
+        images = [layer.cross_attention.remember(features) for layer in self.layers]
+        pasts = [layer.self_attention.begin(prefix) for layer in self.layers]
+        position = features.new_zeros(len(features), 1, dtype=torch.long)
+        return State((images, mask), (pasts, position))
+
+    def forward(self, visual: Visual, tokens: Tensor) -> Tensor:
+        return self._teacher_forced(visual, tokens, Packing(*tokens.shape)).unflatten(0, tokens.shape)
+
+    def logits_at(self, visual: Visual, tokens: Tensor, keep: Tensor) -> Tensor:
+        return self._teacher_forced(visual, tokens, Packing.of(keep))
+
+    def step(self, state: State, token: Tensor) -> tuple[Tensor, State]:
+        return self._read(state, token[:, None], Packing(len(token), 1))
+
+    def _teacher_forced(self, visual: Visual, tokens: Tensor, packing: Packing) -> Tensor:
+        state = self.start(visual)
+        _, position = state.own
+        return self._read(state.repeat(len(tokens) // len(position)), tokens, packing)[0]
+
+    def _read(self, state: State, tokens: Tensor, packing: Packing) -> tuple[Tensor, State]:
+        (images, mask), (pasts, position) = state
+        positions = packing.pack(position + torch.arange(packing.length, device=tokens.device))
+        x = self.embedding(packing.pack(tokens))
+        x = self.dropout(x + sinusoids(positions, x.shape[-1]))
+        updated = []
+        for layer, past, image in zip(self.layers, pasts, images, strict=True):
+            x, past = layer(x, packing, past, image, mask)
+            updated.append(past)
+        return self.classifier(self.norm(x)), State(state.shared, (updated, position + packing.length))
+
+
+@DECODERS.register_module()
+class SemanticTransformer(Transformer):
+    """PCSFTr's decoder: with SMaskMHA, every word also attends to the image's mean feature (eq. 12 to 16)."""
+
+    def prefix(self, features: Tensor, mask: Tensor | None) -> Tensor:
+        """The global token ``g``, which joins the keys and values and asks no query."""
+        return masked_mean(features, mask)[:, None]

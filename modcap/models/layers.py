@@ -1,0 +1,46 @@
+"""Pieces that encoders and decoders share."""
+
+import torch
+from torch import Tensor, nn
+
+
+def check_heads(dim: int, num_heads: int) -> None:
+    if num_heads < 1 or dim % num_heads:
+        raise ValueError(f"num_heads must divide the width {dim}, and {num_heads} does not.")
+
+
+def split_heads(x: Tensor, num_heads: int) -> Tensor:
+    """``(batch, length, dim)`` to ``(batch, heads, length, dim / heads)``."""
+    return x.unflatten(-1, (num_heads, -1)).transpose(1, 2)
+
+
+def merge_heads(x: Tensor) -> Tensor:
+    """The inverse of ``split_heads``."""
+    return x.transpose(1, 2).flatten(2)
+
+
+def sinusoids(positions: Tensor, dim: int) -> Tensor:
+    """The Transformer's fixed encoding of ``positions``, with ``dim`` as a new last axis."""
+    rates = 10_000 ** (-torch.arange(0, dim, 2, device=positions.device) / dim)
+    angles = positions[..., None] * rates
+    return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(-2)[..., :dim]
+
+
+def masked_mean(x: Tensor, mask: Tensor | None) -> Tensor:
+    """The mean of ``(batch, positions, dim)`` over the positions where ``mask`` is ``True``; 0 if none is."""
+    if mask is None:
+        return x.mean(dim=1)
+    return x.where(mask[..., None], 0).sum(dim=1) / mask.sum(dim=1, keepdim=True).clamp(min=1)
+
+
+class FeedForward(nn.Sequential):
+    """Norm, then the position-wise two-layer network. The caller adds the residual."""
+
+    def __init__(self, dim: int, ratio: int, dropout: float) -> None:
+        super().__init__(
+            nn.LayerNorm(dim),
+            nn.Linear(dim, dim * ratio),
+            nn.ReLU(inplace=True),
+            nn.Linear(dim * ratio, dim),
+            nn.Dropout(dropout),
+        )

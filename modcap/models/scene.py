@@ -1,0 +1,22 @@
+"""PCSFTr's first stage."""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from modcap.models.backbones.base import Backbone
+from modcap.registry import MODELS
+
+
+@MODELS.register_module()
+class SceneClassifier(nn.Module):
+    """A linear classifier on the mean of a backbone's grid, to tune that backbone on scenes."""
+
+    def __init__(self, backbone: Backbone, classes: Sequence[str]) -> None:
+        super().__init__()
+        self.backbone, self.classes = backbone, list(classes)
+        self.head = nn.Linear(backbone.dim, len(classes))
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        """Logits ``(batch, classes)``."""
+        return self.head(self.backbone(pixels).grid.mean(dim=1))

@@ -1,0 +1,35 @@
+"""Teacher-forced training."""
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from modcap.models.caption import CaptionModel
+from modcap.models.decoders.base import Decoder
+from modcap.registry import LOSSES
+from modcap.structures import Batch, Visual
+from modcap.text.vocabulary import PAD
+
+
+@LOSSES.register_module()
+class CrossEntropy(nn.Module):
+    """The mean negative log-likelihood of the reference captions' tokens."""
+
+    def __init__(self, label_smoothing: float = 0.0) -> None:
+        super().__init__()
+        if not 0 <= label_smoothing < 1:
+            raise ValueError("label_smoothing must be at least 0 and below 1.")
+        self.label_smoothing = label_smoothing
+
+    def forward(self, model: CaptionModel, batch: Batch) -> dict[str, Tensor]:
+        return {
+            "loss_xe": cross_entropy(model.decoder, model.encoder(batch.visual), batch, self.label_smoothing)
+        }
+
+
+def cross_entropy(decoder: Decoder, encoded: Visual, batch: Batch, label_smoothing: float = 0.0) -> Tensor:
+    inputs, targets = batch.tokens[:, :-1], batch.tokens[:, 1:]
+    keep = targets != PAD
+    logits = decoder.logits_at(encoded, inputs, keep)
+    losses = F.cross_entropy(logits, targets[keep], reduction="none", label_smoothing=label_smoothing)
+    weights = batch.weights[:, None].expand_as(keep)[keep]
+    return (losses * weights).sum() / weights.sum()

@@ -1,0 +1,67 @@
+"""The tensors that travel between layers."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from torch import Tensor
+
+T = TypeVar("T")
+
+
+class Visual(NamedTuple):
+    """What a model sees of a batch of images: a grid, regions, or both.
+
+    Attributes:
+        grid: ``(images, height * width, dim)``, row by row.
+        height: Rows of the grid.
+        width: Columns of the grid.
+        regions: ``(images, regions, dim)``, padded to one length.
+        mask: ``(images, regions)``, ``True`` for a real region and ``False`` for padding.
+        boxes: ``(images, regions, 4)`` as left, top, right, bottom, in fractions of the image.
+        labels: ``(images, regions)``, the detector's class numbers.
+        scores: ``(images, regions)``, the detector's confidence.
+    """
+
+    grid: Tensor | None = None
+    height: int = 0
+    width: int = 0
+    regions: Tensor | None = None
+    mask: Tensor | None = None
+    boxes: Tensor | None = None
+    labels: Tensor | None = None
+    scores: Tensor | None = None
+
+    def merge(self, other: "Visual") -> "Visual":
+        """This, with the grid and the regions that ``other`` has."""
+        grid = self if other.grid is None else other
+        regions = self if other.regions is None else other
+        return regions._replace(grid=grid.grid, height=grid.height, width=grid.width)
+
+
+class Batch(NamedTuple):
+    """Images, each with all its captions. Rows are image-major, and every image has as many.
+
+    Attributes:
+        indices: ``(images,)``, each image's place in its split.
+        visual: The features of the frozen backbones.
+        pixels: The input of a backbone that is being trained.
+        tokens: ``(rows, length)``, from the start token to the end token, then padding.
+        weights: ``(rows,)``, how often the image has that caption; 0 in a row of padding.
+    """
+
+    indices: Tensor
+    visual: Visual
+    pixels: Tensor | None
+    tokens: Tensor
+    weights: Tensor
+
+
+def map_tensors(function: Callable[[Tensor], Tensor], value: T) -> T:
+    """Apply ``function`` to every tensor in nested tuples and lists."""
+    result: Any = value
+    if isinstance(value, Tensor):
+        result = function(value)
+    elif isinstance(value, tuple | list):
+        items = [map_tensors(function, item) for item in value]
+        result = getattr(value, "_make", type(value))(items)
+    return result

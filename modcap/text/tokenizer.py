@@ -1,0 +1,41 @@
+"""One tokeniser for training and scoring: the Penn Treebank rules of COCO's scorer, with no Java."""
+
+import unicodedata
+
+import regex
+
+_ABBREVIATIONS = (
+    "mr|mrs|ms|dr|prof|jr|sr|st|ave|blvd|rd|mt|ft|vs|etc|inc|co|corp|ltd|bros|dept|bldg"
+    "|jan|feb|apr|aug|sept|oct|nov|dec|calif|fla|ky"
+)
+_CHARACTER = r"[[\p{L}\p{M}\p{N}]--[\p{Han}\p{Hiragana}\p{Katakana}]]"
+_LETTER = r"[\p{L}&&\p{Latin}]"
+_CLITIC = rf"(?:n't|'(?:s|d|m|re|ve|ll))(?!{_CHARACTER})"
+_TOKEN = regex.compile(
+    rf"""
+      (?<!\S)-[lr][rsc]b-                                   # a bracket that was tokenised before
+    | (?:{_ABBREVIATIONS}|[a-z](?:\.[a-z])*)\.(?!{_LETTER})  # st.  t.v.
+    | \d*(?:[.:,]\d+)+(?:-{_CHARACTER}+)*                   # 12:30  1,000  2.5-inch
+    | {_CLITIC} | 'n'
+    | (?:can(?=not\b)|gon(?=na\b)|wan(?=na\b)|{_LETTER}+(?=n't\b))
+    | (?:[dlo]'(?={_LETTER}{{2}}))?{_CHARACTER}+
+      (?: (?:[-_/]|(?<={_LETTER})\.(?={_LETTER})|(?<=[aeiouy])'(?=[aeiou]))   # t-shirt  and/or  ma'am
+          {_CHARACTER}+ )*
+    | \#{_LETTER}+
+    | [^\s\p{{C}}]                                          # a symbol, or a sign of a script with no spaces
+    """,
+    regex.VERBOSE | regex.VERSION1,
+)
+_BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
+_KEPT_PUNCTUATION = set("#%&*/@\\_")
+
+
+def tokenize(text: str) -> list[str]:
+    """Lower-case words without punctuation: ``"The dog's ball."`` gives ``the``, ``dog``, ``'s``, ``ball``."""
+    text = unicodedata.normalize("NFC", text).lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+    tokens = (_BRACKETS.get(token, token) for token in _TOKEN.findall(text))
+    return [token for token in tokens if len(token) > 1 or not _is_punctuation(token)]
+
+
+def _is_punctuation(sign: str) -> bool:
+    return sign == "`" or (unicodedata.category(sign).startswith("P") and sign not in _KEPT_PUNCTUATION)

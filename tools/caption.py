@@ -1,0 +1,5 @@
+"""The same as `modcap caption`."""
+
+from _launch import launch
+
+launch("caption")

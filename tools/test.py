@@ -1,0 +1,5 @@
+"""The same as `modcap test`."""
+
+from _launch import launch
+
+launch("test")

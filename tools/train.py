@@ -1,0 +1,5 @@
+"""The same as `modcap train`."""
+
+from _launch import launch
+
+launch("train")
