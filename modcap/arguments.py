@@ -26,9 +26,7 @@ def parameters(target: Callable[..., Any]) -> dict[str, inspect.Parameter]:
         if owner is object or owner.__module__ == "torch.nn.modules.module":
             break
         own = inspect.signature(owner).parameters.values()
-        found |= {
-            p.name: p for p in own if p.name not in found and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
-        }
+        found |= {p.name: p for p in own if p.name not in found and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
         if not any(p.kind is p.VAR_KEYWORD for p in own):
             break
     return found
@@ -52,9 +50,7 @@ def check_arguments(target: Callable[..., Any], arguments: Mapping[str, Any], wh
             if value not in (choices := typing.get_args(annotation)):
                 raise ConfigError(f"{where}.{name}: {value!r} is no choice. {suggest(str(value), choices)}")
         elif all(o in _PLAIN for o in options) and not any(isinstance(value, _PLAIN[o]) for o in options):
-            raise ConfigError(
-                f"{where}.{name}: expected {inspect.formatannotation(annotation)}, not {value!r}."
-            )
+            raise ConfigError(f"{where}.{name}: expected {inspect.formatannotation(annotation)}, not {value!r}.")
 
 
 def construct(target: Callable[..., T], arguments: Mapping[str, Any], where: str, **context: Any) -> T:

@@ -95,9 +95,7 @@ def fetch_all(resources: Iterable[Resource]) -> None:
         try:
             resource.fetch()
         except Exception as error:  # Each HTTP client has its own family of exceptions.
-            failures.append(
-                f"- {resource.address}\n  belongs at {resource.destination}\n  ({_reason(error)})"
-            )
+            failures.append(f"- {resource.address}\n  belongs at {resource.destination}\n  ({_reason(error)})")
     if failures:
         raise DataError(
             "\n".join(

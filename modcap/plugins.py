@@ -23,9 +23,7 @@ def import_installed() -> None:
         except PluginError:
             raise
         except Exception as error:
-            log(
-                f'warning: plugin "{entry.name}" ({entry.value}) did not load: {type(error).__name__}: {error}'
-            )
+            log(f'warning: plugin "{entry.name}" ({entry.value}) did not load: {type(error).__name__}: {error}')
 
 
 def import_plugin(name: str | Path) -> None:

@@ -45,14 +45,10 @@ class Registry(mmengine.Registry):
     def find(self, spec: Any, where: str) -> type:
         """The class that ``spec`` names."""
         if not is_spec(spec):
-            raise ConfigError(
-                f'{where}: expected dict(type="...", ...) naming one of the {self.name}, not {spec!r}.'
-            )
+            raise ConfigError(f'{where}: expected dict(type="...", ...) naming one of the {self.name}, not {spec!r}.')
         name = str(spec["type"])
         if (part := self.get(name)) is None:
-            raise ConfigError(
-                f'{where}: "{name}" is not among the {self.name}. {suggest(name, self.parts())}'
-            )
+            raise ConfigError(f'{where}: "{name}" is not among the {self.name}. {suggest(name, self.parts())}')
         return part
 
     def check(self, spec: Any, where: str) -> None:
@@ -72,9 +68,7 @@ class Registry(mmengine.Registry):
             return self._inner(key).build(value, f"{where}.{key}", **context) if is_spec(value) else value
 
         part = self.find(cfg, where)
-        return construct(
-            part, {key: built(key, value) for key, value in _arguments(cfg).items()}, where, **context
-        )
+        return construct(part, {key: built(key, value) for key, value in _arguments(cfg).items()}, where, **context)
 
     def _inner(self, argument: str) -> "Registry":
         return REWARDS if argument == "reward" else self

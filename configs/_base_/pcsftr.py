@@ -6,9 +6,7 @@ model = dict(
     backbone=dict(type="Timm", name="resnet18.a1_in1k", image_size=224),
     encoder=dict(
         num_layers=1,
-        block=dict(
-            type="Parallel", branches=[dict(type="PMSA", num_heads=8), dict(type="CMSA")], fusion="FF"
-        ),
+        block=dict(type="Parallel", branches=[dict(type="PMSA", num_heads=8), dict(type="CMSA")], fusion="FF"),
     ),
     decoder=dict(type="SemanticTransformer", num_layers=1, num_heads=8),
 )

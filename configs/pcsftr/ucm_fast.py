@@ -1,10 +1,11 @@
-"""PCSFTr on UCM-Captions in a few minutes: half the width and a short schedule."""
+"""PCSFTr on UCM-Captions in a few minutes: smaller images, half the width and a short schedule."""
 
 _base_ = ["../_base_/pcsftr.py", "../_base_/cosine.py"]
 
 dataset = dict(type="UCM")
 published = "PCSFTr"
-model = dict(dim=256)
+model = dict(dim=256, backbone=dict(image_size=128))
+prerequisites = dict(scene=dict(train_cfg=dict(max_epochs=8)))
 loss = dict(label_smoothing=0.1)
 
 train_dataloader = dict(batch_size=16)

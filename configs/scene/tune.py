@@ -5,10 +5,9 @@ _base_ = ["../_base_/cosine.py"]
 task = "scene"
 dataset = dict(type="UCM")
 model = dict(type="SceneClassifier", backbone=dict(type="Timm", name="resnet18.a1_in1k", image_size=224))
-# These crops show objects at about their size in the whole image, for a third of its arithmetic.
-augmentation = [dict(type="RandomResizedCrop", size=128, scale=(0.25, 0.6)), dict(type="RandomOrientation")]
+augmentation = [dict(type="RandomOrientation")]
 label_smoothing = 0.1
 
 train_dataloader = dict(batch_size=16)
-optim_wrapper = dict(optimizer=dict(type="AdamW", lr=1e-3, weight_decay=0.05, fused=True))
-train_cfg = dict(max_epochs=6)
+optim_wrapper = dict(optimizer=dict(type="AdamW", lr=3e-3, weight_decay=0.05, fused=True))
+train_cfg = dict(max_epochs=5)

@@ -24,9 +24,7 @@ def run_train(
     options = parse_options(cfg_options or []) | ({} if seed is None else {"randomness.seed": seed})
     run = train(config, options, Path(work_dir) if work_dir else None, device, resume, overwrite)
     settings = run.read()["config"]
-    print_scores(
-        read_json(run.metrics) | published_scores(settings.get("published"), settings["dataset"]["type"])
-    )
+    print_scores(read_json(run.metrics) | published_scores(settings.get("published"), settings["dataset"]["type"]))
     log(f"The model is in {run.model}")
 
 
@@ -46,9 +44,7 @@ def run_test(run_dir: str, split: str, output: str | None, json: bool, device: s
         print_scores({split: scores} | published_scores(settings["published"], settings["dataset"]["type"]))
 
 
-def run_caption(
-    model_dir: str, images: list[str], output: str | None, batch_size: int, device: str | None
-) -> None:
+def run_caption(model_dir: str, images: list[str], output: str | None, batch_size: int, device: str | None) -> None:
     from modcap.console import log, track
     from modcap.data.images import find_images
     from modcap.inference.captioner import Captioner
@@ -70,14 +66,10 @@ def run_caption(
     elif rows:
         print("\n".join(f"{row['image']}\t{row['caption']}" for row in rows))
     if failures:
-        raise DataError(
-            f"{len(failures)} of {len(paths)} images have no caption:\n" + some(failures, 100, "\n")
-        )
+        raise DataError(f"{len(failures)} of {len(paths)} images have no caption:\n" + some(failures, 100, "\n"))
 
 
-def run_evaluate(
-    predictions: str, references: str, split: str | None, metrics: list[str] | None, json: bool
-) -> None:
+def run_evaluate(predictions: str, references: str, split: str | None, metrics: list[str] | None, json: bool) -> None:
     from modcap.cli.tables import print_json, print_scores
     from modcap.data.annotations import read_annotations, split_name
     from modcap.data.records import select_split

@@ -15,9 +15,7 @@ def build_parser() -> ArgumentParser:
 
     def command(name: str, summary: str, device: bool = False) -> ArgumentParser:
         sub = ArgumentParser(description=summary)
-        sub.add_argument(
-            "--plugin", action="append", metavar="FILE", help="A one-file plugin; may be repeated."
-        )
+        sub.add_argument("--plugin", action="append", metavar="FILE", help="A one-file plugin; may be repeated.")
         if device:
             sub.add_argument("--device", help="cpu, cuda, cuda:1... By default a GPU if there is one.")
         subcommands.add_subcommand(name, sub, help=summary)
@@ -30,9 +28,7 @@ def build_parser() -> ArgumentParser:
     earlier.add_argument("--resume", action="store_true", help="Go on from the last finished epoch.")
     earlier.add_argument("--overwrite", action="store_true", help="Replace the run that the folder holds.")
     train.add_argument("--seed", type=int, metavar="N", help="By default the config's, which is 0.")
-    train.add_argument(
-        "--cfg-options", nargs="+", action="extend", metavar="KEY=VALUE", help="Override config keys."
-    )
+    train.add_argument("--cfg-options", nargs="+", action="extend", metavar="KEY=VALUE", help="Override config keys.")
 
     test = command("test", "Score a run's model on a split of its dataset.", device=True)
     test.add_argument("run_dir", help="A finished run's folder.")
@@ -49,12 +45,8 @@ def build_parser() -> ArgumentParser:
     evaluate = command("evaluate", "Score any system's predictions against references.")
     evaluate.add_argument("predictions", help="COCO results, or the JSON of modcap caption.")
     evaluate.add_argument("references", help="An annotation file.")
-    evaluate.add_argument(
-        "--split", metavar="NAME", help="By default the split that the predictions are for."
-    )
-    evaluate.add_argument(
-        "--metrics", nargs="+", metavar="NAME", help="By default all that this machine can run."
-    )
+    evaluate.add_argument("--split", metavar="NAME", help="By default the split that the predictions are for.")
+    evaluate.add_argument("--metrics", nargs="+", metavar="NAME", help="By default all that this machine can run.")
     evaluate.add_argument("--json", action="store_true", help="Print the scores as JSON.")
 
     download = command("download", "Download a dataset into MODCAP_DATA.")

@@ -12,7 +12,7 @@ GROUNDS = {
     "meadow": (84, 132, 66),
     "desert": (196, 168, 122),
     "sea": (34, 84, 124),
-    "airport": (112, 114, 118),
+    "tarmac": (112, 114, 118),
 }
 COLOURS = {"red": (208, 52, 44), "white": (242, 242, 238), "yellow": (244, 208, 40), "black": (26, 26, 30)}
 
@@ -57,11 +57,11 @@ class Placement(NamedTuple):
 
 
 def draw_scene(
-    rng: random.Random, size: int, scene: str, kind: str, colour: str, placements: list[Placement]
+    rng: random.Random, size: int, ground: str, kind: str, colour: str, placements: list[Placement]
 ) -> tuple[Image.Image, list[list[float]]]:
     """The picture, and each object's box as left, top, width and height in pixels."""
     side = size * _OVERSAMPLING
-    picture = _ground(rng, side, scene)
+    picture = _ground(rng, side, ground)
     pen = ImageDraw.Draw(picture, "RGBA")
     boxes = []
     for place in placements:
@@ -79,16 +79,16 @@ def draw_scene(
     return picture.reduce(_OVERSAMPLING), boxes
 
 
-def _ground(rng: random.Random, side: int, scene: str) -> Image.Image:
+def _ground(rng: random.Random, side: int, ground: str) -> Image.Image:
     noise = np.random.default_rng(rng.getrandbits(32))
     shade = np.zeros((side, side))
     for cells, strength in ((4, 9), (32, 5)):
         patches = Image.fromarray(noise.normal(0, strength, (cells, cells)).astype(np.float32))
         shade += np.asarray(patches.resize((side, side), Image.Resampling.BICUBIC))
-    picture = Image.fromarray((shade[..., None] + GROUNDS[scene]).clip(0, 255).astype(np.uint8))
-    if scene != "sea":
+    picture = Image.fromarray((shade[..., None] + GROUNDS[ground]).clip(0, 255).astype(np.uint8))
+    if ground != "sea":
         road = [(0, rng.uniform(0, side)), (side, rng.uniform(0, side))]
         ImageDraw.Draw(picture, "RGBA").line(
-            road, fill=(70, 66, 62, 110), width=side // (6 if scene == "airport" else 24)
+            road, fill=(70, 66, 62, 110), width=side // (6 if ground == "tarmac" else 24)
         )
     return picture

@@ -5,24 +5,21 @@ from pathlib import Path
 
 from modcap.console import track
 from modcap.data.annotations import read_annotations, read_boxes
-from modcap.data.drawing import COLOURS, GROUNDS, SHAPES, Placement, draw_scene
+from modcap.data.drawing import COLOURS, SHAPES, Placement, draw_scene
 from modcap.data.records import CaptionDataset, Record
 from modcap.files import atomic, cache_dir, locked, write_json
 from modcap.registry import DATASETS
+from modcap.text.tokenizer import tokenize
 
 _VERSION = 1  # Part of the folder's name: raise it with any change to pictures or captions.
 COUNTS = ("one", "two", "three")
-_PLACES = {
-    "meadow": "on a meadow",
-    "desert": "in the desert",
-    "sea": "on the sea",
-    "airport": "at an airport",
-}
-_KINDS = {
-    "meadow": ("house", "tank"),
-    "desert": ("house", "tank"),
-    "sea": ("boat",),
-    "airport": ("plane", "tank"),
+_PLACES = {"meadow": "on a meadow", "desert": "in the desert", "sea": "on the sea", "tarmac": "on the tarmac"}
+# Each scene's kind of object, and the grounds that it may stand on.
+_SCENES = {
+    "residential": ("house", ("meadow", "desert")),
+    "storage": ("tank", ("meadow", "desert", "tarmac")),
+    "harbour": ("boat", ("sea",)),
+    "airfield": ("plane", ("meadow", "desert", "tarmac")),
 }
 _SENTENCES = (
     "There {be} {things} {place}.",
@@ -55,35 +52,30 @@ class GeneratedScenes(CaptionDataset):
                 with atomic(self.root) as partial:
                     self._write(partial)
         boxes = read_boxes(self.root / "instances.json")
-        return [
-            record._replace(boxes=boxes[record.id]) for record in read_annotations(self.root / "dataset.json")
-        ]
+        return [record._replace(boxes=boxes[record.id]) for record in read_annotations(self.root / "dataset.json")]
 
     def _write(self, folder: Path) -> None:
         rng, kinds = random.Random(self.seed), list(SHAPES)
         entries, images, objects = [], [], list[dict[str, object]]()
         for number in track(range(self.num_images), "Drawing scenes"):
-            scene, colour = rng.choice(list(GROUNDS)), rng.choice(list(COLOURS))
-            kind, count = rng.choice(_KINDS[scene]), rng.randint(1, len(COUNTS))
-            picture, boxes = draw_scene(rng, self.size, scene, kind, colour, _place(rng, count))
+            scene, colour = rng.choice(list(_SCENES)), rng.choice(list(COLOURS))
+            kind, grounds = _SCENES[scene]
+            ground, count = rng.choice(grounds), rng.randint(1, len(COUNTS))
+            picture, boxes = draw_scene(rng, self.size, ground, kind, colour, _place(rng, count))
             split, name = {8: "val", 9: "test"}.get(number % 10, "train"), f"{number:05}.png"
             (folder / split).mkdir(parents=True, exist_ok=True)
             picture.save(folder / split / name, compress_level=1)
 
-            sentences = [{"raw": caption} for caption in _describe(rng, scene, kind, colour, count)]
+            sentences = [{"raw": caption} for caption in _describe(rng, ground, kind, colour, count)]
             entry = {"imgid": number, "filepath": split, "filename": name, "split": split, "scene": scene}
             entries.append(entry | {"sentences": sentences})
-            images.append(
-                {"id": number, "file_name": f"{split}/{name}", "width": self.size, "height": self.size}
-            )
+            images.append({"id": number, "file_name": f"{split}/{name}", "width": self.size, "height": self.size})
             for box in boxes:
                 thing = {"id": len(objects) + 1, "image_id": number, "category_id": kinds.index(kind) + 1}
                 objects.append({**thing, "bbox": box, "area": box[2] * box[3], "iscrowd": 0})
         categories = [{"id": number, "name": kind} for number, kind in enumerate(kinds, 1)]
         write_json(folder / "dataset.json", {"images": entries})
-        write_json(
-            folder / "instances.json", {"images": images, "annotations": objects, "categories": categories}
-        )
+        write_json(folder / "instances.json", {"images": images, "annotations": objects, "categories": categories})
 
 
 def _place(rng: random.Random, count: int) -> list[Placement]:
@@ -96,7 +88,12 @@ def _place(rng: random.Random, count: int) -> list[Placement]:
     return placements
 
 
-def _describe(rng: random.Random, scene: str, kind: str, colour: str, count: int) -> list[str]:
+def _describe(rng: random.Random, ground: str, kind: str, colour: str, count: int) -> list[str]:
     things = f"{COUNTS[count - 1]} {colour} {kind}{'s' if count > 1 else ''}"
-    words = {"things": things, "be": "are" if count > 1 else "is", "place": _PLACES[scene]}
+    words = {"things": things, "be": "are" if count > 1 else "is", "place": _PLACES[ground]}
     return [sentence.format(**words).capitalize() for sentence in rng.sample(_SENTENCES, 5)]
+
+
+def facts(caption: str) -> set[str]:
+    """The count, colour, object and ground that a caption of a generated scene states."""
+    return {word.removesuffix("s") for word in tokenize(caption)} & {*COUNTS, *COLOURS, *SHAPES, *_PLACES}

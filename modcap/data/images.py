@@ -36,9 +36,7 @@ class Picture:
             return _to_rgb(self.source if isinstance(self.source, Image.Image) else _from_array(self.source))
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             reason = "not an image" if isinstance(error, Image.UnidentifiedImageError) else error
-            raise DataError(
-                f"{self.path or 'image'}: {getattr(error, 'strerror', None) or reason}."
-            ) from error
+            raise DataError(f"{self.path or 'image'}: {getattr(error, 'strerror', None) or reason}.") from error
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
@@ -55,15 +53,11 @@ def _from_array(source: object) -> Image.Image:
     if array.ndim == 3 and array.shape[2] == 1:
         array = array[..., 0]
     if not array.size or (array.ndim != 2 and array.shape[2:] not in ((3,), (4,))):
-        raise ValueError(
-            f"expected an array of (height, width) or (height, width, 3 or 4), not {array.shape}"
-        )
+        raise ValueError(f"expected an array of (height, width) or (height, width, 3 or 4), not {array.shape}")
     top = 1 if array.dtype.kind == "f" else 255
     if not (array.min() >= 0 and array.max() <= top):
         raise ValueError(f"{array.dtype} pixels must lie between 0 and {top}")
-    return Image.fromarray(
-        array if array.dtype == np.uint8 else np.rint(array * (255 / top)).astype(np.uint8)
-    )
+    return Image.fromarray(array if array.dtype == np.uint8 else np.rint(array * (255 / top)).astype(np.uint8))
 
 
 def find_images(path: Path) -> list[Path]:

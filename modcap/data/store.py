@@ -53,9 +53,7 @@ def as_stored(visual: Visual) -> Visual:
 
 def _halved(visual: Visual) -> Visual:
     limit = torch.finfo(torch.half).max
-    return map_tensors(
-        lambda x: x.float().clamp(-limit, limit).half() if x.is_floating_point() else x, visual
-    )
+    return map_tensors(lambda x: x.float().clamp(-limit, limit).half() if x.is_floating_point() else x, visual)
 
 
 def _widened(visual: Visual) -> Visual:

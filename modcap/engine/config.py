@@ -89,13 +89,9 @@ def parse_options(options: Sequence[str]) -> dict[str, Any]:
             raise ConfigError(f'--cfg-options takes KEY=VALUE, not "{option}".')
         try:
             nested = text.startswith(("{", "["))
-            parsed[key] = (
-                _typed(yaml.load(text, yaml.BaseLoader)) if nested else DictAction._parse_iterable(text)
-            )
+            parsed[key] = _typed(yaml.load(text, yaml.BaseLoader)) if nested else DictAction._parse_iterable(text)
         except (yaml.YAMLError, AssertionError) as error:
-            raise ConfigError(
-                f"--cfg-options {key}: the brackets or quotes of {text} do not match."
-            ) from error
+            raise ConfigError(f"--cfg-options {key}: the brackets or quotes of {text} do not match.") from error
     return parsed
 
 
@@ -114,9 +110,7 @@ def assign(config: dict[str, Any], key: str, value: Any) -> None:
         if isinstance(node, list) and part.isdecimal() and int(part) < len(node):
             place = int(part)
         elif not isinstance(node, dict):
-            raise ConfigError(
-                f'{key} cannot be set: {".".join(parts[:depth])} is {node!r}, which has no "{part}".'
-            )
+            raise ConfigError(f'{key} cannot be set: {".".join(parts[:depth])} is {node!r}, which has no "{part}".')
         if depth == len(parts) - 1:
             node[place] = value
         else:

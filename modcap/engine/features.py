@@ -42,9 +42,7 @@ def _weights_digest(backbone: Backbone) -> str:
 
 
 def _extract(backbone: Backbone, records: Sequence[Record], compute: Compute) -> Iterator[Visual]:
-    size = max(
-        1, _PIXELS_PER_BATCH["cpu" if compute.device.type == "cpu" else "gpu"] // backbone.image_size**2
-    )
+    size = max(1, _PIXELS_PER_BATCH["cpu" if compute.device.type == "cpu" else "gpu"] // backbone.image_size**2)
     backbone.to(compute.device).eval()
     batches = read_ahead(lambda record: backbone.read(Picture(record.image)), records, size)
     for pixels in track(batches, "Features", math.ceil(len(records) / size)):

@@ -41,9 +41,7 @@ class ProgressHook(Hook):
         self._started, self._first_iter = time.monotonic(), runner.iter
         self._task = self.bar.add_task(self.name, total=runner.max_iters, completed=runner.iter)
 
-    def after_train_iter(
-        self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None
-    ) -> None:
+    def after_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
         self.bar.advance(self._task)
         for name, value in outputs.items():
             self._recent[name].append(value.detach())
@@ -60,19 +58,14 @@ class ProgressHook(Hook):
         points = [point for point in self.history["train"] if point["epoch"] > runner.epoch - 1]
         names = [name for name in points[0] if name != "epoch"]
         terms = [
-            f"{name} {fmean(point[name] for point in points):.3f}"
-            for name in (names if len(names) > 2 else ["loss"])
+            f"{name} {fmean(point[name] for point in points):.3f}" for name in (names if len(names) > 2 else ["loss"])
         ]
         scores = [
-            f"{name} {100 * value:.1f}"
-            for name, value in metrics.items()
-            if name not in ("Bleu_1", "Bleu_2", "Bleu_3")
+            f"{name} {100 * value:.1f}" for name, value in metrics.items() if name not in ("Bleu_1", "Bleu_2", "Bleu_3")
         ]
         pace = (time.monotonic() - self._started) / (runner.iter - self._first_iter)
         left = timedelta(seconds=round(pace * (runner.max_iters - runner.iter)))
-        log(
-            f"epoch {runner.epoch}/{runner.max_epochs}  {'  '.join(terms)} | val {'  '.join(scores)} | {left} left"
-        )
+        log(f"epoch {runner.epoch}/{runner.max_epochs}  {'  '.join(terms)} | val {'  '.join(scores)} | {left} left")
 
 
 class CheckpointHook(Hook):

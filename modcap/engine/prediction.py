@@ -28,14 +28,10 @@ def with_live_features(model: CaptionModel, batch: Batch) -> Batch:
 
 @torch.no_grad()
 def caption_batch(captioner: Captioner, batch: Batch) -> list[str]:
-    return [
-        caption.text for caption in captioner._describe(with_live_features(captioner.model, batch).visual)
-    ]
+    return [caption.text for caption in captioner._describe(with_live_features(captioner.model, batch).visual)]
 
 
-def caption_records(
-    captioner: Captioner, records: Sequence[Record], compute: Compute, batch_size: int
-) -> list[str]:
+def caption_records(captioner: Captioner, records: Sequence[Record], compute: Compute, batch_size: int) -> list[str]:
     batches = model_batches(captioner.model, records, compute)
     captions = []
     for indices in track(torch.arange(len(records)).split(batch_size), "Captioning"):

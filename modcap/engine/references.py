@@ -60,8 +60,6 @@ class Resolver:
             node = self(node) if isinstance(node, str) else node
             known = node if isinstance(node, dict) else {}
             if part not in known:
-                raise ConfigError(
-                    f'"${{{key}}}" refers to nothing: there is no "{part}". {suggest(part, known)}'
-                )
+                raise ConfigError(f'"${{{key}}}" refers to nothing: there is no "{part}". {suggest(part, known)}')
             node = known[part]
         return self(node)

@@ -103,8 +103,7 @@ def fit(task: Task, name: str, folder: Path) -> History:
     """Train ``task``, from the checkpoint in ``folder`` if there is one, and leave it at its best epoch."""
     config = task.config
     loaders = {
-        f"{split}_dataloader": _loader(task, split, **config[f"{split}_dataloader"])
-        for split in ("train", "val")
+        f"{split}_dataloader": _loader(task, split, **config[f"{split}_dataloader"]) for split in ("train", "val")
     }
     progress = ProgressHook(name)
     # MMEngine's logger holds on to the standard output of this moment. Its log file has the same lines.
@@ -194,6 +193,4 @@ def _check_part(parts: Any, spec: Any, where: str, ignore: str = "") -> None:
     name = str(spec.get("type")) if isinstance(spec, dict) else str(spec)
     if name not in parts.module_dict or not isinstance(spec, dict):
         raise ConfigError(f'{where}: "{name}" is no {parts.name} type. {suggest(name, parts.module_dict)}')
-    check_arguments(
-        parts.module_dict[name], {k: v for k, v in spec.items() if k not in ("type", ignore)}, where
-    )
+    check_arguments(parts.module_dict[name], {k: v for k, v in spec.items() if k not in ("type", ignore)}, where)

@@ -37,29 +37,19 @@ class Run:
                     "Repeat the first command, or pass another --work-dir."
                 )
             return
-        write_json(
-            self.record, {"format_version": FORMAT_VERSION, "name": name, "key": key, "config": config}
-        )
+        write_json(self.record, {"format_version": FORMAT_VERSION, "name": name, "key": key, "config": config})
 
     def has_work(self) -> bool:
         return any(path.exists() for path in (self.metrics, self.checkpoint, self.model))
 
     def refuse_unless(self, asked: bool) -> None:
         if self.has_work() and not asked:
-            state = (
-                "a finished run. Pass"
-                if self.metrics.exists()
-                else "an unfinished run. Pass --resume to go on,"
-            )
-            raise ConfigError(
-                f"{self.folder} holds {state} --work-dir for a new folder, or --overwrite to replace it."
-            )
+            state = "a finished run. Pass" if self.metrics.exists() else "an unfinished run. Pass --resume to go on,"
+            raise ConfigError(f"{self.folder} holds {state} --work-dir for a new folder, or --overwrite to replace it.")
 
     def read(self) -> dict[str, Any]:
         if not self.record.is_file():
-            raise ConfigError(
-                f"{self.folder} is no run folder: it has no run.json. Name the folder around model/."
-            )
+            raise ConfigError(f"{self.folder} is no run folder: it has no run.json. Name the folder around model/.")
         record = read_json(self.record)
         if record["format_version"] > FORMAT_VERSION:
             raise ConfigError(f"{self.folder} was made by a newer modcap. Upgrade modcap.")

@@ -73,9 +73,7 @@ class Stage:
 
     def settings(self) -> dict[str, Any]:
         """The config as plain data, with each prerequisite's model folder in its place."""
-        return map_leaves(
-            lambda _, v: str(v.cache_folder / "model") if isinstance(v, Stage) else v, self.config
-        )
+        return map_leaves(lambda _, v: str(v.cache_folder / "model") if isinstance(v, Stage) else v, self.config)
 
     def prerequisites(self) -> Iterator["Stage"]:
         """Every stage that this one needs, each after those that it needs itself."""
@@ -106,9 +104,7 @@ def resolve(name: str, options: Mapping[str, Any], parents: tuple[Path, ...] = (
     def prerequisite(label: str) -> Stage:
         if label not in needs:
             if "config" not in (declared.get(label) or {}):
-                raise ConfigError(
-                    f'"@{label}" needs prerequisites.{label}.config. {suggest(label, declared)}'
-                )
+                raise ConfigError(f'"@{label}" needs prerequisites.{label}.config. {suggest(label, declared)}')
             passed = {key: raw[key] for key in _INHERITED if key in raw} | dict(leaves(declared[label]))
             passed = {key: resolver(value) for key, value in passed.items()}
             needs[label] = resolve(passed.pop("config"), passed, (*parents, path))
@@ -119,9 +115,7 @@ def resolve(name: str, options: Mapping[str, Any], parents: tuple[Path, ...] = (
     if kind not in TASKS:
         raise ConfigError(f'{path}: there is no task "{kind}". {suggest(str(kind), TASKS)}')
     defaults = {"task": kind, **dict.fromkeys(_REQUIRED), **RUNNER_DEFAULTS, **TASKS[kind].defaults}
-    config = {
-        key: resolver(default if raw.get(key) is None else raw[key]) for key, default in defaults.items()
-    }
+    config = {key: resolver(default if raw.get(key) is None else raw[key]) for key, default in defaults.items()}
     config["custom_imports"] = imports
     if "init_from" in config:
         config["init_from"] = {part: source for part, source in config["init_from"].items() if source}
@@ -129,12 +123,8 @@ def resolve(name: str, options: Mapping[str, Any], parents: tuple[Path, ...] = (
     # A file may have variables for its own use, so only those that look like a slip are refused.
     known = {*config, "prerequisites", *(key.partition(".")[0] for key in resolver.read)}
     check_keys((key.partition(".")[0] for key in options), known, f"{config_name(path)}, options")
-    check_keys(
-        (key for key in own_keys - known if get_close_matches(key, known, cutoff=0.85)), known, str(path)
-    )
-    check_keys(
-        (key.split(".")[1] for key in options if key.startswith("prerequisites.")), needs, "prerequisites"
-    )
+    check_keys((key for key in own_keys - known if get_close_matches(key, known, cutoff=0.85)), known, str(path))
+    check_keys((key.split(".")[1] for key in options if key.startswith("prerequisites.")), needs, "prerequisites")
     if missing := [key for key in _REQUIRED if config[key] is None]:
         raise ConfigError(f"{path} does not set {' or '.join(missing)}.")
 

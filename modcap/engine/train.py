@@ -35,10 +35,7 @@ def train(
     """Run the missing prerequisites of ``config``, then the config itself."""
     chosen = pick_device(device)
     stage = resolve(config, options or {})
-    run = Run(
-        work_dir
-        or Path("runs", f"{stage.name.replace('/', '-')}-seed{stage.config['randomness'].get('seed')}")
-    )
+    run = Run(work_dir or Path("runs", f"{stage.name.replace('/', '-')}-seed{stage.config['randomness'].get('seed')}"))
     run.refuse_unless(resume or overwrite)
     _check(stage, chosen)
     with locked(run.record):

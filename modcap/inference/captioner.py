@@ -44,9 +44,7 @@ class Captioner:
         self.model, self.vocabulary, self.search = model, vocabulary, search
 
     @classmethod
-    def load(
-        cls, folder: str | Path, *, device: str | None = None, plugins: Sequence[str | Path] = ()
-    ) -> "Captioner":
+    def load(cls, folder: str | Path, *, device: str | None = None, plugins: Sequence[str | Path] = ()) -> "Captioner":
         """Open a model folder. This needs no data and no network.
 
         Args:
@@ -58,9 +56,7 @@ class Captioner:
             import_plugin(plugin)
         stored = ModelFolder(folder)
         if "search" not in stored.config:
-            raise ModelFolderError(
-                f"{stored.path} holds a {stored.config['model'].get('type')}, not a captioner."
-            )
+            raise ModelFolderError(f"{stored.path} holds a {stored.config['model'].get('type')}, not a captioner.")
         model = stored.model().to(pick_device(device))
         return cls(model, stored.vocabulary(), SEARCHES.build(stored.config["search"], "search"))
 
@@ -74,9 +70,7 @@ class Captioner:
         Raises:
             ModcapError: An image cannot be read.
         """
-        single = isinstance(images, str | Path | Image.Image) or (
-            isinstance(images, np.ndarray) and images.ndim < 4
-        )
+        single = isinstance(images, str | Path | Image.Image) or (isinstance(images, np.ndarray) and images.ndim < 4)
         sources: list[Any] = [images] if single else list(images)  # type: ignore[arg-type]
         captions = []
         for result in self._stream(sources, batch_size):

@@ -28,9 +28,7 @@ def read_predictions(path: Path, records: Sequence[Record]) -> list[tuple[str, s
             case {"image": str(image), "caption": str(caption)}:
                 pairs.append((str(by_name.get(PurePath(image).name, image)), caption))
             case _:
-                raise DataError(
-                    f'{path}, entry {number}: expected an "image_id" or "image", and a text "caption".'
-                )
+                raise DataError(f'{path}, entry {number}: expected an "image_id" or "image", and a text "caption".')
     return pairs
 
 

@@ -41,9 +41,7 @@ class METEOR:
         try:
             return {"METEOR": meteor.compute_score(references, predictions)[0]}
         except (OSError, ValueError) as error:
-            raise ModcapError(
-                "METEOR's Java process died. It needs 2 GB of memory; check `java -version`."
-            ) from error
+            raise ModcapError("METEOR's Java process died. It needs 2 GB of memory; check `java -version`.") from error
         finally:
             # After an error the scorer still holds its lock, and its destructor would wait for ever.
             if meteor.lock.locked():

@@ -18,9 +18,7 @@ from modcap.text.vocabulary import Vocabulary
 FORMAT_VERSION = 1
 
 
-def save_model(
-    folder: Path, model: nn.Module, config: Mapping[str, Any], vocabulary: Vocabulary | None
-) -> None:
+def save_model(folder: Path, model: nn.Module, config: Mapping[str, Any], vocabulary: Vocabulary | None) -> None:
     """Write a new folder. ``config`` has the ``model`` that built it and, for a captioner, its ``search``."""
     backbones = {slot: backbone.portable_spec() for slot, backbone in backbones_of(model).items()}
     config = {**config, "model": {**config["model"], **backbones}}
@@ -65,9 +63,7 @@ class ModelFolder:
                 raise ModelFolderError(f'{self.path} needs "{name}" from the plugin {source}. {cure}.')
         has_words = "decoder" in self.config["model"] or (self.path / "vocabulary.json").exists()
         try:
-            model = build_model(
-                self.config["model"], **{"vocab_size": len(self.vocabulary())} if has_words else {}
-            )
+            model = build_model(self.config["model"], **{"vocab_size": len(self.vocabulary())} if has_words else {})
         except ConfigError as error:
             raise ModelFolderError(f"{self.path / 'config.json'}: {error}") from error
         self.load_into(model)
@@ -79,9 +75,7 @@ class ModelFolder:
         weights = {n.removeprefix(prefix): w for n, w in self._weights().items() if n.startswith(prefix)}
         saved, wanted = ({(n, w.shape) for n, w in state.items()} for state in (weights, module.state_dict()))
         if misfits := sorted({name for name, _ in saved ^ wanted}):
-            raise ModelFolderError(
-                f"the weights in {self.path} do not fit the {part or 'model'}: {some(misfits, 3)}."
-            )
+            raise ModelFolderError(f"the weights in {self.path} do not fit the {part or 'model'}: {some(misfits, 3)}.")
         module.load_state_dict(weights)
 
     def _weights(self) -> dict[str, Tensor]:

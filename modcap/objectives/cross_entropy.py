@@ -21,9 +21,7 @@ class CrossEntropy(nn.Module):
         self.label_smoothing = label_smoothing
 
     def forward(self, model: CaptionModel, batch: Batch) -> dict[str, Tensor]:
-        return {
-            "loss_xe": cross_entropy(model.decoder, model.encoder(batch.visual), batch, self.label_smoothing)
-        }
+        return {"loss_xe": cross_entropy(model.decoder, model.encoder(batch.visual), batch, self.label_smoothing)}
 
 
 def cross_entropy(decoder: Decoder, encoded: Visual, batch: Batch, label_smoothing: float = 0.0) -> Tensor:

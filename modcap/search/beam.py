@@ -25,14 +25,10 @@ class BeamSearch(Search):
         n_best: How many captions to give for an image, at most ``beam_size``.
     """
 
-    def __init__(
-        self, beam_size: int = 3, length_penalty: float = 0.0, n_best: int = 1, **limits: Any
-    ) -> None:
+    def __init__(self, beam_size: int = 3, length_penalty: float = 0.0, n_best: int = 1, **limits: Any) -> None:
         super().__init__(**limits)
         if not 1 <= n_best <= beam_size <= MAX_BEAM_SIZE:
-            raise ValueError(
-                f"expected 1 <= n_best <= beam_size <= {MAX_BEAM_SIZE}, not {n_best} and {beam_size}."
-            )
+            raise ValueError(f"expected 1 <= n_best <= beam_size <= {MAX_BEAM_SIZE}, not {n_best} and {beam_size}.")
         if length_penalty < 0:
             raise ValueError("length_penalty cannot be negative.")
         self.beam_size, self.length_penalty, self.n_best = beam_size, length_penalty, n_best
@@ -71,9 +67,7 @@ class BeamSearch(Search):
             state = state.select(rows.flatten(), stay if len(stay) < len(images) else None)
             images, totals, words = images[stay], totals[stay], _take(words, live)[stay]
             token = words[..., -1].flatten()
-        return Hypotheses(
-            finished.tokens.where(finished.log_probs.isfinite()[..., None], PAD), finished.log_probs
-        )
+        return Hypotheses(finished.tokens.where(finished.log_probs.isfinite()[..., None], PAD), finished.log_probs)
 
 
 class _Finished:

@@ -47,9 +47,7 @@ class CaptionTask(Task):
             self.vocabulary = sources["model"].vocabulary()
         else:
             captions = (caption for record in splits["train"] for caption in record.captions)
-            self.vocabulary = construct(
-                Vocabulary.from_captions, config["vocabulary"], "vocabulary", captions=captions
-            )
+            self.vocabulary = construct(Vocabulary.from_captions, config["vocabulary"], "vocabulary", captions=captions)
 
         self.stored = {"model": config["model"], "search": config["search"]}
         self.model = build_model(config["model"], vocab_size=len(self.vocabulary))
@@ -61,9 +59,7 @@ class CaptionTask(Task):
             if slot in sources:
                 sources[slot].load_into(backbone, slot)
 
-        self.objective = LOSSES.build(
-            config["loss"], "loss", vocabulary=self.vocabulary, records=splits["train"]
-        )
+        self.objective = LOSSES.build(config["loss"], "loss", vocabulary=self.vocabulary, records=splits["train"])
         self.captioner = Captioner(self.model, self.vocabulary, SEARCHES.build(config["search"], "search"))
         self.scorer = Scorer(["BLEU", "ROUGE_L", "CIDEr"])
 
@@ -77,9 +73,7 @@ class CaptionTask(Task):
         published_scores(config["published"], config["dataset"]["type"])
         model = build_model(config["model"], vocab_size=len(SPECIAL) + 1)
         if len(build_augmentation(config["augmentation"])) and not model.train_backbone:
-            raise ConfigError(
-                "augmentation needs model.train_backbone=True: frozen features are stored only once."
-            )
+            raise ConfigError("augmentation needs model.train_backbone=True: frozen features are stored only once.")
         folders = [local_file(source) for source in config["init_from"].values() if isinstance(source, str)]
         return [*folders, *(file for backbone in _pretrained(model, config) for file in backbone.downloads())]
 
@@ -103,6 +97,4 @@ class CaptionTask(Task):
 
 def _pretrained(model: CaptionModel, config: Mapping[str, Any]) -> list[Backbone]:
     """The backbones whose weights come from no earlier stage."""
-    return [
-        part for slot, part in backbones_of(model).items() if not {slot, "model"} & set(config["init_from"])
-    ]
+    return [part for slot, part in backbones_of(model).items() if not {slot, "model"} & set(config["init_from"])]

@@ -38,9 +38,7 @@ class Timm(Backbone):
         super().__init__()
         self.name, self.weights, self.image_size = name.removeprefix("timm/"), weights, image_size
         if not timm.is_model(self.name):
-            raise ValueError(
-                f'timm has no model "{name}". {suggest(name.partition(".")[0], timm.list_models())}'
-            )
+            raise ValueError(f'timm has no model "{name}". {suggest(name.partition(".")[0], timm.list_models())}')
         try:
             self.published = timm.get_pretrained_cfg(self.name)
         except RuntimeError as error:
@@ -70,9 +68,7 @@ class Timm(Backbone):
             file = resource.fetch()
             try:
                 # timm adapts the file to the architecture: old key names, another input size.
-                loaded = self._create(
-                    pretrained=True, pretrained_cfg_overlay={"file": str(file), "custom_load": False}
-                )
+                loaded = self._create(pretrained=True, pretrained_cfg_overlay={"file": str(file), "custom_load": False})
             except (RuntimeError, UnpicklingError, SafetensorError, EOFError, KeyError) as error:
                 raise DataError(f"{file} does not hold plain weights for {self.name}.") from error
             self.network.load_state_dict(loaded.state_dict())

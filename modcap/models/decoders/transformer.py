@@ -31,9 +31,7 @@ class CrossMHA(nn.Module):
         key, value = image
         query = packing.unpack(self.query(words))
         by_image = split_heads(query.view(len(key), -1, query.shape[-1]), self.num_heads)
-        attended = F.scaled_dot_product_attention(
-            by_image, key, value, None if mask is None else mask[:, None, None]
-        )
+        attended = F.scaled_dot_product_attention(by_image, key, value, None if mask is None else mask[:, None, None])
         return self.out(packing.pack(merge_heads(attended).reshape_as(query)))
 
 
@@ -79,9 +77,7 @@ class Transformer(Decoder):
             raise ValueError("num_layers must be at least 1, or the decoder never sees the image.")
         self.embedding = nn.Embedding(vocab_size, dim)
         self.dropout = nn.Dropout(dropout)
-        self.layers = nn.ModuleList(
-            DecoderLayer(dim, num_heads, ff_ratio, dropout) for _ in range(num_layers)
-        )
+        self.layers = nn.ModuleList(DecoderLayer(dim, num_heads, ff_ratio, dropout) for _ in range(num_layers))
         self.norm = nn.LayerNorm(dim)
         self.classifier = nn.Linear(dim, vocab_size)
 

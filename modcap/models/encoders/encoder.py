@@ -48,9 +48,7 @@ class Encoder(nn.Module):
     ) -> None:
         super().__init__()
         if num_layers and not (block and grid_dim):
-            raise ValueError(
-                "encoder layers need a block and a grid backbone. Add them, or set num_layers=0."
-            )
+            raise ValueError("encoder layers need a block and a grid backbone. Add them, or set num_layers=0.")
         self.positional = positional
         self.project_grid = _projection(grid_dim, dim, dropout)
         self.project_regions = _projection(region_dim, dim, dropout)

@@ -1,0 +1,160 @@
+"""Contract checks for parts: the ones that sweep modcap's own registries.
+
+Each takes a part's config, builds it small, and raises ``AssertionError`` with the broken promise.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from modcap.data.images import Picture
+from modcap.models.decoders.base import Decoder
+from modcap.registry import BACKBONES, DECODERS, ENCODER_BLOCKS, SEARCHES
+from modcap.structures import Visual, map_tensors
+from modcap.text.vocabulary import END, PAD, SPECIAL, START, UNKNOWN
+
+__all__ = ["check_backbone", "check_decoder", "check_encoder_block", "check_search", "random_visual"]
+
+Spec = Mapping[str, Any]
+_VOCAB_SIZE = 12
+
+
+def random_visual(images: int = 3, dim: int = 32, grid: bool = True, regions: bool = False) -> Visual:
+    """Encoded features: a 2 x 3 grid, and four regions of which image ``i`` has ``i % 4 + 1`` real ones."""
+    visual = Visual(torch.randn(images, 6, dim), 2, 3) if grid else Visual()
+    if not regions:
+        return visual
+    mask = torch.arange(4) <= torch.arange(images)[:, None] % 4
+    boxes = torch.rand(images, 4, 2, 2).sort(dim=2).values.flatten(2)
+    return visual._replace(regions=torch.randn(images, 4, dim), mask=mask, boxes=boxes)
+
+
+@torch.random.fork_rng(devices=[])
+def check_encoder_block(spec: Spec, dim: int = 32) -> None:
+    """Shapes on any grid, a batch of one, gradients, images kept apart, and saving and loading."""
+    torch.manual_seed(0)
+    block = ENCODER_BLOCKS.build(spec, dim=dim).train()
+    for batch, height, width in [(1, 7, 7), (2, 1, 1), (3, 2, 5)]:
+        x = torch.randn(batch, height * width, dim, requires_grad=True)
+        result = block(x, height, width)
+        _expect(
+            result.shape == x.shape, f"a block must keep the shape {tuple(x.shape)}, not give {tuple(result.shape)}"
+        )
+        _expect(result.isfinite().all(), f"the result on {batch} x {height} x {width} is not finite")
+    _check_gradients(block, result, x)
+    block.eval()
+    _same(block(x[1:2], 2, 5), block(x, 2, 5)[1:2], "an image's result must not depend on the rest of its batch")
+    _check_reload(block, ENCODER_BLOCKS.build(spec, dim=dim), lambda part: part(x, 2, 5))
+
+
+@torch.random.fork_rng(devices=[])
+def check_decoder(spec: Spec, dim: int = 32, grid: bool = True, regions: bool = False) -> None:
+    """Shapes, gradients, causality, image-major rows, masks, cached steps, and saving and loading."""
+    torch.manual_seed(0)
+    context = {"dim": dim, "vocab_size": _VOCAB_SIZE, "grid_dim": dim if grid else None}
+    context["region_dim"] = dim if regions else None
+    decoder = DECODERS.build(spec, **context).eval()
+    visual = random_visual(3, dim, grid, regions)
+    features = visual.grid if grid else visual.regions
+    assert features is not None
+    features.requires_grad_()
+    tokens = torch.randint(len(SPECIAL), _VOCAB_SIZE, (6, 5)).index_fill(1, torch.tensor(0), START)
+    logits = decoder(visual, tokens)
+    _expect(logits.shape == (6, 5, _VOCAB_SIZE), f"expected (rows, length, vocabulary), not {tuple(logits.shape)}")
+    _check_gradients(decoder, logits, features)
+
+    changed = torch.cat([tokens[:, :3], torch.full((6, 2), UNKNOWN)], dim=1)
+    _same(decoder(visual, changed)[:, :3], logits[:, :3], "later words must not change earlier logits")
+    second = map_tensors(lambda x: x[1:2], visual)
+    _same(decoder(second, tokens[2:4]), logits[2:4], "rows 2 and 3 of six must read the second of three images")
+    keep = torch.arange(5) < torch.tensor([5, 2, 3, 0, 1, 4])[:, None]
+    _same(decoder.logits_at(visual, tokens.where(keep, PAD), keep), logits[keep], "logits_at must equal forward")
+    if visual.regions is not None and visual.mask is not None:
+        noisy = visual._replace(regions=visual.regions.where(visual.mask[..., None], 9.0))
+        _same(decoder(noisy, tokens), logits, "regions that the mask hides must not change the logits")
+    _check_steps(decoder, visual, tokens, logits)
+    _check_reload(decoder, DECODERS.build(spec, **context), lambda part: part(visual, tokens))
+
+
+def _check_steps(decoder: Decoder, visual: Visual, tokens: Tensor, logits: Tensor) -> None:
+    state, rows = decoder.start(visual).repeat(2), torch.arange(6)
+    for position in range(tokens.shape[1]):
+        if position == 2:  # As in beam search: the second image leaves, and the others' rows swap or double.
+            rows = torch.tensor([1, 0, 5, 5])
+            state = state.select(rows, images=torch.tensor([0, 2]))
+        stepped, state = decoder.step(state, tokens[rows, position])
+        _same(stepped, logits[rows, position], f"step {position} must equal teacher forcing")
+
+
+@torch.random.fork_rng(devices=[])
+@torch.no_grad()
+def check_backbone(spec: Spec) -> None:
+    """Any size of image, the shapes in ``Visual``, images kept apart, and rebuilding from a model folder."""
+    torch.manual_seed(0)
+    backbone = BACKBONES.build(spec).eval()
+    backbone.spec = dict(spec)
+    noise = np.random.default_rng(0)
+    pictures = [Picture(noise.integers(256, size=(*size, 3), dtype=np.uint8)) for size in [(64, 64), (50, 90)]]
+    pixels = torch.stack([backbone.read(picture) for picture in pictures])
+    visual = backbone(pixels)
+    _expect(isinstance(visual, Visual), "a backbone must give a Visual")
+    if visual.grid is not None:
+        expected = (2, visual.height * visual.width, backbone.dim)
+        _expect(visual.grid.shape == expected, f"the grid must be {expected}, not {tuple(visual.grid.shape)}")
+    else:
+        _expect(visual.regions is not None and visual.mask is not None, "expected a grid, or regions and a mask")
+        _expect(visual.regions.shape == (*visual.mask.shape, backbone.dim), "regions must be (images, regions, dim)")
+        _expect(visual.mask.dtype == torch.bool, "the mask must be boolean")
+
+    def features(part: nn.Module, images: Tensor = pixels) -> Tensor:
+        seen = part(images)
+        return seen.regions * seen.mask[..., None] if seen.grid is None else seen.grid
+
+    _same(features(backbone, pixels[1:]), features(backbone)[1:], "an image's features must not depend on its batch")
+    _check_reload(backbone, BACKBONES.build(backbone.portable_spec()), features)
+
+
+@torch.random.fork_rng(devices=[])
+@torch.no_grad()
+def check_search(spec: Spec) -> None:
+    """Shapes, one end token per caption, no special token as a word, and true log-probabilities."""
+    torch.manual_seed(0)
+    decoder = DECODERS.build({"type": "Transformer"}, dim=32, vocab_size=_VOCAB_SIZE).eval()
+    visual = random_visual()
+    tokens, log_probs = SEARCHES.build(spec)(decoder, visual)
+    _expect(tokens.ndim == 3 and tokens.shape[:2] == log_probs.shape and len(tokens) == 3, "see Hypotheses for shapes")
+    best = tokens[:, 0]
+    _expect(((best == END).sum(dim=1) == 1).all(), "each caption must have one end token")
+    is_word = (best == END).cumsum(dim=1) == 0
+    _expect((best[is_word] >= len(SPECIAL)).all(), "a special token must not be a word")
+    _expect((best[~is_word & (best != END)] == PAD).all(), "only padding may follow the end token")
+    inputs = nn.functional.pad(best[:, :-1], (1, 0), value=START)
+    chosen = decoder(visual, inputs).log_softmax(dim=-1).gather(2, best[..., None])[..., 0]
+    _same(log_probs[:, 0], (chosen * (best != PAD)).sum(dim=1), "log_probs must be those of the decoder")
+
+
+def _check_gradients(part: nn.Module, result: Tensor, source: Tensor) -> None:
+    (result * torch.randn_like(result)).sum().backward()
+    _expect(source.grad is not None and source.grad.any(), "no gradient reaches the features")
+    for name, parameter in part.named_parameters():
+        if parameter.requires_grad:
+            _expect(parameter.grad is not None and parameter.grad.isfinite().all(), f"{name} gets no finite gradient")
+
+
+def _check_reload(part: nn.Module, fresh: nn.Module, run: Callable[[nn.Module], Tensor]) -> None:
+    saved = safetensors.torch.save({name: value.contiguous().clone() for name, value in part.state_dict().items()})
+    fresh.load_state_dict(safetensors.torch.load(saved))
+    _same(run(fresh.eval()), run(part), "a saved and loaded part must give the same result: is a tensor unregistered?")
+
+
+def _expect(condition: object, promise: str) -> None:
+    if not condition:
+        raise AssertionError(promise)
+
+
+def _same(actual: Tensor, expected: Tensor, promise: str) -> None:
+    torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-4, msg=lambda detail: f"{promise}\n{detail}")

@@ -1,0 +1,82 @@
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+from hypothesis import settings
+
+from modcap.cli import main
+from modcap.data.generated import GeneratedScenes
+from modcap.data.records import read_splits
+
+REAL_DATA = Path(os.environ.get("MODCAP_DATA") or Path(__file__).parents[2] / "shared" / "data").absolute()
+CONFIGS = Path(__file__).parent / "configs"
+
+settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=100)
+settings.load_profile("quick")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA GPU")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_folders(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MODCAP_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("MODCAP_DATA", str(tmp_path_factory.mktemp("data")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def real_data(monkeypatch):
+    if not (REAL_DATA / "metrics").is_dir():
+        pytest.skip("needs the real datasets: point MODCAP_DATA at them")
+    monkeypatch.setenv("MODCAP_DATA", str(REAL_DATA))
+    return REAL_DATA
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command, and expect it to succeed or, with ``fails=True``, to end in a message."""
+
+    def run(*arguments, fails=False):
+        capsys.readouterr()
+        status = 0
+        try:
+            main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            status = stop.code
+        out, err = capsys.readouterr()
+        assert bool(status) == fails, err
+        return SimpleNamespace(out=out, err=err)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def tiny():
+    """A PCSFTr config that trains in a second."""
+    return CONFIGS / "pcsftr.py"
+
+
+@pytest.fixture(scope="session")
+def scenes():
+    """The tiny configs' dataset."""
+    dataset = GeneratedScenes(num_images=61, size=64)
+    return SimpleNamespace(root=dataset.root, **read_splits(dataset))
+
+
+@pytest.fixture(scope="session")
+def trained(tiny, tmp_path_factory):
+    """A finished run of the tiny config. Do not change it."""
+    folder = tmp_path_factory.mktemp("trained")
+    main(["train", str(tiny), "--work-dir", str(folder), "--device", "cpu"])
+    return folder

@@ -1,0 +1,102 @@
+import shutil
+
+import pytest
+
+from modcap.engine.config import parse_options, shipped_configs
+from modcap.engine.runner import check_runner
+from modcap.engine.stages import resolve
+from modcap.models.build import build_model
+
+
+@pytest.mark.parametrize("name", shipped_configs())
+def test_every_shipped_config_is_sound(name):
+    final = resolve(name, {})
+    for stage in (*final.prerequisites(), final):
+        check_runner(stage.config)
+        stage.task.check(stage.config)
+
+
+@pytest.mark.parametrize(
+    ("name", "parts"),
+    [
+        ("ablations/baseline", set()),
+        ("ablations/p", {"PMSA"}),
+        ("ablations/c", {"CMSA"}),
+        ("ablations/p_plus_c", {"PMSA", "CMSA"}),
+        ("ucm", {"PMSA", "CMSA", "FeatureFusion"}),
+    ],
+)
+def test_an_ablation_has_its_blocks_on_any_dataset(name, parts):
+    stage = resolve(f"pcsftr/{name}", {"dataset.type": "GeneratedScenes"})
+    found = {type(module).__name__ for module in build_model(stage.config["model"], vocab_size=9).modules()}
+    assert found & {"PMSA", "CMSA", "FeatureFusion", "SemanticTransformer"} == parts | {"SemanticTransformer"}
+    assert [scene.config["dataset"] for scene in stage.needs] == [{"type": "GeneratedScenes"}]
+
+
+def test_options_have_types():
+    options = ["a=1e-3", "b=None", "c=x,y", "d={type: PMSA, rates: [1e-3, 2]}", "e=@scene", "f=false"]
+    expected = dict(a=0.001, b=None, c=["x", "y"], d=dict(type="PMSA", rates=[0.001, 2]), e="@scene", f=False)
+    assert parse_options(options) == expected
+
+
+def test_overriding_a_variable_reaches_every_reference(tmp_path):
+    (tmp_path / "a.py").write_text(
+        '_base_ = ["modcap::pcsftr/ucm.py"]\nside = 224\nmodel = dict(backbone=dict(image_size="${side}"))'
+    )
+    stage = resolve(str(tmp_path / "a.py"), {"side": 384})
+    assert [s.config["model"]["backbone"]["image_size"] for s in (stage, *stage.needs)] == [384, 384]
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("model.encoder.block.type=Paralel", "Did you mean Parallel"),
+        ("model.encoder.block.branches.0.num_head=2", "Did you mean num_heads"),
+        ("model.encoder.block.fusion=ff", "Did you mean FF"),
+        ("model.encoder.layers=2", "Did you mean num_layers"),
+        ("model.decoder.num_heads=5", "must divide the width 32"),
+        ("model.decoder.num_layers=two", "expected int"),
+        ("model.decoder.type=os.system", "is not among the decoders"),
+        ("model.backbone.name=resnet19", "resnet18"),
+        ("model.dims=8", "Did you mean dim"),
+        ("model.dim.x=8", "cannot be set"),
+        ("trian_cfg.max_epochs=1", "Did you mean train_cfg"),
+        ("train_cfg.max_epoch=1", "Did you mean max_epochs"),
+        ("train_dataloader.batch_size=0", "whole number from 1"),
+        ("optim_wrapper.optimizer.rl=1", 'no argument "rl"'),
+        ("optim_wrapper.optimizer.type=Adamw", "AdamW"),
+        ("param_scheduler.0.start_facter=1", "start_factor"),
+        ("prerequisites.scene.train_cfg.epochs=1", "max_epochs"),
+        ("prerequisites.sceen.precision=bf16", "Did you mean scene"),
+        ("dataset.num_image=30", "num_images"),
+        ("search.beam=2", "beam_size"),
+        ("loss.smoothing=0.1", "label_smoothing"),
+        ("vocabulary.mincount=2", "min_count"),
+        ("metrics=cidre", "CIDEr"),
+        ("model.dim=${model.dim}", "circle"),
+        ("model.dim", "KEY=VALUE"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_runs(cli, tiny, tmp_path, option, message):
+    assert message in cli("train", tiny, "--work-dir", tmp_path / "run", "--cfg-options", option, fails=True).err
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_misspelt_key_in_a_file_is_named(cli, tmp_path):
+    (tmp_path / "a.py").write_text('_base_ = ["modcap::demo/pcsftr.py"]\noptim_wraper = dict()')
+    assert "Did you mean optim_wrapper" in cli("train", tmp_path / "a.py", fails=True).err
+
+
+def test_a_stage_is_known_by_its_data_and_settings_but_not_its_paths(tiny, scenes, tmp_path, monkeypatch):
+    def scene_key(**options):
+        return resolve(str(tiny), options).needs[0].key
+
+    key = scene_key()
+    assert scene_key(**{"model.dim": 16, "randomness.seed": 3}) == key
+    assert scene_key(**{"model.backbone.image_size": 32}) != key
+    copy = shutil.copytree(scenes.root, tmp_path / "scenes" / scenes.root.name)
+    monkeypatch.setenv("MODCAP_CACHE", str(tmp_path))
+    shutil.copy(copy / "train/00000.png", copy / "test/00009.png")
+    assert scene_key() == key
+    shutil.copy(copy / "train/00000.png", copy / "train/00001.png")
+    assert scene_key() != key

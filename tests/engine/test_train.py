@@ -1,0 +1,122 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+import safetensors.torch
+import torch
+
+from modcap.data.images import Picture
+from modcap.devices import Compute
+from modcap.engine.features import stored_features
+from modcap.engine.stages import resolve
+from modcap.models.build import build_model
+
+KILLER = """
+import os, signal
+from mmengine.hooks import Hook
+from mmengine.registry import HOOKS
+
+@HOOKS.register_module()
+class Killer(Hook):
+    def after_train_iter(self, runner, **_):
+        if "KILL" in os.environ and runner.iter == 9:
+            os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+def weights(run):
+    return (run / "model" / "model.safetensors").read_bytes()
+
+
+def read(path):
+    return json.loads(path.read_bytes())
+
+
+def test_a_run_keeps_its_best_epoch_and_its_files(trained, scenes):
+    history, metrics = read(trained / "history.json"), read(trained / "metrics.json")
+    assert metrics["val"]["CIDEr"] == pytest.approx(max(epoch["CIDEr"] for epoch in history["val"]))
+    assert history["train"][-1]["loss"] < history["train"][0]["loss"] / 2
+    assert [entry["image_id"] for entry in read(trained / "predictions.json")] == [r.id for r in scenes.test]
+    assert not (trained / "checkpoint.pt").exists()
+
+
+def test_the_captioner_has_the_scene_stages_backbone_unchanged(trained, tiny):
+    scene = safetensors.torch.load(weights(resolve(str(tiny), {}).needs[0].cache_folder))
+    captioner = safetensors.torch.load(weights(trained))
+    names = [name for name in scene if name.startswith("backbone.")]
+    assert names
+    assert all(torch.equal(scene[name], captioner[name]) for name in names)
+
+
+def test_the_same_seed_gives_the_same_model_and_reuses_the_prerequisite(cli, tiny, trained, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    again = cli("train", tiny, "--device", "cpu")
+    assert "Reusing scene/tune" in again.err
+    assert "Extracting" not in again.err
+    assert "CIDEr" in again.out
+    assert "epoch" not in again.out
+    assert weights(tmp_path / "runs" / "pcsftr-seed0") == weights(trained)
+    cli("train", tiny, "--seed", 1, "--device", "cpu")
+    assert weights(tmp_path / "runs" / "pcsftr-seed1") != weights(trained)
+
+
+@pytest.mark.parametrize("stage", ["", "prerequisites.scene."])
+def test_a_killed_and_resumed_run_equals_an_unbroken_one(cli, tiny, trained, tmp_path, monkeypatch, stage):
+    monkeypatch.setenv("MODCAP_CACHE", str(tmp_path / "cache"))
+    (tmp_path / "killer.py").write_text(
+        KILLER.replace("== 9", "== 5" if stage else "== 9").replace("module()", "module(force=True)")
+    )
+    command = ["train", tiny, "--work-dir", tmp_path / "run", "--device", "cpu", "--plugin", tmp_path / "killer.py"]
+    command += ["--cfg-options", stage + "custom_hooks=[{type: Killer}]"]
+    killed = subprocess.run([sys.executable, "-m", "modcap", *command], env=os.environ | {"KILL": "1"})
+    assert killed.returncode == -signal.SIGKILL
+    if not stage:
+        assert "--resume" in cli(*command, fails=True).err
+        assert "cannot be resumed" in cli(*command, "--resume", "--seed", 5, fails=True).err
+    assert "Resuming after epoch 1" in cli(*command, "--resume").err
+    assert weights(tmp_path / "run") == weights(trained)
+    assert read(tmp_path / "run" / "history.json") == read(trained / "history.json")
+
+
+def test_a_finished_run_is_replaced_only_when_asked(cli, tiny, tmp_path):
+    command = ["train", tiny, "--work-dir", tmp_path, "--cfg-options", "train_cfg.max_epochs=1"]
+    cli(*command)
+    before = weights(tmp_path)
+    assert "--overwrite" in cli(*command, "--seed", 1, fails=True).err
+    assert "Training" not in cli(*command, "--resume").err
+    assert weights(tmp_path) == before
+    cli(*command, "--seed", 1, "--overwrite")
+    assert weights(tmp_path) != before
+
+
+def test_a_backbone_can_be_trained_with_augmentation(cli, tiny, trained, tmp_path):
+    options = ["model.train_backbone=True", "augmentation=[{type: RandomHorizontalFlip}]", "init_from.backbone=None"]
+    assert "scene" not in cli("train", tiny, "--work-dir", tmp_path, "--cfg-options", *options).err
+    tracked = safetensors.torch.load(weights(tmp_path))["backbone.network.bn1.num_batches_tracked"]
+    assert tracked in (7, 14, 21)
+
+
+def test_a_diverging_run_stops(cli, tiny, tmp_path):
+    option = "optim_wrapper.optimizer.lr=1e30"
+    assert "the loss became" in cli("train", tiny, "--work-dir", tmp_path, "--cfg-options", option, fails=True).err
+
+
+def test_stored_features_are_the_live_ones_and_follow_the_weights(tiny, scenes):
+    backbone = build_model(resolve(str(tiny), {}).config["model"], vocab_size=9).backbone
+    compute = Compute(torch.device("cpu"))
+    store = stored_features(backbone, scenes.val, compute)
+    live = backbone(torch.stack([backbone.read(Picture(scenes.val[index].image)) for index in (4, 1)]))
+    torch.testing.assert_close(store[[4, 1]], live, rtol=2e-3, atol=1e-4)
+    assert stored_features(backbone, scenes.val, compute).folder == store.folder
+    next(backbone.parameters()).add_(1e-3)
+    assert stored_features(backbone, scenes.val, compute).folder != store.folder
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_a_gpu_is_picked_and_trains(cli, tiny, tmp_path, precision):
+    assert "on cuda" in cli("train", tiny, "--work-dir", tmp_path, "--cfg-options", f"precision={precision}").err
+    assert read(tmp_path / "metrics.json")["val"]["CIDEr"] > 0

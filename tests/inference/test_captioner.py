@@ -1,0 +1,63 @@
+import csv
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import modcap
+
+
+@pytest.fixture
+def model(trained, tmp_path):
+    return shutil.copytree(trained / "model", tmp_path / "model")
+
+
+def test_a_copy_of_the_model_gives_the_runs_predictions(cli, model, trained, scenes, tmp_path, monkeypatch):
+    for variable in ("MODCAP_CACHE", "MODCAP_DATA"):
+        monkeypatch.setenv(variable, str(tmp_path / "nothing"))
+    cli("caption", model, scenes.root / "test", "--output", tmp_path / "out.json", "--batch-size", 4)
+    predictions = json.loads((trained / "predictions.json").read_text())
+    expected = [{"image": str(r.image), "caption": p["caption"]} for r, p in zip(scenes.test, predictions, strict=True)]
+    assert json.loads((tmp_path / "out.json").read_text()) == expected
+    assert not (tmp_path / "nothing").exists()
+
+
+def test_paths_images_and_arrays_are_captioned_alike(model, scenes):
+    captioner, path = modcap.Captioner.load(model), scenes.test[0].image
+    (alone,) = captioner.caption(path)
+    for result in captioner.caption([str(path), Image.open(path), np.asarray(Image.open(path))]):
+        assert (result.text, result.confidence) == (alone.text, pytest.approx(alone.confidence, abs=1e-3))
+    assert captioner.caption([]) == []
+
+
+def test_one_bad_file_does_not_cost_the_others(cli, model, scenes, tmp_path):
+    (tmp_path / "bad.png").write_text("no picture")
+    result = cli("caption", model, tmp_path / "bad.png", scenes.test[0].image, fails=True)
+    assert "bad.png: not an image" in result.err
+    assert result.out.startswith(f"{scenes.test[0].image}\t")
+
+
+def test_a_spreadsheet_takes_a_name_as_text(cli, model, scenes, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(scenes.test[0].image, "=1+1.png")
+    cli("caption", model, "=1+1.png", "--output", "out.CSV")
+    assert next(csv.DictReader((tmp_path / "out.CSV").read_text().splitlines()))["image"] == "'=1+1.png"
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("model.safetensors", lambda content: content[:-9], "damaged"),
+        ("vocabulary.json", lambda content: content[:9], "damaged"),
+        ("vocabulary.json", lambda content: b'["a"]', "do not fit"),
+        ("config.json", lambda content: b"{}", "not written by modcap"),
+        ("config.json", lambda content: content.replace(b'"format_version": ', b'"format_version": 9'), "Upgrade"),
+        ("config.json", lambda content: content.replace(b'"CMSA"', b'"os.abort"'), "not among"),
+    ],
+)
+def test_a_bad_model_folder_says_so(model, name, change, message):
+    (model / name).write_bytes(change((model / name).read_bytes()))
+    with pytest.raises(modcap.ModcapError, match=message):
+        modcap.Captioner.load(model)

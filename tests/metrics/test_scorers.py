@@ -1,0 +1,42 @@
+import json
+import shutil
+
+import pytest
+
+from modcap.errors import ConfigError, DataError, ModcapError
+from modcap.metrics.scorers import Scorer
+
+
+def test_the_published_scores_of_the_coco_example(real_data):
+    folder = real_data / "metrics" / "coco_fakecap"
+    references, raw, expected = (
+        json.loads((folder / name).read_bytes())
+        for name in ("gts.json", "captions_val2014_fakecap_results.json", "expected_scores.json")
+    )
+    scores = Scorer()([entry["caption"] for entry in raw], [references[str(entry["image_id"])] for entry in raw])
+    assert ("METEOR" in scores) == bool(shutil.which("java"))
+    assert scores == pytest.approx({name: expected[name] for name in scores}, abs=1e-4)
+
+
+def test_without_java_the_other_scores_remain(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    scores = Scorer()(
+        ["A red boat sails by.", "two planes are parked here"],
+        [["a red boat sails by"], ["Two planes are parked here!"]],
+    )
+    assert scores == pytest.approx({"Bleu_1": 1, "Bleu_2": 1, "Bleu_3": 1, "Bleu_4": 1, "ROUGE_L": 1, "CIDEr": 10})
+    with pytest.raises(ConfigError, match="needs Java"):
+        Scorer(["meteor"])
+
+
+def test_a_java_that_dies_is_an_error_and_no_hang(tmp_path, monkeypatch):
+    (tmp_path / "java").write_text("#!/bin/sh\nexit 1\n")
+    (tmp_path / "java").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(ModcapError, match="Java process died"):
+        Scorer("METEOR")(["a boat"], [["a boat"]])
+
+
+def test_cider_on_one_image_explains_itself():
+    with pytest.raises(DataError, match="on one image it is always 0"):
+        Scorer("CIDEr")(["a boat"], [["a boat"]])

@@ -1,0 +1,31 @@
+import pytest
+import safetensors.torch
+import timm
+import torch
+
+from modcap.errors import DataError
+from modcap.models.backbones.timm import Timm
+
+
+@pytest.mark.parametrize(("name", "save"), [("w.pth", torch.save), ("w.safetensors", safetensors.torch.save_file)])
+def test_weights_from_a_file_give_timms_own_features(tmp_path, name, save):
+    source = timm.create_model("test_resnet").eval()
+    save(source.state_dict(), tmp_path / name)
+    backbone = Timm("test_resnet", weights=str(tmp_path / name)).eval()
+    backbone.load_pretrained()
+    pixels = torch.randint(256, (1, 3, 64, 96), dtype=torch.uint8)
+    mean, std = (torch.tensor(source.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std"))
+    visual = backbone(pixels)
+    assert (visual.height, visual.width) == (2, 3)
+    torch.testing.assert_close(visual.grid[0, 4], source.forward_features((pixels / 255 - mean) / std)[0, :, 1, 1])
+
+
+def test_a_weight_file_cannot_run_code(tmp_path):
+    class Touch:
+        def __reduce__(self):
+            return (tmp_path / "ran").touch, ()
+
+    torch.save({"conv1.weight": Touch()}, tmp_path / "w.pth")
+    with pytest.raises(DataError, match="plain weights"):
+        Timm("test_resnet", weights=str(tmp_path / "w.pth")).load_pretrained()
+    assert not (tmp_path / "ran").exists()

@@ -1,0 +1,72 @@
+import json
+import shutil
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
+
+from modcap.text.tokenizer import tokenize
+from modcap.text.vocabulary import END, UNKNOWN, Vocabulary
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("Two planes, parked.", "two planes parked"),
+        ("The dog's ball isn't here", "the dog 's ball is n't here"),
+        ('A "T-shirt" (red) at 12:30 on Main St.', "a t-shirt -lrb- red -rrb- at 12:30 on main st."),
+        ("Дом у реки!", "дом у реки"),
+        ("两架飞机。", "两 架 飞 机"),
+        ("नदी के पास घर।", "नदी के पास घर"),
+        ("cafe\N{COMBINING ACUTE ACCENT}", "café"),
+    ],
+)
+def test_words(text, words):
+    assert tokenize(text) == words.split()
+
+
+@given(st.text(st.characters(codec="utf-8") | st.sampled_from("|\n\r \N{LINE SEPARATOR}")))
+def test_no_token_holds_a_separator_of_the_scorers(text):
+    line = " ".join(tokenize(text))
+    assert line.split() == tokenize(text)
+    assert "|||" not in line
+
+
+def raw_captions(path):
+    if path.suffix == ".txt":
+        return [line.split("\t")[1] for line in path.read_text().splitlines()]
+    found = []
+
+    def collect(entry):
+        found.extend(value for key, value in entry.items() if key == "caption" or key.startswith("raw"))
+
+    json.loads(path.read_bytes(), object_hook=collect)
+    return found
+
+
+@pytest.mark.skipif(not shutil.which("java"), reason="the reference tokeniser needs Java")
+@pytest.mark.parametrize(
+    "name",
+    [
+        "ucm/dataset.json",
+        "sydney/dataset.json",
+        "rsicd/dataset_rsicd.json",
+        "nwpu_sample/dataset_nwpu.json",
+        "flickr8k/Flickr8k.token.txt",
+        "coco_sample/captions.json",
+        "metrics/captions_val2017.json",
+    ],
+)
+def test_agrees_with_the_java_tokeniser_on_real_captions(real_data, name):
+    captions = raw_captions(real_data / name)
+    (expected,) = PTBTokenizer().tokenize({0: [{"caption": " ".join(text.split())} for text in captions]}).values()
+    agreeing = sum(tokenize(text) == words.split() for text, words in zip(captions, expected, strict=True))
+    assert agreeing / len(captions) >= 0.999
+
+
+def test_vocabulary_drops_rare_words_and_round_trips():
+    vocabulary = Vocabulary.from_captions(["A red boat.", "a boat", "A plane"], min_count=2)
+    assert vocabulary.words == ["a", "boat"]
+    assert vocabulary.encode("A red boat") == [4, UNKNOWN, 5]
+    assert vocabulary.decode([4, 5, END, 4]) == "a boat"
