@@ -22,5 +22,7 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --editable ".[dev]"
+	$(BIN)/pip install --editable ".[det,dev,docs]" $(addprefix --editable ,$(wildcard plugins/*/))
+	# mmcv-lite brings an OpenCV that needs display libraries. This one replaces its files.
+	$(BIN)/pip install --force-reinstall --no-deps opencv-python-headless
 	touch $@ $(VENV)/.installed

@@ -19,19 +19,21 @@ class Download:
     Args:
         address: Where it comes from.
         destination: Where it belongs.
-        checksum: As ``"sha256:..."`` or ``"md5:..."``. Without one, the user fetches it by hand.
+        checksum: As ``"sha256:..."`` or ``"md5:..."``.
         unzip: The address is a zip archive whose top folder is named like ``destination``.
+        by_hand: The user must fetch it; ``address`` only says where from.
     """
 
     address: str
     destination: Path
     checksum: str | None = None
     unzip: bool = False
+    by_hand: bool = False
 
     def fetch(self) -> Path:
         """Download it unless it is there, and return its path."""
         if not self.destination.exists():
-            if self.checksum is None:
+            if self.by_hand:
                 raise DataError("it must be fetched by hand")
             with locked(self.destination):
                 if not self.destination.exists():
@@ -85,7 +87,7 @@ Resource = Download | HubFile
 
 def local_file(path: str | Path) -> Download:
     """A file that the config names, so that its absence is listed with the rest."""
-    return Download("named in the config", Path(path).expanduser().absolute())
+    return Download("named in the config", Path(path).expanduser().absolute(), by_hand=True)
 
 
 def fetch_all(resources: Iterable[Resource]) -> None:

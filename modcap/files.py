@@ -61,6 +61,13 @@ def locked(path: Path) -> Iterator[None]:
         lock.release()
 
 
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise DataError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
 def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())

@@ -92,15 +92,15 @@ def _arguments(spec: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in spec.items() if key != "type"}
 
 
-BACKBONES = Registry("backbones", "models.backbones.timm")
+BACKBONES = Registry("backbones", "models.backbones.timm", "models.backbones.mmdet", "models.backbones.precomputed")
 ENCODER_BLOCKS = Registry("encoder_blocks", "models.encoders.attention", "models.encoders.fusion")
-DECODERS = Registry("decoders", "models.decoders.transformer")
-LOSSES = Registry("losses", "objectives.cross_entropy")
-REWARDS = Registry("rewards")
-DATASETS = Registry("datasets", "data.remote_sensing", "data.generated")
-SEARCHES = Registry("searches", "search.beam")
+DECODERS = Registry("decoders", "models.decoders.transformer", "models.decoders.lstm")
+LOSSES = Registry("losses", "objectives.cross_entropy", "objectives.policy_gradient")
+REWARDS = Registry("rewards", "objectives.rewards", "objectives.cider")
+DATASETS = Registry("datasets", "data.remote_sensing", "data.photographs", "data.generated")
+SEARCHES = Registry("searches", "search.beam", "search.sampling")
 METRICS = Registry("metrics", "metrics.scorers")
-MODELS = Registry("models", "models.caption", "models.scene")
+MODELS = Registry("models", "models.caption", "models.scene", "models.detector", "models.critics")
 
 REGISTRIES = {
     registry.name: registry

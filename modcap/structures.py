@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+import torch
 from torch import Tensor
 
 T = TypeVar("T")
@@ -30,6 +31,21 @@ class Visual(NamedTuple):
     boxes: Tensor | None = None
     labels: Tensor | None = None
     scores: Tensor | None = None
+
+    @property
+    def images(self) -> int:
+        return len(self.leading)
+
+    @property
+    def device(self) -> torch.device:
+        return self.leading.device
+
+    @property
+    def leading(self) -> Tensor:
+        """The grid, or the regions where there is none."""
+        features = self.regions if self.grid is None else self.grid
+        assert features is not None
+        return features
 
     def merge(self, other: "Visual") -> "Visual":
         """This, with the grid and the regions that ``other`` has."""

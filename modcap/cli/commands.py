@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from modcap.errors import ConfigError, DataError, some, suggest
+from modcap.cli.caption import run_caption as run_caption
+from modcap.errors import ConfigError, suggest
 
 
 def run_train(
@@ -25,7 +26,7 @@ def run_train(
     run = train(config, options, Path(work_dir) if work_dir else None, device, resume, overwrite)
     settings = run.read()["config"]
     print_scores(read_json(run.metrics) | published_scores(settings.get("published"), settings["dataset"]["type"]))
-    log(f"The model is in {run.model}")
+    log(f"The model is in {run.model}" + f", and the report in {run.report}" * run.report.exists())
 
 
 def run_test(run_dir: str, split: str, output: str | None, json: bool, device: str | None) -> None:
@@ -41,32 +42,7 @@ def run_test(run_dir: str, split: str, output: str | None, json: bool, device: s
     if json:
         print_json(scores)
     else:
-        print_scores({split: scores} | published_scores(settings["published"], settings["dataset"]["type"]))
-
-
-def run_caption(model_dir: str, images: list[str], output: str | None, batch_size: int, device: str | None) -> None:
-    from modcap.console import log, track
-    from modcap.data.images import find_images
-    from modcap.inference.captioner import Captioner
-    from modcap.inference.outputs import check_output, write_captions
-
-    if output:
-        check_output(Path(output))
-    paths = [path for name in images for path in find_images(Path(name))]
-    results = Captioner.load(model_dir, device=device)._stream(paths, batch_size)
-    rows, failures = [], []
-    for result, path in zip(track(results, "Captioning", len(paths)), paths, strict=True):
-        if isinstance(result, DataError):
-            failures.append(f"- {result}")
-        else:
-            rows.append({"image": str(path), "caption": result.text})
-    if output and rows:
-        write_captions(Path(output), rows)
-        log(f"Wrote {len(rows)} captions to {output}")
-    elif rows:
-        print("\n".join(f"{row['image']}\t{row['caption']}" for row in rows))
-    if failures:
-        raise DataError(f"{len(failures)} of {len(paths)} images have no caption:\n" + some(failures, 100, "\n"))
+        print_scores({split: scores} | published_scores(settings.get("published"), settings["dataset"]["type"]))
 
 
 def run_evaluate(predictions: str, references: str, split: str | None, metrics: list[str] | None, json: bool) -> None:

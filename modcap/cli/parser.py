@@ -41,6 +41,23 @@ def build_parser() -> ArgumentParser:
     caption.add_argument("images", nargs="+", help="Image files, or folders of them.")
     caption.add_argument("--output", metavar="FILE", help="Write a .json, .jsonl or .csv file.")
     caption.add_argument("--batch-size", type=int, default=16, metavar="N", help="Images captioned together.")
+    caption.add_argument("--confidence", action="store_true", help="Give each caption's confidence, from 0 to 1.")
+    caption.add_argument("--show-attention", metavar="DIR", help="Draw where the model looked, one figure per image.")
+    decoding = caption.add_argument_group("Decoding", "By default the model's own search.")
+    for flag, kind, summary in (
+        ("--beam-size", int, "Captions kept while searching; 1 is greedy."),
+        ("--length-penalty", float, "Above 0 favours longer captions."),
+        ("--no-repeat-ngram", int, "Forbid repeating a run of this many words."),
+        ("--min-length", int, "Fewest words."),
+        ("--max-length", int, "Most words."),
+        ("--n-best", int, "Captions to give for each image."),
+        ("--top-k", int, "Sample from this many likeliest words."),
+        ("--top-p", float, "Sample from the likeliest words that reach this probability."),
+        ("--temperature", float, "Sample; below 1 favours likelier words."),
+        ("--seed", int, "Make sampling repeatable."),
+    ):
+        decoding.add_argument(flag, type=kind, metavar="N" if kind is int else "X", help=summary)
+    decoding.add_argument("--search", metavar="NAME", help="Another registered search.")
 
     evaluate = command("evaluate", "Score any system's predictions against references.")
     evaluate.add_argument("predictions", help="COCO results, or the JSON of modcap caption.")

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 
 from modcap.arguments import parameters
+from modcap.metrics.scorers import display_name
 from modcap.plugins import origin
 from modcap.registry import Registry
 
@@ -32,7 +33,7 @@ def print_scores(rows: Mapping[str, Mapping[str, float]]) -> None:
     names = list(next(iter(rows.values())))
     table = Table("x 100", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for name in names:
-        table.add_column(name.replace("Bleu", "BLEU").replace("_", "-"), justify="right")
+        table.add_column(display_name(name), justify="right")
     for label, scores in rows.items():
         table.add_row(label, *(f"{100 * scores[name]:.1f}" if name in scores else "" for name in names))
     print_table(table)

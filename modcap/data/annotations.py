@@ -1,21 +1,27 @@
 """Readers of annotation files."""
 
+import io
+import re
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
+from pycocotools.coco import COCO
+
 from modcap.data.records import Box, Record
-from modcap.errors import DataError
-from modcap.files import read_json
+from modcap.errors import DataError, some
+from modcap.files import read_json, read_text
 
 # Karpathy's "restval" is the part of COCO's validation images that his split trains on.
 _SPLIT_NAMES = {"restval": "train", "training": "train", "dev": "val", "valid": "val", "validation": "val"}
 
 
 def read_annotations(path: Path, images: Path | None = None) -> list[Record]:
-    """Read Karpathy or COCO JSON. Images are in ``images``, or else beside the file."""
+    """Read Karpathy JSON, COCO JSON or a Flickr token file. Images are in ``images``, or else beside the file."""
+    if path.suffix.lower() in (".txt", ".token"):
+        return _read_flickr(path, images or path.parent)
     content = read_json(path)
     if not isinstance(content, dict) or not isinstance(content.get("images"), list):
         raise DataError(f'{path}: expected Karpathy or COCO JSON, an object with a list of "images".')
@@ -51,26 +57,46 @@ def _read_karpathy(content: Any, path: Path, images: Path) -> Iterator[Record]:
             )
 
 
-def _read_coco(content: Any, path: Path, images: Path) -> Iterator[Record]:
+def _read_flickr(path: Path, images: Path) -> list[Record]:
     captions = defaultdict(list)
-    for number, annotation in enumerate(content["annotations"], 1):
-        with _entry(path, "annotations", number):
-            captions[str(annotation["image_id"])].append(annotation["caption"].strip())
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        if match := re.fullmatch(r"(.+?)#\d+\s+(.*)", line.strip()):
+            captions[match[1]].append(match[2])
+        elif line.strip():
+            raise DataError(f'{path}, line {number}: expected "image.jpg#0", a tab and the caption.')
+    return [Record(name, images / name, tuple(own)) for name, own in captions.items()]
+
+
+def _coco_index(content: Any, path: Path) -> COCO:
+    coco = COCO()
+    coco.dataset = content
+    try:
+        with redirect_stdout(io.StringIO()):
+            coco.createIndex()
+    except (KeyError, TypeError) as error:
+        raise DataError(
+            f'{path}: every image needs an "id", and every annotation an "id" and an "image_id".'
+        ) from error
+    if strays := [key for key in coco.imgToAnns if key not in coco.imgs]:
+        raise DataError(f'{path}: there are annotations for ids that are not among its "images": {some(strays)}.')
+    return coco
+
+
+def _read_coco(content: Any, path: Path, images: Path) -> Iterator[Record]:
+    # Captions have no category, but pycocotools looks for one if the file lists any.
+    coco = _coco_index({key: content[key] for key in ("images", "annotations")}, path)
     for number, image in enumerate(content["images"], 1):
         with _entry(path, "images", number):
-            key = image["id"]
-            yield Record(key, images / image.get("file_name", str(key)), tuple(captions[str(key)]))
+            captions = tuple(annotation["caption"].strip() for annotation in coco.imgToAnns[image["id"]])
+            yield Record(image["id"], images / image.get("file_name", str(image["id"])), captions)
 
 
 def read_boxes(path: Path) -> dict[int | str, tuple[Box, ...]]:
     """The objects of a COCO instances file, by image id."""
-    content = read_json(path)
-    labels = {category["id"]: category["name"] for category in content["categories"]}
-    sizes = {image["id"]: (image["width"], image["height"]) for image in content["images"]}
-    boxes: dict[int | str, tuple[Box, ...]] = dict.fromkeys(sizes, ())
-    for number, annotation in enumerate(content["annotations"], 1):
-        with _entry(path, "annotations", number):
-            (x, y, w, h), (width, height) = annotation["bbox"], sizes[annotation["image_id"]]
-            edges = x / width, y / height, (x + w) / width, (y + h) / height
-            boxes[annotation["image_id"]] += (Box(labels[annotation["category_id"]], *edges),)
-    return boxes
+    coco = _coco_index(read_json(path), path)
+
+    def box(annotation: Any, width: int, height: int) -> Box:
+        (x, y, w, h), label = annotation["bbox"], coco.cats[annotation["category_id"]]["name"]
+        return Box(label, x / width, y / height, (x + w) / width, (y + h) / height)
+
+    return {key: tuple(box(a, i["width"], i["height"]) for a in coco.imgToAnns[key]) for key, i in coco.imgs.items()}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from modcap.downloads import Resource
 from modcap.errors import DataError, some, suggest
-from modcap.files import data_dir
+from modcap.files import data_dir, digest
 
 
 class Box(NamedTuple):
@@ -49,6 +49,16 @@ class CaptionDataset(ABC):
 def dataset_root(root: str) -> Path:
     """An absolute ``root`` as it is; a relative one inside ``MODCAP_DATA``."""
     return data_dir() / Path(root).expanduser()
+
+
+def with_splits(records: list[Record], seed: int) -> list[Record]:
+    """Split records that have no splits 8:1:1, by the seed and the ids alone."""
+    if any(record.split for record in records):
+        return records
+    order = sorted(records, key=lambda record: digest([seed, str(record.id)]))
+    tenth = max(2, len(records) // 10)
+    splits = {r.id: "val" if place < tenth else "test" for place, r in enumerate(order[: 2 * tenth])}
+    return [record._replace(split=splits.get(record.id, "train")) for record in records]
 
 
 def select_split(records: list[Record], name: str, source: object) -> list[Record]:

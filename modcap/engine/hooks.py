@@ -86,6 +86,8 @@ class CheckpointHook(Hook):
             return
         saved = torch.load(self.path, map_location="cpu", weights_only=True)
         runner.model.load_state_dict(saved["weights"], strict=False)
+        for name, gradient in saved["gradients"].items():
+            runner.model.get_parameter(name).grad = gradient.to(runner.model.compute.device)
         runner.optim_wrapper.load_state_dict(saved["optimizer"])
         for scheduler, state in zip(runner.param_schedulers or [], saved["schedulers"], strict=True):
             scheduler.load_state_dict(state)
@@ -101,6 +103,8 @@ class CheckpointHook(Hook):
             self.best = {"score": float(metrics[task.best_by]), "epoch": runner.epoch, "weights": weights}
         saved = {
             "weights": weights,
+            # An epoch can end in the middle of an accumulation.
+            "gradients": {name: p.grad for name, p in task.named_parameters() if p.grad is not None},
             "optimizer": runner.optim_wrapper.state_dict(),
             "schedulers": [scheduler.state_dict() for scheduler in runner.param_schedulers or []],
             "epoch": runner.epoch,

@@ -1,6 +1,7 @@
-"""Captioning a split from stored features."""
+"""Running a model over a split, from stored features."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import torch
 
@@ -10,8 +11,11 @@ from modcap.data.records import Record
 from modcap.devices import Compute
 from modcap.engine.features import stored_features
 from modcap.inference.captioner import Captioner
+from modcap.inference.results import Caption, describe
 from modcap.models.caption import CaptionModel
 from modcap.structures import Batch, map_tensors
+
+T = TypeVar("T")
 
 
 def model_batches(model: CaptionModel, records: Sequence[Record], compute: Compute) -> Batches:
@@ -26,15 +30,14 @@ def with_live_features(model: CaptionModel, batch: Batch) -> Batch:
     return batch._replace(visual=batch.visual.merge(model.backbone(batch.pixels)))
 
 
+def caption_batch(captioner: Captioner, batch: Batch, attention: bool = False) -> list[Caption]:
+    visual = with_live_features(captioner.model, batch).visual
+    return describe(captioner.model, captioner.vocabulary, captioner._searcher({}), visual, attention)
+
+
 @torch.no_grad()
-def caption_batch(captioner: Captioner, batch: Batch) -> list[str]:
-    return [caption.text for caption in captioner._describe(with_live_features(captioner.model, batch).visual)]
-
-
-def caption_records(captioner: Captioner, records: Sequence[Record], compute: Compute, batch_size: int) -> list[str]:
-    batches = model_batches(captioner.model, records, compute)
-    captions = []
-    for indices in track(torch.arange(len(records)).split(batch_size), "Captioning"):
-        batch = map_tensors(lambda x: x.to(compute.device), batches.__getitems__(indices.tolist()))
-        captions += caption_batch(captioner, batch)
-    return captions
+def predict_all(predict: Callable[[Batch], list[T]], batches: Batches, compute: Compute, batch_size: int) -> list[T]:
+    results = []
+    for indices in track(torch.arange(len(batches)).split(batch_size), "Predicting"):
+        results += predict(map_tensors(lambda x: x.to(compute.device), batches.__getitems__(indices.tolist())))
+    return results

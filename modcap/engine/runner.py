@@ -3,10 +3,12 @@
 import io
 import logging
 import uuid
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import redirect_stdout
 from itertools import islice
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import mmengine.hooks
@@ -17,6 +19,7 @@ from mmengine.dataset import DefaultSampler
 from mmengine.evaluator import BaseMetric, Evaluator
 from torch.utils.data import DataLoader
 
+import modcap.engine.optimizer  # noqa: F401
 from modcap.arguments import check_arguments, check_keys
 from modcap.data.batches import Batches
 from modcap.engine.hooks import CheckpointHook, History, ProgressHook, ReseedHook
@@ -93,10 +96,11 @@ class _Validation(BaseMetric):
         self.task = task
 
     def process(self, data_batch: Any, data_samples: Sequence[Any]) -> None:
-        self.results.extend(data_samples)
+        # MMEngine would rebuild a list or a named tuple as a plain one while it moves tensors to the CPU.
+        self.results.extend(SimpleNamespace(value=result) for result in data_samples)
 
     def compute_metrics(self, results: list[Any]) -> dict[str, float]:
-        return self.task.score(results, self.task.splits["val"])
+        return self.task.score([result.value for result in results], self.task.splits["val"])
 
 
 def fit(task: Task, name: str, folder: Path) -> History:
@@ -130,7 +134,9 @@ def fit(task: Task, name: str, folder: Path) -> History:
             experiment_name=f"{name.replace('/', '-')}-{uuid.uuid4().hex[:8]}",
         )
     try:
-        with progress.bar:
+        with progress.bar, warnings.catch_warnings():
+            # With gradient accumulation, the first step of the schedule does come before the first update.
+            warnings.filterwarnings("ignore", r"Detected call of `scheduler.step\(\)` before")
             runner.train()
     finally:
         for handler in runner.logger.handlers:

@@ -18,6 +18,7 @@ class Run:
         self.checkpoint = folder / "checkpoint.pt"
         self.history = folder / "history.json"
         self.model = folder / "model"
+        self.report = folder / "report.html"
         self.metrics = folder / "metrics.json"
 
     def predictions(self, split: str) -> Path:
@@ -27,7 +28,7 @@ class Run:
         """Make the folder this run's. Earlier work in it is kept for ``resume``, or lost for ``overwrite``."""
         if overwrite:
             predictions = map(self.predictions, ("val", "test"))
-            for path in (self.metrics, self.checkpoint, self.history, self.model, *predictions):
+            for path in (self.metrics, self.checkpoint, self.history, self.model, self.report, *predictions):
                 remove(path)
         elif self.has_work():
             self.refuse_unless(resume)

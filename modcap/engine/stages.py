@@ -1,5 +1,6 @@
 """A config and the configs that it needs, as a graph of stages."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -16,6 +17,7 @@ from modcap.engine.tasks import TASKS
 from modcap.engine.tasks.base import Task
 from modcap.errors import ConfigError, suggest
 from modcap.files import cache_dir, content_digest, digest
+from modcap.models.folder import ModelFolder
 from modcap.registry import DATASETS, plugin_sources
 
 _REQUIRED = ("dataset", "model", "optim_wrapper", "train_cfg")
@@ -30,7 +32,7 @@ _UNHASHED = (
     "default_hooks",
     "val_dataloader",
 )
-_PATH_KEYS = ("weights", "path", "config")
+_PATH_KEYS = ("weights", "path", "config", "policy", "network", "critic")
 _VERSION = 1  # Raise it when the same config and data come to train another model.
 
 
@@ -95,17 +97,28 @@ def resolve(name: str, options: Mapping[str, Any], parents: tuple[Path, ...] = (
         raise ConfigError(f"{path} is its own prerequisite.")
     raw = read_config(path)
     own_keys = set(raw)
+    # A config that goes on from a model and names none of its own has that one. Options for it go to its stage.
+    start = str((raw.get("init_from") or {}).get("model"))
+    if "model" not in raw and start.startswith("@") and "init_from.model" not in options:
+        prefix = f"prerequisites.{start[1:]}."
+        options = {prefix * (key.partition(".")[0] in ("model", "vocabulary")) + key: v for key, v in options.items()}
+    handed_down: dict[str, dict[str, Any]] = defaultdict(dict)
     for key, value in options.items():
-        assign(raw, key, value)
+        match key.split(".", 2):
+            case ["prerequisites", label, rest]:
+                handed_down[label][rest] = value
+            case _:
+                assign(raw, key, value)
     imports = import_custom(raw.pop("custom_imports", None), path)
     declared = raw.pop("prerequisites", None) or {}
     needs: dict[str, Stage] = {}
 
     def prerequisite(label: str) -> Stage:
         if label not in needs:
-            if "config" not in (declared.get(label) or {}):
+            passed = {key: raw[key] for key in _INHERITED if key in raw}
+            passed |= dict(leaves(declared.get(label) or {})) | handed_down.get(label, {})
+            if "config" not in passed:
                 raise ConfigError(f'"@{label}" needs prerequisites.{label}.config. {suggest(label, declared)}')
-            passed = {key: raw[key] for key in _INHERITED if key in raw} | dict(leaves(declared[label]))
             passed = {key: resolver(value) for key, value in passed.items()}
             needs[label] = resolve(passed.pop("config"), passed, (*parents, path))
         return needs[label]
@@ -119,12 +132,14 @@ def resolve(name: str, options: Mapping[str, Any], parents: tuple[Path, ...] = (
     config["custom_imports"] = imports
     if "init_from" in config:
         config["init_from"] = {part: source for part, source in config["init_from"].items() if source}
+        if config["model"] is None and (source := config["init_from"].get("model")):
+            config["model"] = (source if isinstance(source, Stage) else ModelFolder(source)).config["model"]
 
     # A file may have variables for its own use, so only those that look like a slip are refused.
     known = {*config, "prerequisites", *(key.partition(".")[0] for key in resolver.read)}
     check_keys((key.partition(".")[0] for key in options), known, f"{config_name(path)}, options")
     check_keys((key for key in own_keys - known if get_close_matches(key, known, cutoff=0.85)), known, str(path))
-    check_keys((key.split(".")[1] for key in options if key.startswith("prerequisites.")), needs, "prerequisites")
+    check_keys(handed_down, needs, "prerequisites")
     if missing := [key for key in _REQUIRED if config[key] is None]:
         raise ConfigError(f"{path} does not set {' or '.join(missing)}.")
 

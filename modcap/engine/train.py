@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,19 +10,24 @@ import torch
 from mmengine.runner import set_random_seed
 
 from modcap.console import log
-from modcap.data.records import Record, read_splits, select_split
+from modcap.data.records import Splits, read_splits
 from modcap.devices import Compute, pick_device
 from modcap.downloads import fetch_all
-from modcap.engine.prediction import caption_records
+from modcap.engine.prediction import caption_batch, model_batches, predict_all
 from modcap.engine.runner import BATCH_SIZE, check_runner, fit
 from modcap.engine.runs import Run
 from modcap.engine.stages import Stage, resolve
-from modcap.errors import ConfigError
+from modcap.engine.tasks import TASKS
+from modcap.errors import ConfigError, suggest
 from modcap.files import atomic, locked, read_json, write_json
 from modcap.inference.captioner import Captioner
+from modcap.inference.results import Caption
 from modcap.metrics.predictions import write_predictions
+from modcap.metrics.published import published_scores
 from modcap.metrics.scorers import Scorer
+from modcap.models.folder import ModelFolder
 from modcap.registry import DATASETS
+from modcap.report.page import write_report
 
 
 def train(
@@ -46,7 +52,7 @@ def train(
                     _provide(prerequisite, chosen)
                 _learn(stage, run, chosen)
             _share(stage, run)
-            write_json(run.metrics, _final_scores(stage, run, chosen))
+            _finish(stage, run, chosen)
     return run
 
 
@@ -88,21 +94,21 @@ def _share(stage: Stage, run: Run) -> None:
     shared = Run(stage.cache_folder)
     with locked(shared.record):
         if not shared.model.exists():
-            with atomic(shared.model) as partial:
-                shutil.copytree(run.model, partial)
+            with atomic(shared.model) as copy:
+                shutil.copytree(run.model, copy)
 
 
-def _final_scores(stage: Stage, run: Run, device: torch.device) -> dict[str, dict[str, float]]:
-    if stage.config["task"] != "caption":
-        best = max(reversed(read_json(run.history)["val"]), key=lambda epoch: epoch[stage.task.best_by])
-        return {"val": {name: value for name, value in best.items() if name != "epoch"}}
-    scores = {}
-    for split in ("val", "test"):
-        if split in stage.splits:
-            log(f"Scoring the {split} split")
-            captions, scores[split] = _score(run, stage.config, stage.splits[split], device)
-            write_predictions(run.predictions(split), stage.splits[split], captions)
-    return scores
+def _finish(stage: Stage, run: Run, device: torch.device) -> None:
+    """Score the held-out splits and, for a captioner, write its predictions and its report on the last."""
+    scores, config = {}, stage.settings()
+    for split in (split for split in ("val", "test") if split in stage.splits):
+        log(f"Scoring the {split} split")
+        scores[split], captions = _score(run, config, stage.splits, split, device, run.predictions(split))
+    if captions:
+        published = published_scores(config["published"], config["dataset"]["type"])
+        history = read_json(run.history)
+        write_report(run.report, stage.name, config, history, scores | published, split, stage.splits, captions)
+    write_json(run.metrics, scores)
 
 
 def test(run: Run, split: str, device: str | None = None, output: Path | None = None) -> dict[str, float]:
@@ -112,19 +118,28 @@ def test(run: Run, split: str, device: str | None = None, output: Path | None = 
         raise ConfigError(f"{run.folder} has no model yet. Finish it with: modcap train ... --resume")
     dataset = DATASETS.build(config["dataset"], "dataset")
     fetch_all(dataset.downloads())
-    everything = [record for records in read_splits(dataset).values() for record in records]
-    records = select_split(everything, split, config["dataset"]["type"])
-    captions, scores = _score(run, config, records, pick_device(device))
-    if output:
-        write_predictions(output, records, captions)
-    return scores
+    splits = read_splits(dataset)
+    if split not in splits:
+        raise ConfigError(f'{config["dataset"]["type"]} has no split "{split}". {suggest(split, splits)}')
+    return _score(run, config, splits, split, pick_device(device), output)[0]
 
 
 def _score(
-    run: Run, config: Mapping[str, Any], records: list[Record], device: torch.device
-) -> tuple[list[str], dict[str, float]]:
+    run: Run, config: dict[str, Any], splits: Splits, split: str, device: torch.device, output: Path | None
+) -> tuple[dict[str, float], list[Caption]]:
     """Through the exported folder, so that the scores are those of what the user is given."""
-    captioner, scorer = Captioner.load(run.model, device=str(device)), Scorer(config["metrics"])
+    compute, records = Compute(device, config["precision"]), splits[split]
     batch_size = config["val_dataloader"].get("batch_size", BATCH_SIZE)
-    captions = caption_records(captioner, records, Compute(device, config["precision"]), batch_size)
-    return captions, scorer(captions, [record.captions for record in records])
+    if config["task"] != "caption":
+        task = TASKS[config["task"]](config, splits, compute).to(device).eval()
+        task.held_out = split
+        ModelFolder(run.model).load_into(task.model)
+        return task.score(predict_all(task.predict, task.batches(split), compute, batch_size), records), []
+    captioner, scorer = Captioner.load(run.model, device=str(device)), Scorer(config["metrics"])
+    batches = model_batches(captioner.model, records, compute)
+    set_random_seed(config["randomness"]["seed"])  # The search may sample.
+    captions = predict_all(partial(caption_batch, captioner, attention=True), batches, compute, batch_size)
+    texts = [caption.text for caption in captions]
+    if output:
+        write_predictions(output, records, texts)
+    return scorer(texts, [record.captions for record in records]), captions

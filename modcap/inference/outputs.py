@@ -2,7 +2,7 @@
 
 import csv
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,9 +28,17 @@ def write_captions(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
             case ".jsonl":
                 file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
             case ".csv":
+                rows = list(one_row_per_caption(rows))
                 writer = csv.DictWriter(file, list(rows[0]))
                 writer.writeheader()
                 writer.writerows({key: _as_text(value) for key, value in row.items()} for row in rows)
+
+
+def one_row_per_caption(rows: Sequence[Mapping[str, Any]]) -> Iterator[dict[str, Any]]:
+    """For tables, in which an image's alternatives follow its best caption."""
+    for row in rows:
+        best = {key: value for key, value in row.items() if key != "alternatives"}
+        yield from (best | other for other in [{}, *row.get("alternatives", [])])
 
 
 def _as_text(value: Any) -> Any:

@@ -84,8 +84,7 @@ class Scorer:
 
     def __call__(self, predictions: Sequence[str], references: Sequence[Sequence[str]]) -> dict[str, float]:
         """Score raw text: one prediction and any number of references for each image."""
-        said = {image: [_tokenized(caption)] for image, caption in enumerate(predictions)}
-        wanted = {image: list(map(_tokenized, captions)) for image, captions in enumerate(references)}
+        wanted, said = tokenized(predictions, references)
         scores = {}
         for metric in self.metrics.values():
             scores |= metric(wanted, said)
@@ -101,6 +100,11 @@ def _registered_name(name: str) -> str:
     raise ConfigError(f'there is no metric "{name}". {suggest(name, known.values())}')
 
 
-def _tokenized(caption: str) -> str:
-    # Tokens hold no line break and no "|||", which are METEOR's separators.
-    return " ".join(tokenize(caption))
+def tokenized(predictions: Sequence[str], references: Sequence[Sequence[str]]) -> tuple[Captions, Captions]:
+    """References and predictions as scorers take them. Tokens hold none of METEOR's separators."""
+    wanted = {image: [" ".join(tokenize(text)) for text in captions] for image, captions in enumerate(references)}
+    return wanted, {image: [" ".join(tokenize(text))] for image, text in enumerate(predictions)}
+
+
+def display_name(score: str) -> str:
+    return score.replace("Bleu_", "BLEU-").replace("ROUGE_", "ROUGE-")

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from modcap import __version__
 from modcap.errors import ConfigError, DataError, ModelFolderError, some
 from modcap.files import atomic, read_json, write_json
-from modcap.models.build import backbones_of, build_model
+from modcap.models.build import BACKBONE_SLOTS, backbones_of, build_model
 from modcap.plugins import origin
-from modcap.registry import REGISTRIES, plugin_parts
+from modcap.registry import BACKBONES, REGISTRIES, plugin_parts
 from modcap.text.vocabulary import Vocabulary
 
 FORMAT_VERSION = 1
@@ -63,8 +63,11 @@ class ModelFolder:
                 raise ModelFolderError(f'{self.path} needs "{name}" from the plugin {source}. {cure}.')
         has_words = "decoder" in self.config["model"] or (self.path / "vocabulary.json").exists()
         try:
+            for slot in BACKBONE_SLOTS:
+                if (spec := self.config["model"].get(slot)) is not None:
+                    BACKBONES.find(spec, slot).check_stored(spec)  # type: ignore[attr-defined]
             model = build_model(self.config["model"], **{"vocab_size": len(self.vocabulary())} if has_words else {})
-        except ConfigError as error:
+        except (ConfigError, ValueError) as error:
             raise ModelFolderError(f"{self.path / 'config.json'}: {error}") from error
         self.load_into(model)
         return model.eval()

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from modcap.models.decoders.base import Decoder, all_features
+from modcap.models.decoders.base import Decoder
 from modcap.registry import SEARCHES
 from modcap.search.base import Hypotheses, Search
 from modcap.structures import Visual
@@ -35,8 +35,7 @@ class BeamSearch(Search):
 
     @torch.no_grad()
     def __call__(self, decoder: Decoder, visual: Visual) -> Hypotheses:
-        features = all_features(visual)[0]
-        images = torch.arange(len(features), device=features.device)  # Those still being searched.
+        images = torch.arange(visual.images, device=visual.device)  # Those still being searched.
         finished = _Finished(images, self.n_best, self.max_length + 1)
         state, token = decoder.start(visual), torch.full_like(images, START)
         words = images.new_empty(len(images), 1, 0)  # (images, beams, length)

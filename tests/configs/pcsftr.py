@@ -15,4 +15,5 @@ prerequisites = dict(scene=dict(train_cfg=dict(max_epochs=2)))
 search = dict(max_length=12)
 train_dataloader = dict(batch_size=8)
 optim_wrapper = dict(optimizer=dict(lr=2e-2))
+param_scheduler = [dict(type="CosineAnnealingLR", by_epoch=False)]
 train_cfg = dict(max_epochs=3, val_interval=1)

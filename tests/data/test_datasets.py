@@ -4,6 +4,7 @@ from collections import Counter
 import pytest
 
 from modcap.data.generated import COUNTS, GeneratedScenes, facts
+from modcap.data.photographs import COCO, Flickr8k, Flickr30k
 from modcap.data.records import read_splits
 from modcap.data.remote_sensing import UCM
 from modcap.errors import DataError
@@ -51,7 +52,8 @@ def test_missing_images_are_named_together(tmp_path):
 def test_real_ucm(real_data):
     splits = read_splits(UCM())
     assert {name: len(records) for name, records in splits.items()} == {"train": 1680, "val": 210, "test": 210}
-    assert Counter(record.scene for record in splits["test"]) == dict.fromkeys(UCM.SCENES, 10)
+    assert Counter(record.scene for record in UCM().read()) == dict.fromkeys(UCM.SCENES, 100)
+    assert all("tennis" in r.captions[0] for r in splits["test"] if r.scene == "tenniscourt")
 
 
 def test_generated_scenes_depend_on_the_seed_alone(tmp_path, monkeypatch):
@@ -69,3 +71,44 @@ def test_generated_captions_are_varied_and_true_of_the_boxes(scenes):
         assert len(set(record.captions)) == 5
         assert all({COUNTS[len(record.boxes) - 1], record.boxes[0].label} < facts(text) for text in record.captions)
         assert all(0 < box.left < box.right < 1 and 0 < box.top < box.bottom < 1 for box in record.boxes)
+
+
+def sizes(dataset):
+    assert all(download.destination.exists() for download in dataset.downloads())
+    return {name: len(records) for name, records in read_splits(dataset).items()}
+
+
+def test_real_flickr8k(real_data):
+    assert sizes(Flickr8k()) == {"train": 6000, "val": 1000, "test": 1000}
+
+
+def test_real_coco_with_no_split_gets_a_seeded_one(real_data):
+    first, second = (COCO("coco_sample", "captions.json", "images", seed) for seed in (0, 1))
+    assert sizes(first) == {"train": 536, "val": 67, "test": 67}
+    assert first.read() == first.read() != second.read()
+
+
+def test_official_coco_files_without_info(tmp_path):
+    for number, split in enumerate(("train", "val")):
+        (tmp_path / split).mkdir()
+        (tmp_path / split / "a.jpg").touch()
+        notes = [{"id": n, "image_id": number, "caption": f"Caption {n}\n"} for n in range(2)]
+        content = {"images": [{"id": number, "file_name": "a.jpg"}], "annotations": notes}
+        (tmp_path / f"{split}.json").write_text(json.dumps(content))
+    dataset = COCO(str(tmp_path), dict(train="train.json", val="val.json"), dict(train="train", val="val"))
+    assert read_splits(dataset)["val"] == [(1, tmp_path / "val/a.jpg", ("Caption 0", "Caption 1"), "val", None, ())]
+
+
+@pytest.mark.parametrize(
+    ("kind", "file", "folder"),
+    [(COCO, "dataset_coco.json", "."), (Flickr30k, "dataset_flickr30k.json", "flickr30k-images")],
+)
+def test_karpathys_split_trains_on_restval(tmp_path, kind, file, folder):
+    entries = []
+    for number, split in enumerate(("train", "restval", "val", "test")):
+        part = "train2014" if split == "train" else "val2014"
+        (tmp_path / folder / part).mkdir(parents=True, exist_ok=True)
+        (tmp_path / folder / part / f"{number}.jpg").touch()
+        entries.append({"filepath": part, "filename": f"{number}.jpg", "split": split, "sentences": [{"raw": "a"}]})
+    (tmp_path / file).write_text(json.dumps({"images": entries}))
+    assert sizes(kind(str(tmp_path))) == {"train": 2, "val": 1, "test": 1}

@@ -10,6 +10,8 @@ from modcap.models.build import build_model
 
 @pytest.mark.parametrize("name", shipped_configs())
 def test_every_shipped_config_is_sound(name):
+    pytest.importorskip("mmdet")
+    pytest.importorskip("modcap_detr_regions")
     final = resolve(name, {})
     for stage in (*final.prerequisites(), final):
         check_runner(stage.config)
@@ -65,7 +67,7 @@ def test_overriding_a_variable_reaches_every_reference(tmp_path):
         ("train_dataloader.batch_size=0", "whole number from 1"),
         ("optim_wrapper.optimizer.rl=1", 'no argument "rl"'),
         ("optim_wrapper.optimizer.type=Adamw", "AdamW"),
-        ("param_scheduler.0.start_facter=1", "start_factor"),
+        ("param_scheduler.0.eta_mn=1", "Did you mean eta_min"),
         ("prerequisites.scene.train_cfg.epochs=1", "max_epochs"),
         ("prerequisites.sceen.precision=bf16", "Did you mean scene"),
         ("dataset.num_image=30", "num_images"),

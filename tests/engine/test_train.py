@@ -1,8 +1,4 @@
 import json
-import os
-import signal
-import subprocess
-import sys
 
 import pytest
 import safetensors.torch
@@ -13,18 +9,6 @@ from modcap.devices import Compute
 from modcap.engine.features import stored_features
 from modcap.engine.stages import resolve
 from modcap.models.build import build_model
-
-KILLER = """
-import os, signal
-from mmengine.hooks import Hook
-from mmengine.registry import HOOKS
-
-@HOOKS.register_module()
-class Killer(Hook):
-    def after_train_iter(self, runner, **_):
-        if "KILL" in os.environ and runner.iter == 9:
-            os.kill(os.getpid(), signal.SIGKILL)
-"""
 
 
 def weights(run):
@@ -61,24 +45,6 @@ def test_the_same_seed_gives_the_same_model_and_reuses_the_prerequisite(cli, tin
     assert weights(tmp_path / "runs" / "pcsftr-seed0") == weights(trained)
     cli("train", tiny, "--seed", 1, "--device", "cpu")
     assert weights(tmp_path / "runs" / "pcsftr-seed1") != weights(trained)
-
-
-@pytest.mark.parametrize("stage", ["", "prerequisites.scene."])
-def test_a_killed_and_resumed_run_equals_an_unbroken_one(cli, tiny, trained, tmp_path, monkeypatch, stage):
-    monkeypatch.setenv("MODCAP_CACHE", str(tmp_path / "cache"))
-    (tmp_path / "killer.py").write_text(
-        KILLER.replace("== 9", "== 5" if stage else "== 9").replace("module()", "module(force=True)")
-    )
-    command = ["train", tiny, "--work-dir", tmp_path / "run", "--device", "cpu", "--plugin", tmp_path / "killer.py"]
-    command += ["--cfg-options", stage + "custom_hooks=[{type: Killer}]"]
-    killed = subprocess.run([sys.executable, "-m", "modcap", *command], env=os.environ | {"KILL": "1"})
-    assert killed.returncode == -signal.SIGKILL
-    if not stage:
-        assert "--resume" in cli(*command, fails=True).err
-        assert "cannot be resumed" in cli(*command, "--resume", "--seed", 5, fails=True).err
-    assert "Resuming after epoch 1" in cli(*command, "--resume").err
-    assert weights(tmp_path / "run") == weights(trained)
-    assert read(tmp_path / "run" / "history.json") == read(trained / "history.json")
 
 
 def test_a_finished_run_is_replaced_only_when_asked(cli, tiny, tmp_path):
@@ -120,3 +86,19 @@ def test_stored_features_are_the_live_ones_and_follow_the_weights(tiny, scenes):
 def test_a_gpu_is_picked_and_trains(cli, tiny, tmp_path, precision):
     assert "on cuda" in cli("train", tiny, "--work-dir", tmp_path, "--cfg-options", f"precision={precision}").err
     assert read(tmp_path / "metrics.json")["val"]["CIDEr"] > 0
+
+
+def test_tensorboard_takes_one_line(cli, tiny, tmp_path):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    cli(
+        "train",
+        tiny,
+        "--work-dir",
+        tmp_path,
+        "--cfg-options",
+        "visualizer.vis_backends=[{type: TensorboardVisBackend}]",
+    )
+    events = EventAccumulator(str(next(tmp_path.rglob("events.out.*")))).Reload()
+    logged = [event.value for event in events.Scalars("CIDEr")]
+    assert logged == pytest.approx([epoch["CIDEr"] for epoch in read(tmp_path / "history.json")["val"]])

@@ -61,3 +61,42 @@ def test_a_bad_model_folder_says_so(model, name, change, message):
     (model / name).write_bytes(change((model / name).read_bytes()))
     with pytest.raises(modcap.ModcapError, match=message):
         modcap.Captioner.load(model)
+
+
+def test_decoding_options_from_python(model, scenes):
+    captioner, paths = modcap.Captioner.load(model), [record.image for record in scenes.test]
+
+    def lengths(**options):
+        return {len(caption.text.split()) for caption in captioner.caption(paths, **options)}
+
+    assert max(lengths(max_length=2)) == 2
+    assert min(lengths(min_length=11)) >= 11
+    (best,) = captioner.caption(paths[0], n_best=4)
+    assert len({caption.text for caption in (best, *best.alternatives)}) == 4
+    assert captioner.caption(paths, top_p=0.9, seed=1) == captioner.caption(paths, top_p=0.9, seed=1)
+    assert captioner.caption(paths, top_p=0.9, seed=1) != captioner.caption(paths, top_p=0.9, seed=2)
+    assert [c.text for c in captioner.caption(paths, top_k=1)] == [
+        c.text for c in captioner.caption(paths, beam_size=1)
+    ]
+    for options, message in (({"beam_sise": 2}, "beam_size"), ({"top_k": 2, "beam_size": 2}, "take no beam size")):
+        with pytest.raises(modcap.ModcapError, match=message):
+            captioner.caption(paths, **options)
+
+
+def test_alternatives_and_confidence_in_files(cli, model, scenes, tmp_path):
+    for name in ("out.jsonl", "out.csv"):
+        cli("caption", model, scenes.test[0].image, "--n-best", 2, "--confidence", "--output", tmp_path / name)
+    best = json.loads((tmp_path / "out.jsonl").read_text())
+    rows = csv.DictReader((tmp_path / "out.csv").read_text().splitlines())
+    expected = [(entry["caption"], entry["confidence"]) for entry in (best, *best["alternatives"])]
+    assert [(row["caption"], float(row["confidence"])) for row in rows] == expected
+    assert 0 < best["confidence"] < 1
+
+
+def test_attention_has_a_map_per_word_and_a_figure_per_image(cli, model, scenes, tmp_path):
+    (caption,) = modcap.Captioner.load(model).caption(scenes.test[0].image, attention=True)
+    assert caption.attention.grid.shape == (len(caption.text.split()), 2, 2)
+    assert caption.attention.grid.sum(axis=(1, 2)) == pytest.approx(1)
+    twin = shutil.copy(scenes.test[1].image, tmp_path / scenes.test[0].image.name)
+    cli("caption", model, scenes.test[0].image, twin, "--show-attention", tmp_path / "figures")
+    assert [Image.open(path).width for path in (tmp_path / "figures").iterdir()] == [1000, 1000]

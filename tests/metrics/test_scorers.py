@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from modcap.errors import ConfigError, DataError, ModcapError
-from modcap.metrics.scorers import Scorer
+from modcap.metrics.scorers import CIDEr, Scorer
 
 
 def test_the_published_scores_of_the_coco_example(real_data):
@@ -15,7 +15,12 @@ def test_the_published_scores_of_the_coco_example(real_data):
     )
     scores = Scorer()([entry["caption"] for entry in raw], [references[str(entry["image_id"])] for entry in raw])
     assert ("METEOR" in scores) == bool(shutil.which("java"))
-    assert scores == pytest.approx({name: expected[name] for name in scores}, abs=1e-4)
+    # The published references keep one full stop, in "bat.", which our tokeniser drops.
+    assert scores == pytest.approx({name: expected[name] for name in scores}, abs=2e-4)
+    tokenised = json.loads((folder / "res.json").read_bytes())
+    assert CIDEr()({key: references[key] for key in tokenised}, tokenised) == pytest.approx(
+        {"CIDEr": expected["CIDEr"]}
+    )
 
 
 def test_without_java_the_other_scores_remain(monkeypatch):

@@ -5,7 +5,9 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from modcap.models.decoders.transformer import CrossMHA, SemanticTransformer, Transformer
+from modcap.models.decoders.cross import CrossMHA
+from modcap.models.decoders.lstm import AttentionLSTM
+from modcap.models.decoders.transformer import SemanticTransformer, Transformer
 from modcap.models.decoders.words import MaskMHA, Packing
 from modcap.models.encoders.attention import CMSA, PMSA, Vanilla
 from modcap.models.encoders.encoder import Encoder, grid_positions
@@ -104,3 +106,32 @@ def test_positions_encode_row_and_column():
     visual = random_visual(dim=8)
     with_positions, without = (Encoder(8, 8, positional=flag).eval()(visual).grid for flag in (True, False))
     assert_close(with_positions - without, encoding.expand(3, -1, -1))
+
+
+def test_recorded_attention_is_what_cross_mha_uses():
+    block, words, features = CrossMHA(12, 1), torch.randn(6, 12), torch.randn(1, 4, 12)
+    inputs = words, Packing(2, 3), block.remember(features), torch.tensor([[True, False, True, True]])
+    weights = block.weights(*inputs).flatten(0, 1)
+    assert_close(block(*inputs), block.out(weights @ inputs[2][1][0, 0]))
+    assert not weights[:, 1].any()
+
+
+def test_the_lstm_decoder_is_equations_7_to_11():
+    decoder, visual = AttentionLSTM(8, 9, 8, 8, num_heads=2).eval(), random_visual(3, 8, regions=True)
+    tokens = torch.tensor([[1, 4, 5, 6]] * 3)
+
+    def lstm(own, inputs):
+        reference = torch.nn.LSTM(inputs.shape[1], 8)
+        reference.weight_ih_l0, reference.bias_ih_l0 = own.input.weight, own.input.bias
+        reference.weight_hh_l0, reference.bias_hh_l0 = own.recurrent.weight, torch.nn.Parameter(torch.zeros(32))
+        return reference(inputs)[0]
+
+    def look(block, query, features):
+        return block.out(attention(block.query(query), *block.key_value(features).chunk(2, dim=1), 4))
+
+    words, grid, regions = decoder.embedding(tokens[1]), visual.grid[1], visual.regions[1, :2]
+    semantics, _ = decoder.semantic(words, Packing(1, 4), decoder.semantic.begin(1))
+    h = decoder.first_norm(lstm(decoder.first, torch.cat([words, grid.mean(0).expand(4, -1), semantics], 1)))
+    seen = look(decoder.attentions["top_down"], h, grid), look(decoder.attentions["bottom_up"], h, regions)
+    expected = decoder.classifier(decoder.second_norm(lstm(decoder.second, torch.cat([*seen, h], 1))))
+    assert_close(decoder(visual, tokens)[1], expected, atol=1e-4, rtol=1e-4)

@@ -16,7 +16,7 @@ from modcap.text.vocabulary import END, UNKNOWN, Vocabulary
         ("Two planes, parked.", "two planes parked"),
         ("The dog's ball isn't here", "the dog 's ball is n't here"),
         ('A "T-shirt" (red) at 12:30 on Main St.', "a t-shirt -lrb- red -rrb- at 12:30 on main st."),
-        ("Дом у реки!", "дом у реки"),
+        ("Дом для лодки!", "дом для лодки"),
         ("两架飞机。", "两 架 飞 机"),
         ("नदी के पास घर।", "नदी के पास घर"),
         ("cafe\N{COMBINING ACUTE ACCENT}", "café"),

@@ -27,6 +27,7 @@ class Task(BaseModel):
         defaults: The config keys that this task reads, besides those of every task.
         best_by: The validation score whose best epoch is kept.
         stored: What the model folder's ``config.json`` says.
+        held_out: The split that ``predict`` is given.
     """
 
     defaults: ClassVar[dict[str, Any]] = {}
@@ -34,6 +35,7 @@ class Task(BaseModel):
     model: nn.Module
     stored: dict[str, Any]
     vocabulary: Vocabulary | None = None
+    held_out = "val"
 
     def __init__(self, config: dict[str, Any], splits: Splits, compute: Compute) -> None:
         super().__init__()

@@ -60,7 +60,7 @@ class CaptionTask(Task):
                 sources[slot].load_into(backbone, slot)
 
         self.objective = LOSSES.build(config["loss"], "loss", vocabulary=self.vocabulary, records=splits["train"])
-        self.captioner = Captioner(self.model, self.vocabulary, SEARCHES.build(config["search"], "search"))
+        self.captioner = Captioner(self.model, self.vocabulary, config["search"])
         self.scorer = Scorer(["BLEU", "ROUGE_L", "CIDEr"])
 
     @classmethod
@@ -89,7 +89,7 @@ class CaptionTask(Task):
         return self.objective(self.model, with_live_features(self.model, batch))
 
     def predict(self, batch: Batch) -> list[str]:
-        return caption_batch(self.captioner, batch)
+        return [caption.text for caption in caption_batch(self.captioner, batch)]
 
     def score(self, results: Sequence[str], records: Sequence[Record]) -> dict[str, float]:
         return self.scorer(results, [record.captions for record in records])

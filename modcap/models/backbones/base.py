@@ -54,6 +54,10 @@ class Backbone(nn.Module, ABC):
         """The config that builds this architecture again on another machine."""
         return {key: value for key, value in self.spec.items() if key != "weights"}
 
+    @classmethod
+    def check_stored(cls, spec: dict[str, Any]) -> None:
+        """Raise ``ValueError`` for a model folder's config with which the constructor would run code."""
+
 
 def normalize(pixels: Tensor, mean: Sequence[float], std: Sequence[float]) -> Tensor:
     """Bytes ``(batch, 3, height, width)`` as standardised floats, in the layout fastest for convolutions."""

@@ -46,13 +46,16 @@ class Decoder(nn.Module, ABC):
 
     def start(self, visual: Visual) -> State:
         """The state before the start token, with one row per image."""
-        features = all_features(visual)[0]
-        return State(visual, features.new_empty(len(features), 0, dtype=torch.long))
+        return State(visual, torch.empty(visual.images, 0, dtype=torch.long, device=visual.device))
 
     def step(self, state: State, token: Tensor) -> tuple[Tensor, State]:
         """Read one ``token`` per row; give the next word's logits ``(rows, vocabulary)`` and the new state."""
         tokens = torch.cat([state.own, token[:, None]], dim=1)
         return self(state.shared, tokens)[:, -1], State(state.shared, tokens)
+
+    def attention(self, visual: Visual, tokens: Tensor) -> Tensor | None:
+        """Where the decoder looks after each token, ``(rows, length, grid positions + regions)``, if it can tell."""
+        return None
 
 
 def all_features(visual: Visual) -> tuple[Tensor, Tensor | None]:

@@ -1,38 +1,15 @@
 """The Transformer decoders: PCSFTr's, and the plain one."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from modcap.models.decoders.base import Decoder, State, all_features
+from modcap.models.decoders.base import State, all_features
+from modcap.models.decoders.cross import CrossMHA, recorded_weights
+from modcap.models.decoders.packed import PackedDecoder
 from modcap.models.decoders.words import KeysValues, MaskMHA, Packing
-from modcap.models.layers import FeedForward, masked_mean, merge_heads, sinusoids, split_heads
+from modcap.models.layers import FeedForward, masked_mean
 from modcap.registry import DECODERS
 from modcap.structures import Visual
-
-
-class CrossMHA(nn.Module):
-    """Words attend to the image (PCSFTr, eq. 17 to 19). An image's rows share its keys and values."""
-
-    def __init__(self, dim: int, num_heads: int) -> None:
-        super().__init__()
-        self.num_heads = num_heads
-        self.query = nn.Linear(dim, dim)
-        self.key_value = nn.Linear(dim, 2 * dim)
-        self.out = nn.Linear(dim, dim)
-
-    def remember(self, features: Tensor) -> KeysValues:
-        """Keys and values of ``features``, ``(images, positions, dim)``."""
-        key, value = self.key_value(features).chunk(2, dim=-1)
-        return split_heads(key, self.num_heads), split_heads(value, self.num_heads)
-
-    def forward(self, words: Tensor, packing: Packing, image: KeysValues, mask: Tensor | None) -> Tensor:
-        """``words`` and the result are packed. ``mask`` is ``(images, positions)``, ``True`` where real."""
-        key, value = image
-        query = packing.unpack(self.query(words))
-        by_image = split_heads(query.view(len(key), -1, query.shape[-1]), self.num_heads)
-        attended = F.scaled_dot_product_attention(by_image, key, value, None if mask is None else mask[:, None, None])
-        return self.out(packing.pack(merge_heads(attended).reshape_as(query)))
 
 
 class DecoderLayer(nn.Module):
@@ -56,7 +33,7 @@ class DecoderLayer(nn.Module):
 
 
 @DECODERS.register_module()
-class Transformer(Decoder):
+class Transformer(PackedDecoder):
     """The plain decoder: masked self-attention, then attention to the image.
 
     Args:
@@ -93,25 +70,12 @@ class Transformer(Decoder):
         position = features.new_zeros(len(features), 1, dtype=torch.long)
         return State((images, mask), (pasts, position))
 
-    def forward(self, visual: Visual, tokens: Tensor) -> Tensor:
-        return self._teacher_forced(visual, tokens, Packing(*tokens.shape)).unflatten(0, tokens.shape)
+    def attention(self, visual: Visual, tokens: Tensor) -> Tensor:
+        return torch.stack(recorded_weights(self, visual, tokens)).mean(dim=0)
 
-    def logits_at(self, visual: Visual, tokens: Tensor, keep: Tensor) -> Tensor:
-        return self._teacher_forced(visual, tokens, Packing.of(keep))
-
-    def step(self, state: State, token: Tensor) -> tuple[Tensor, State]:
-        return self._read(state, token[:, None], Packing(len(token), 1))
-
-    def _teacher_forced(self, visual: Visual, tokens: Tensor, packing: Packing) -> Tensor:
-        state = self.start(visual)
-        _, position = state.own
-        return self._read(state.repeat(len(tokens) // len(position)), tokens, packing)[0]
-
-    def _read(self, state: State, tokens: Tensor, packing: Packing) -> tuple[Tensor, State]:
+    def read(self, state: State, tokens: Tensor, packing: Packing) -> tuple[Tensor, State]:
         (images, mask), (pasts, position) = state
-        positions = packing.pack(position + torch.arange(packing.length, device=tokens.device))
-        x = self.embedding(packing.pack(tokens))
-        x = self.dropout(x + sinusoids(positions, x.shape[-1]))
+        x = self.dropout(packing.add_positions(self.embedding(packing.pack(tokens)), position))
         updated = []
         for layer, past, image in zip(self.layers, pasts, images, strict=True):
             x, past = layer(x, packing, past, image, mask)

@@ -6,9 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from modcap.models.layers import check_heads, merge_heads, split_heads
+from modcap.models.layers import FeedForward, check_heads, merge_heads, sinusoids, split_heads
 
 KeysValues = tuple[Tensor, Tensor]  # Each (rows, heads, length, dim / heads).
+Past = tuple[list[KeysValues], Tensor]  # Each layer's keys and values, and each row's count of words, (rows, 1).
 
 
 class Packing(NamedTuple):
@@ -33,6 +34,11 @@ class Packing(NamedTuple):
         if self.places is not None:
             x = x.new_zeros(self.rows * self.length, x.shape[-1]).index_copy_(0, self.places, x)
         return x.unflatten(0, (self.rows, self.length))
+
+    def add_positions(self, words: Tensor, first: Tensor) -> Tensor:
+        """Add its place in the caption to each packed word. Rows begin at ``first``, ``(rows, 1)``."""
+        places = self.pack(first + torch.arange(self.length, device=first.device))
+        return words + sinusoids(places, words.shape[-1])
 
 
 class MaskMHA(nn.Module):
@@ -62,3 +68,33 @@ class MaskMHA(nn.Module):
 
     def _heads(self, qkv: Tensor) -> list[Tensor]:
         return [split_heads(part, self.num_heads) for part in qkv.chunk(3, dim=-1)]
+
+
+class CausalTransformer(nn.Module):
+    """A Transformer encoder over words in which none sees a later one, as it would be the answer."""
+
+    def __init__(self, dim: int, num_layers: int, num_heads: int, ff_ratio: int, dropout: float) -> None:
+        super().__init__()
+        self.norms = nn.ModuleList(nn.LayerNorm(dim) for _ in range(num_layers))
+        self.attentions = nn.ModuleList(MaskMHA(dim, num_heads) for _ in range(num_layers))
+        self.feed_forwards = nn.ModuleList(FeedForward(dim, ff_ratio, dropout) for _ in range(num_layers))
+        self.dropout = nn.Dropout(dropout)
+        self.norm = nn.LayerNorm(dim)
+
+    def begin(self, rows: int) -> Past:
+        """The past before any word."""
+        nothing = self.norm.weight.new_zeros(rows, 0, len(self.norm.weight))
+        return [layer.begin(nothing) for layer in self.attentions], nothing.new_zeros(rows, 1, dtype=torch.long)
+
+    def forward(self, words: Tensor, packing: Packing, past: Past) -> tuple[Tensor, Past]:
+        """``words`` and the result are packed, ``(tokens, dim)``."""
+        caches, position = past
+        x, updated = packing.add_positions(words, position), []
+        for norm, attention, feed_forward, cache in zip(
+            self.norms, self.attentions, self.feed_forwards, caches, strict=True
+        ):
+            attended, cache = attention(norm(x), packing, cache)
+            x = x + self.dropout(attended)
+            x = x + feed_forward(x)
+            updated.append(cache)
+        return self.norm(x), (updated, position + packing.length)

@@ -10,8 +10,8 @@ from modcap.cli import main
 from modcap.data.generated import GeneratedScenes
 from modcap.data.records import read_splits
 
-REAL_DATA = Path(os.environ.get("MODCAP_DATA") or Path(__file__).parents[2] / "shared" / "data").absolute()
-CONFIGS = Path(__file__).parent / "configs"
+REAL_DATA = Path(os.environ.get("MODCAP_DATA") or Path(__file__).parents[1] / "shared" / "data").absolute()
+CONFIGS = Path(__file__).parent / "tests" / "configs"
 
 settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("quick")

@@ -1,0 +1,12 @@
+"""A2C with the cosine reward on Flickr8k (needs plugins/detr_regions)."""
+
+_base_ = ["../_base_/reinforce.py"]
+
+dataset = dict(type="Flickr8k")
+prerequisites = dict(
+    policy=dict(config="a2c/flickr8k_xe"), reward=dict(model=dict(dim=256)), value=dict(model=dict(dim=128))
+)
+loss = dict(xe_weight=0.02)
+
+val_dataloader = dict(batch_size=100)
+train_cfg = dict(max_epochs=2)

@@ -1,0 +1,4 @@
+"""Self-critical training on Flickr8k with CIDEr-D."""
+
+_base_ = ["../flickr8k.py"]
+loss = dict(_delete_=True, type="SelfCritical", reward=dict(type="CiderReward"))

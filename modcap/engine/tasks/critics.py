@@ -1,0 +1,127 @@
+"""Training the reward network and the value network, on a captioner's features and vocabulary."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from modcap.data.batches import Batches
+from modcap.data.records import Record, Splits
+from modcap.devices import Compute
+from modcap.downloads import Resource
+from modcap.engine.features import stored_features
+from modcap.engine.tasks.base import Task
+from modcap.errors import ConfigError
+from modcap.models.build import BACKBONE_SLOTS, backbones_of, build_model
+from modcap.models.critics import RewardNetwork
+from modcap.models.folder import ModelFolder
+from modcap.objectives.policy_gradient import discounted_sums, explained_variance
+from modcap.registry import MODELS, REWARDS
+from modcap.structures import Batch
+from modcap.text.vocabulary import PAD, Vocabulary
+
+
+class _CriticTask(Task):
+    vocabulary: Vocabulary
+
+    def __init__(self, config: dict[str, Any], splits: Splits, compute: Compute) -> None:
+        super().__init__(config, splits, compute)
+        policy = ModelFolder(config["policy"])
+        self.vocabulary, self.backbones = policy.vocabulary(), backbones_of(policy.model())
+        widths = {BACKBONE_SLOTS[slot]: backbone.dim for slot, backbone in self.backbones.items()}
+        self.stored = {"model": config["model"] | widths}
+        self.model = build_model(self.stored["model"], vocab_size=len(self.vocabulary))
+
+    @classmethod
+    def check(cls, config: Mapping[str, Any]) -> list[Resource]:
+        if config["policy"] is None:
+            raise ConfigError("set `policy` to the captioner whose features and vocabulary this network reads.")
+        MODELS.check(config["model"], "model")
+        return []
+
+    def batches(self, split: str) -> Batches:
+        stores = [stored_features(backbone, self.splits[split], self.compute) for backbone in self.backbones.values()]
+        return Batches(self.splits[split], stores, vocabulary=self.vocabulary)
+
+
+class RewardTask(_CriticTask):
+    """A two-way contrastive loss: each caption must find its image, and each image its captions."""
+
+    defaults: ClassVar = {"policy": None, "temperature": 0.1}
+    best_by = "image_to_text_R@10"
+    model: RewardNetwork
+    GALLERY = 1000
+
+    def loss(self, batch: Batch) -> dict[str, Tensor]:
+        images, captions = self._embed(batch)
+        real = batch.weights > 0
+        owner = torch.arange(len(images), device=real.device).repeat_interleave(captions.shape[1])[real]
+        logits = (captions.flatten(0, 1)[real] @ images.T).float() / self.config["temperature"]
+        to_text = -logits.log_softmax(dim=0).gather(1, owner[:, None]).mean()
+        return {"loss_contrastive": (F.cross_entropy(logits, owner) + to_text) / 2}
+
+    def predict(self, batch: Batch) -> list[tuple[Tensor, Tensor]]:
+        images, captions = self._embed(batch)
+        real = batch.weights.view(len(images), -1) > 0
+        return [(image.cpu(), own[keep].cpu()) for image, own, keep in zip(images, captions, real, strict=True)]
+
+    def _embed(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        images = self.model.embed_images(batch.visual)
+        return images, self.model.embed_prefixes(batch.tokens[:, 1:])[:, -1].unflatten(0, (len(images), -1))
+
+    def score(self, results: Sequence[tuple[Tensor, Tensor]], records: Sequence[Record]) -> dict[str, float]:
+        """Recall within galleries of 1,000 images and all their captions. Ties count against."""
+        to_text, to_image = [], []
+        for start in range(0, max(1, len(results) - self.GALLERY + 1), self.GALLERY):
+            images, captions = zip(*results[start : start + self.GALLERY], strict=True)
+            own = torch.eye(len(images), dtype=torch.bool).repeat_interleave(torch.tensor([*map(len, captions)]), dim=0)
+            cosines = torch.cat(captions) @ torch.stack(images).T
+            right, wrong = cosines.where(own, -2), cosines.where(~own, -2)
+            to_text.append((wrong >= right.amax(dim=0)).sum(dim=0))
+            to_image.append((wrong >= right.amax(dim=1, keepdim=True)).sum(dim=1))
+        ranks = {"image_to_text": torch.cat(to_text), "text_to_image": torch.cat(to_image)}
+        return {f"{way}_R@{k}": (ahead < k).float().mean().item() for way, ahead in ranks.items() for k in (1, 10)}
+
+
+class ValueTask(_CriticTask):
+    """Regress the reward still to come along the true captions (A2C, eq. 16)."""
+
+    defaults: ClassVar = {"policy": None, "reward": None, "discount": 1.0}
+    best_by = "explained_variance"
+
+    def __init__(self, config: dict[str, Any], splits: Splits, compute: Compute) -> None:
+        super().__init__(config, splits, compute)
+        self.rewards: dict[str, torch.nn.Module] = {}
+
+    @classmethod
+    def check(cls, config: Mapping[str, Any]) -> list[Resource]:
+        REWARDS.check(config["reward"], "reward")
+        return super().check(config)
+
+    def batches(self, split: str) -> Batches:
+        # A reward may look up references by an image's place in its split, so each split has its own.
+        reward = REWARDS.build(self.config["reward"], "reward", vocabulary=self.vocabulary, records=self.splits[split])
+        self.rewards[split] = reward.to(self.compute.device)
+        return super().batches(split)
+
+    def loss(self, batch: Batch) -> dict[str, Tensor]:
+        values, returns, real = self._values_and_returns(batch)
+        return {"loss_value": F.mse_loss(values[real], returns[real])}
+
+    def predict(self, batch: Batch) -> list[Tensor]:
+        values, returns, real = (x.view(len(batch.indices), -1).cpu() for x in self._values_and_returns(batch))
+        return [pair[:, keep] for pair, keep in zip(torch.stack([values, returns], dim=1), real, strict=True)]
+
+    def _values_and_returns(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        inputs, targets = batch.tokens[:, :-1], batch.tokens[:, 1:]
+        reward = self.rewards["train" if self.training else self.held_out]
+        return (
+            self.model(batch.visual, inputs),
+            discounted_sums(reward(batch, targets), self.config["discount"]),
+            targets != PAD,
+        )
+
+    def score(self, results: Sequence[Tensor], records: Sequence[Record]) -> dict[str, float]:
+        return {"explained_variance": explained_variance(*torch.cat(list(results), dim=1)).item()}

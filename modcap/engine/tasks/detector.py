@@ -1,0 +1,79 @@
+"""Training an mmdet detector on a dataset's boxes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torchvision.ops import box_iou
+
+from modcap.data.batches import Batches
+from modcap.data.records import Box, Record, Splits
+from modcap.devices import Compute
+from modcap.downloads import Resource
+from modcap.engine.tasks.base import Task
+from modcap.errors import DataError
+from modcap.models.build import build_model
+from modcap.models.detector import Detector
+from modcap.structures import Batch
+
+
+class DetectorTask(Task):
+    best_by = "F1"
+    model: Detector
+
+    def __init__(self, config: dict[str, Any], splits: Splits, compute: Compute) -> None:
+        super().__init__(config, splits, compute)
+        classes = sorted({box.label for record in splits["train"] for box in record.boxes})
+        if not classes:
+            raise DataError("the detector stage needs boxes, and this dataset has none. Use a pretrained detector.")
+        self.stored = {"model": config["model"] | {"classes": classes}}
+        self.model = build_model(self.stored["model"])
+        if self.model.regions.weights is None:
+            detector = self.model.regions.detector
+            detector._dump_init_info = lambda: None  # It would list every tensor on standard output.
+            detector.init_weights()
+        self.model.regions.load_pretrained()
+
+    @classmethod
+    def check(cls, config: Mapping[str, Any]) -> list[Resource]:
+        return build_model(config["model"], classes=[]).regions.downloads()
+
+    def batches(self, split: str) -> Batches:
+        return Batches(self.splits[split], read=self.model.regions.read)
+
+    def loss(self, batch: Batch) -> dict[str, Tensor]:
+        assert batch.pixels is not None
+        truths, device = [self.splits["train"][index].boxes for index in batch.indices.tolist()], batch.pixels.device
+        labels = [
+            torch.tensor([self.model.classes.index(box.label) for box in own]).long().to(device) for own in truths
+        ]
+        terms = self.model.regions.loss(batch.pixels, [_edges(own).to(device) for own in truths], labels)
+        return {name: term for name, term in terms.items() if "loss" in name}
+
+    def predict(self, batch: Batch) -> list[list[Box]]:
+        found, names = self.model.regions(batch.pixels), dict(enumerate(self.model.classes))
+        return [
+            [Box(names.get(n, ""), *box) for n, box in zip(labels[real].tolist(), boxes[real].tolist(), strict=True)]
+            for labels, boxes, real in zip(found.labels, found.boxes, found.mask, strict=True)
+        ]
+
+    def score(self, results: Sequence[list[Box]], records: Sequence[Record]) -> dict[str, float]:
+        """An object is found by one detection of its class, with an IoU of at least 0.5."""
+        hits = 0
+        for found, record in zip(results, records, strict=True):
+            unfound = set(range(len(record.boxes)))
+            for box, overlaps in zip(found, box_iou(_edges(found), _edges(record.boxes)).tolist(), strict=True):
+                if fits := [n for n in unfound if record.boxes[n].label == box.label and overlaps[n] >= 0.5]:
+                    unfound.remove(max(fits, key=overlaps.__getitem__))
+                    hits += 1
+        wanted, given = sum(len(record.boxes) for record in records), sum(map(len, results))
+        return {
+            "recall": hits / max(wanted, 1),
+            "precision": hits / max(given, 1),
+            "F1": 2 * hits / max(wanted + given, 1),
+        }
+
+
+def _edges(boxes: Sequence[Box]) -> Tensor:
+    return torch.tensor([box[1:] for box in boxes]).view(-1, 4)

@@ -1,0 +1,52 @@
+"""Scores of any subset of a split's images, for intervals and for scores by scene."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from pycocoevalcap.bleu.bleu_scorer import BleuScorer
+from pycocoevalcap.cider.cider import Cider
+from pycocoevalcap.rouge.rouge import Rouge
+
+from modcap.metrics.scorers import tokenized
+
+RESAMPLES = 1000
+
+
+class ImageScores:
+    """What each image adds to BLEU, ROUGE-L and CIDEr. CIDEr's n-gram weights stay those of the whole split."""
+
+    def __init__(self, predictions: Sequence[str], references: Sequence[Sequence[str]]) -> None:
+        wanted, said = tokenized(predictions, references)
+        self.cider = Cider().compute_score(wanted, said)[1]
+        rouge = Rouge().compute_score(wanted, said)[1]
+        bleu = []
+        for image, captions in wanted.items():
+            (counts,) = BleuScorer(said[image][0], captions).ctest
+            closest = min(counts["reflen"], key=lambda length: (abs(length - counts["testlen"]), length))
+            bleu.append([*counts["correct"], *counts["guess"], counts["testlen"], closest])
+        self._table = np.column_stack([bleu, rouge, self.cider])
+
+    def of(self, weights: np.ndarray) -> dict[str, float]:
+        """The scores when each image counts ``weights`` times."""
+        totals = weights @ self._table
+        correct, guessed, (length, wanted_length), (rouge, cider) = np.split(totals, [4, 8, 10])
+        brevity = np.exp(min(0, 1 - wanted_length / max(length, 1e-9)))
+        bleu = np.cumprod((correct + 1e-15) / (guessed + 1e-9)) ** (1 / np.arange(1, 5)) * brevity
+        scores = {f"Bleu_{n}": float(value) for n, value in enumerate(bleu, 1)}
+        return scores | {"ROUGE_L": float(rouge / weights.sum()), "CIDEr": float(cider / weights.sum())}
+
+    def resampled(self) -> dict[str, np.ndarray]:
+        """Each score on bootstrap samples of the images. Any two systems on one split get the same samples."""
+        samples = [self.of(weights) for weights in _resamples(len(self._table))]
+        return {name: np.array([sample[name] for sample in samples]) for name in samples[0]}
+
+    def intervals(self) -> dict[str, tuple[float, float]]:
+        """95 % percentile intervals."""
+        bounds = {name: np.percentile(values, [2.5, 97.5]) for name, values in self.resampled().items()}
+        return {name: (float(low), float(high)) for name, (low, high) in bounds.items()}
+
+
+def _resamples(images: int) -> Iterator[np.ndarray]:
+    rng = np.random.default_rng(0)
+    for _ in range(RESAMPLES):
+        yield np.bincount(rng.integers(images, size=images), minlength=images)

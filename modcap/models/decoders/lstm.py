@@ -1,0 +1,91 @@
+"""The A2C paper's decoder."""
+
+import torch
+from torch import Tensor, nn
+
+from modcap.models.decoders.base import State
+from modcap.models.decoders.cross import CrossMHA, recorded_weights
+from modcap.models.decoders.packed import PackedDecoder
+from modcap.models.decoders.words import CausalTransformer, Packing
+from modcap.models.layers import masked_mean
+from modcap.registry import DECODERS
+from modcap.structures import Visual
+
+Memory = tuple[Tensor, Tensor]  # An LSTM's hidden state and cell, each (rows, dim).
+
+
+class PackedLSTM(nn.Module):
+    """An LSTM whose inputs are projected all at once, which leaves only the recurrence to the loop."""
+
+    def __init__(self, in_dim: int, dim: int) -> None:
+        super().__init__()
+        self.input = nn.Linear(in_dim, 4 * dim)
+        self.recurrent = nn.Linear(dim, 4 * dim, bias=False)
+
+    def forward(self, x: Tensor, packing: Packing, memory: Memory) -> tuple[Tensor, Memory]:
+        """``x`` and the result are packed, ``(tokens, in_dim)`` and ``(tokens, dim)``."""
+        (hidden, cell), outputs = memory, []
+        for gates in packing.unpack(self.input(x)).unbind(dim=1):
+            enter, keep, candidate, show = (gates + self.recurrent(hidden)).chunk(4, dim=-1)
+            cell = keep.sigmoid() * cell + enter.sigmoid() * candidate.tanh()
+            hidden = show.sigmoid() * cell.tanh()
+            outputs.append(hidden)
+        return packing.pack(torch.stack(outputs, dim=1)), (hidden, cell)
+
+
+@DECODERS.register_module()
+class AttentionLSTM(PackedDecoder):
+    """A semantic Transformer and two LSTMs, with attention to the grid and the regions between (A2C, eq. 7 to 11).
+
+    It also runs on a grid or on regions alone.
+
+    Args:
+        semantic_layers: Layers of the Transformer over the words so far.
+        num_heads: Heads of that Transformer, and of the attention to the image.
+        ff_ratio: Width of its feed-forward networks, in multiples of ``dim``.
+    """
+
+    def __init__(
+        self,
+        dim: int,
+        vocab_size: int,
+        grid_dim: int | None = None,
+        region_dim: int | None = None,
+        semantic_layers: int = 1,
+        num_heads: int = 8,
+        ff_ratio: int = 4,
+        dropout: float = 0.1,
+    ) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(vocab_size, dim)
+        self.semantic = CausalTransformer(dim, semantic_layers, num_heads, ff_ratio, dropout)
+        self.first = PackedLSTM(3 * dim, dim)
+        sources = {"top_down": grid_dim, "bottom_up": region_dim}
+        self.attentions = nn.ModuleDict({name: CrossMHA(dim, num_heads) for name, width in sources.items() if width})
+        self.second = PackedLSTM((len(self.attentions) + 1) * dim, dim)
+        # An LSTM's output is far smaller than the unit-variance features that it is joined with.
+        self.first_norm, self.second_norm = nn.LayerNorm(dim), nn.LayerNorm(dim)
+        self.dropout = nn.Dropout(dropout)
+        self.classifier = nn.Linear(dim, vocab_size)
+
+    def start(self, visual: Visual) -> State:
+        sources = [(x, mask) for x, mask in ((visual.grid, None), (visual.regions, visual.mask)) if x is not None]
+        images = [(a.remember(x), mask) for a, (x, mask) in zip(self.attentions.values(), sources, strict=True)]
+        mean = masked_mean(*sources[0])
+        blank = (torch.zeros_like(mean), torch.zeros_like(mean))
+        return State(images, (mean, self.semantic.begin(len(mean)), blank, blank))
+
+    def attention(self, visual: Visual, tokens: Tensor) -> Tensor:
+        return torch.cat(recorded_weights(self, visual, tokens), dim=-1) / len(self.attentions)
+
+    def read(self, state: State, tokens: Tensor, packing: Packing) -> tuple[Tensor, State]:
+        mean, past, first, second = state.own
+        words = self.dropout(self.embedding(packing.pack(tokens)))
+        semantics, past = self.semantic(words, packing, past)
+        image = packing.pack(mean[:, None].expand(-1, packing.length, -1))
+        hidden, first = self.first(torch.cat([words, image, semantics], dim=-1), packing, first)
+        query = self.first_norm(hidden)
+        seen = [a(query, packing, *source) for a, source in zip(self.attentions.values(), state.shared, strict=True)]
+        hidden, second = self.second(self.dropout(torch.cat([*seen, query], dim=-1)), packing, second)
+        logits = self.classifier(self.dropout(self.second_norm(hidden)))
+        return logits, State(state.shared, (mean, past, first, second))

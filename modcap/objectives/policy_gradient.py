@@ -1,0 +1,179 @@
+"""Reinforcement learning: advantage actor-critic, and self-critical training."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Literal, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from modcap.models.caption import CaptionModel
+from modcap.models.decoders.base import Decoder
+from modcap.objectives.cross_entropy import cross_entropy
+from modcap.objectives.rewards import trained_network
+from modcap.registry import LOSSES
+from modcap.search.beam import BeamSearch
+from modcap.search.sampling import Sampling
+from modcap.structures import Batch, Visual, map_tensors
+from modcap.text.vocabulary import END, PAD, START, UNKNOWN, Vocabulary
+
+
+class Rollouts(NamedTuple):
+    """Sampled captions. Each tensor is ``(rows, length)``, and ``real`` is ``False`` on padding."""
+
+    inputs: Tensor
+    real: Tensor
+    rewards: Tensor
+
+
+class PolicyGradient(nn.Module, ABC):
+    """Sample captions, and make each token likelier by its advantage.
+
+    Args:
+        reward: What the tokens earn.
+        samples: Captions drawn for each image.
+        max_length: A sample that reaches this many words is ended there.
+        entropy_weight: A bonus for staying undecided, against collapse to a few captions.
+        xe_weight: A cross-entropy term on the references, against gaming the reward.
+    """
+
+    def __init__(
+        self,
+        reward: nn.Module,
+        samples: int = 5,
+        max_length: int = 20,
+        entropy_weight: float = 0.0,
+        xe_weight: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.reward, self.samples, self.entropy_weight, self.xe_weight = reward, samples, entropy_weight, xe_weight
+        self.sampling = Sampling(n_best=samples, max_length=max_length)
+
+    @abstractmethod
+    def advantages(
+        self, rollouts: Rollouts, batch: Batch, decoder: Decoder, encoded: Visual
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """Each token's advantage ``(rows, length)``, and any further terms."""
+
+    def forward(self, model: CaptionModel, batch: Batch) -> dict[str, Tensor]:
+        # Without dropout, the policy that is updated is the one that drew the samples.
+        training = model.training
+        encoded = model.eval().encoder(batch.visual)
+        tokens = self.sampling.draw(model.decoder, encoded).tokens.flatten(0, 1)
+        rollouts = Rollouts(F.pad(tokens[:, :-1], (1, 0), value=START), tokens != PAD, self.reward(batch, tokens))
+        advantages, terms = self.advantages(rollouts, batch, model.decoder, encoded)
+        advantages = advantages.detach()[rollouts.real]
+
+        log_probs = self._log_policy(model.decoder, encoded, rollouts)
+        chosen = log_probs.gather(1, tokens[rollouts.real][:, None])[:, 0]
+        with torch.set_grad_enabled(bool(self.entropy_weight)):
+            entropy = -(log_probs.exp() * log_probs).sum(dim=-1).mean()
+        terms["loss_policy"] = -(advantages * chosen).mean() - self.entropy_weight * entropy
+        model.train(training)
+        if self.xe_weight:
+            terms["loss_xe"] = self.xe_weight * cross_entropy(model.decoder, model.encoder(batch.visual), batch)
+        return terms | {
+            "reward": rollouts.rewards.sum(dim=1).mean(),
+            "advantage": advantages.mean(),
+            "entropy": entropy.detach(),
+            "length": rollouts.real.sum(dim=1).float().mean() - 1,
+        }
+
+    def _log_policy(self, decoder: Decoder, encoded: Visual, rollouts: Rollouts) -> Tensor:
+        """Log-probabilities ``(tokens, vocabulary)`` under the rules that the sampling kept."""
+        logits = decoder.logits_at(encoded, rollouts.inputs, rollouts.real).float()
+        position, word = rollouts.real.nonzero()[:, 1:], torch.arange(logits.shape[1], device=logits.device)
+        never = (word == PAD) | (word == START) | (word == UNKNOWN)
+        banned = never | torch.where(word == END, position == 0, position == self.sampling.max_length)
+        return logits.masked_fill(banned, -1e9).log_softmax(dim=-1)
+
+    def mean_of_others(self, values: Tensor) -> Tensor:
+        """For each of ``values``, ``(rows,)``, the mean over the other samples of its image."""
+        by_image = values.view(-1, self.samples)
+        return ((by_image.sum(dim=1, keepdim=True) - by_image) / (self.samples - 1)).flatten()
+
+
+@LOSSES.register_module()
+class A2C(PolicyGradient):
+    """Advantage actor-critic: policy and value network learn from every batch of rollouts (A2C, eq. 3 and 17).
+
+    Args:
+        critic: The value stage, as ``"@value"``, or its model folder.
+        discount: The paper's gamma.
+        gae_lambda: 0 takes the one-step TD error as the advantage, as the paper does; 1 takes the whole return
+            less the value, which is noisier but does not depend on the critic being right.
+        center: Subtract the mean advantage of the image's other samples. This removes the critic's error on
+            that image, which is large for a reward whose references it cannot see.
+    """
+
+    def __init__(
+        self,
+        reward: nn.Module,
+        critic: str | nn.Module,
+        discount: float = 1.0,
+        gae_lambda: float = 0.0,
+        center: bool = False,
+        vocabulary: Vocabulary | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(reward, **options)
+        if not (0 <= discount <= 1 and 0 <= gae_lambda <= 1) or (center and self.samples < 2):
+            raise ValueError("discount and gae_lambda must lie between 0 and 1, and center needs 2 samples or more.")
+        self.critic = trained_network(critic, vocabulary)
+        self.discount, self.gae_lambda, self.center = discount, gae_lambda, center
+
+    def advantages(
+        self, rollouts: Rollouts, batch: Batch, decoder: Decoder, encoded: Visual
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        inputs, real, rewards = rollouts
+        values = (
+            self.critic(map_tensors(Tensor.detach, batch.visual), inputs) * real
+        )  # After the end token, the value is 0.
+        now = values.detach()
+        errors = rewards + self.discount * F.pad(now[:, 1:], (0, 1)) - now
+        advantages = discounted_sums(errors, self.discount * self.gae_lambda)
+        terms = {
+            "loss_value": F.mse_loss(values[real], (now + advantages)[real]),
+            "explained_variance": explained_variance(now[real], discounted_sums(rewards, self.discount)[real]),
+        }
+        if self.center:
+            advantages = advantages - self.mean_of_others(advantages.sum(dim=1) / real.sum(dim=1))[:, None]
+        return advantages, terms
+
+
+@LOSSES.register_module()
+class SelfCritical(PolicyGradient):
+    """Self-critical training: a caption's advantage is its reward less a baseline of the model's own.
+
+    Args:
+        baseline: The reward of the ``"greedy"`` caption, or the ``"mean"`` of the image's other samples.
+    """
+
+    def __init__(self, reward: nn.Module, baseline: Literal["greedy", "mean"] = "mean", **options: Any) -> None:
+        super().__init__(reward, **options)
+        if baseline == "mean" and self.samples < 2:
+            raise ValueError('the "mean" baseline needs 2 samples or more.')
+        self.baseline = baseline
+
+    def advantages(
+        self, rollouts: Rollouts, batch: Batch, decoder: Decoder, encoded: Visual
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        totals = rollouts.rewards.sum(dim=1)
+        if self.baseline == "mean":
+            baseline = self.mean_of_others(totals)
+        else:
+            greedy = BeamSearch(1, max_length=self.sampling.max_length)(decoder, encoded).tokens[:, 0]
+            baseline = self.reward(batch, greedy).sum(dim=1).repeat_interleave(self.samples)
+        return (totals - baseline)[:, None].expand_as(rollouts.rewards), {}
+
+
+def discounted_sums(values: Tensor, factor: float) -> Tensor:
+    """For each step of ``(rows, length)``: its value, plus ``factor`` times the next step's sum."""
+    steps = torch.arange(values.shape[1], device=values.device)
+    powers = (factor ** (steps - steps[:, None]).clamp(min=0)).triu()
+    return (values[:, None] * powers).sum(dim=-1)
+
+
+def explained_variance(values: Tensor, returns: Tensor) -> Tensor:
+    """1 for a critic that foresees the returns, and 0 for one that does no better than their mean."""
+    return 1 - (returns - values).var(correction=0) / returns.var(correction=0).clamp(min=1e-8)

@@ -1,0 +1,64 @@
+"""Training curves and attention figures."""
+
+import io
+import math
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from matplotlib.ticker import MaxNLocator
+from PIL import Image, ImageOps
+
+from modcap.files import atomic
+from modcap.inference.results import Attention
+
+LINE, BOX = "#2563a8", "#00e5ff"
+_COLUMNS = 5
+_BOXES = 3
+
+
+def curve(epochs: Sequence[float], values: Sequence[float], marked: bool) -> bytes:
+    """One line over the epochs, as SVG."""
+    figure = Figure((3.2, 1.9), layout="constrained")
+    axes = figure.subplots()
+    axes.plot(epochs, values, color=LINE, linewidth=1.5, marker="o" if marked else None, markersize=3)
+    axes.set_xlabel("epoch", fontsize=8)
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.tick_params(labelsize=8)
+    axes.grid(alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+    svg = io.BytesIO()
+    figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+    return svg.getvalue()
+
+
+def strongest_regions(attention: Attention, word: int) -> list[tuple[list[float], float]]:
+    """The few boxes that a word looked at most, each with its weight relative to the first."""
+    weights = attention.regions[word]
+    best = weights.argsort()[::-1][:_BOXES]
+    return [(attention.boxes[n].tolist(), float(weights[n] / max(weights.max(), 1e-9))) for n in best]
+
+
+def draw_attention(path: Path, image: Image.Image, text: str, attention: Attention) -> None:
+    """The image, then one panel per word: a heat map for the grid, and boxes for regions."""
+    words, image = text.split(), ImageOps.contain(image, (320, 320))
+    rows = math.ceil((len(words) + 1) / _COLUMNS)
+    figure = Figure((2 * _COLUMNS, rows * (0.35 + 2 * min(1, image.height / image.width)) + 0.4), layout="constrained")
+    figure.suptitle(text, parse_math=False, wrap=True)
+    (width, height), panels = image.size, [figure.add_subplot(rows, _COLUMNS, n + 1) for n in range(len(words) + 1)]
+    for axes in panels:
+        axes.imshow(image, extent=(0, width, height, 0))
+        axes.set_axis_off()
+    for number, (axes, word) in enumerate(zip(panels[1:], words, strict=True)):
+        axes.set_title(word, parse_math=False, fontsize=11)
+        if attention.grid is not None:
+            heat = attention.grid[number]
+            axes.imshow(heat, "inferno", vmin=0, alpha=0.55, extent=(0, width, height, 0), interpolation="bicubic")
+        for (left, top, right, bottom), weight in strongest_regions(attention, number):
+            size = (right - left) * width, (bottom - top) * height
+            axes.add_patch(Rectangle((left * width, top * height), *size, fill=False, color=BOX, lw=2, alpha=weight))
+    with atomic(path) as partial, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # One warning for each sign of a script that the font lacks.
+        figure.savefig(partial, format="png", dpi=100)

@@ -1,0 +1,26 @@
+"""A model's search, changed for one call."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from modcap.arguments import parameters
+from modcap.errors import ConfigError
+from modcap.registry import SEARCHES
+
+_SAMPLING = {"top_k", "top_p", "temperature"}
+_BEAM = {"beam_size", "length_penalty"}
+
+
+def with_options(spec: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    """The config of the search that ``options`` ask for. It keeps what it can of ``spec``, such as length limits."""
+    given = {name: value for name, value in options.items() if value is not None}
+    if "search" not in given and given.keys() & _SAMPLING and given.keys() & _BEAM:
+        raise ConfigError("top-k, top-p and temperature sample, and so take no beam size or length penalty.")
+    name = given.pop("search", None) or spec["type"]
+    if name == spec["type"] and not given.keys() <= parameters(SEARCHES.find(spec, "search")).keys():
+        name = "Sampling" if given.keys() & _SAMPLING else "BeamSearch" if given.keys() & _BEAM else name
+    known = parameters(SEARCHES.find({"type": name}, "search"))
+    result = {key: value for key, value in spec.items() if key in known} | given | {"type": name}
+    if name == "BeamSearch" and "n_best" in given and "beam_size" not in given:
+        result["beam_size"] = max(given["n_best"], result.get("beam_size", known["beam_size"].default))
+    return result

@@ -1,0 +1,75 @@
+"""Region features from DETR (Carion et al. 2020)."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torchvision.ops import box_convert
+
+from modcap.downloads import HubFile, Resource
+from modcap.models import Backbone
+from modcap.models.backbones.base import normalize
+from modcap.registry import BACKBONES
+from modcap.structures import Visual
+
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+@BACKBONES.register_module()
+class DetrRegions(Backbone):
+    """DETR's most confident object queries as regions.
+
+    Args:
+        weights: A model on the Hugging Face Hub, a folder that holds one, or ``None`` for random weights.
+        image_size: Side of the input.
+        max_regions: The most confident queries are kept, up to this many.
+        min_score: Less confident ones are dropped.
+        architecture: Arguments of ``DetrConfig``, where the model is not shaped like ``detr-resnet-50``.
+    """
+
+    def __init__(
+        self,
+        weights: str | None = "facebook/detr-resnet-50",
+        image_size: int = 512,
+        max_regions: int = 20,
+        min_score: float = 0.05,
+        architecture: dict[str, Any] | None = None,
+    ) -> None:
+        # Every modcap command imports every installed plugin, so what is slow to import waits until here.
+        from transformers import DetrConfig, DetrForObjectDetection
+
+        super().__init__()
+        self.weights, self.image_size, self.max_regions, self.min_score = weights, image_size, max_regions, min_score
+        config = DetrConfig(**{"num_labels": 91, **(architecture or {})})
+        if not 1 <= max_regions <= config.num_queries:
+            raise ValueError(f"max_regions must lie between 1 and DETR's {config.num_queries} queries.")
+        self.detr = DetrForObjectDetection(config).to(memory_format=torch.channels_last)
+        self.dim = config.d_model
+
+    def downloads(self) -> list[Resource]:
+        if self.weights is None or Path(self.weights).is_dir():
+            return []
+        return [HubFile(self.weights, name) for name in ("config.json", "model.safetensors")]
+
+    def load_pretrained(self) -> None:
+        if self.weights is not None:
+            files = [file.fetch() for file in self.downloads()]
+            published = type(self.detr).from_pretrained(
+                files[0].parent if files else self.weights, use_safetensors=True
+            )
+            self.detr.load_state_dict(published.state_dict())
+
+    def forward(self, pixels: Tensor) -> Visual:
+        """``pixels`` are bytes ``(batch, 3, height, width)``."""
+        found = self.detr(normalize(pixels, IMAGENET_MEAN, IMAGENET_STD))
+        scores, labels = found.logits.float().softmax(dim=-1)[..., :-1].max(dim=-1)  # The last class is "no object".
+        scores, best = scores.topk(self.max_regions)
+        image = torch.arange(len(pixels), device=pixels.device)[:, None]
+        return Visual(
+            regions=found.last_hidden_state[image, best],
+            mask=scores >= self.min_score,
+            boxes=box_convert(found.pred_boxes[image, best].float(), "cxcywh", "xyxy").clamp(0, 1),
+            labels=labels[image, best],
+            scores=scores,
+        )

@@ -1,0 +1,40 @@
+from pathlib import Path
+
+import pytest
+
+from modcap import Captioner, ModcapError
+from modcap.data.images import Picture
+from modcap.downloads import fetch_all
+from modcap.engine.stages import resolve
+from modcap.registry import BACKBONES
+from modcap.testing import check_backbone
+
+SMALL = dict(backbone="test_resnet", d_model=32, encoder_layers=1, decoder_layers=1, num_queries=6, num_labels=3)
+SPEC = dict(type="DetrRegions", weights=None, image_size=64, max_regions=6, architecture=SMALL)
+
+
+def test_contract():
+    check_backbone(SPEC | dict(max_regions=1))
+
+
+def test_the_config_has_regions_alone():
+    model = resolve(str(Path(__file__).parents[1] / "configs" / "flickr8k_regions.py"), {}).config["model"]
+    assert (model["backbone"], model["regions"]["type"]) == (None, "DetrRegions")
+
+
+def test_a_model_with_it_saves_loads_and_captions(cli, tiny, scenes, tmp_path):
+    cli("train", tiny, "--work-dir", tmp_path, "--cfg-options", f"model.regions={SPEC}")
+    (caption,) = Captioner.load(tmp_path / "model").caption(scenes.test[0].image)
+    assert f'"{caption.text}"' in (tmp_path / "predictions.json").read_text()
+
+
+def test_the_published_weights_find_a_bear(real_data):
+    backbone = BACKBONES.build(dict(type="DetrRegions", image_size=320, min_score=0.9)).eval()
+    try:
+        fetch_all(backbone.downloads())
+    except ModcapError:
+        pytest.skip("needs facebook/detr-resnet-50")
+    backbone.load_pretrained()
+    found = backbone(backbone.read(Picture(real_data / "coco_sample/images/000000000285.jpg"))[None])
+    assert found.labels[found.mask].tolist() == [23]
+    assert found.boxes[0, 0].tolist() == pytest.approx([0, 0.1, 1, 1], abs=0.06)

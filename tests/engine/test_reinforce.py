@@ -1,0 +1,77 @@
+import json
+import shutil
+
+import pytest
+import torch
+from mmengine.optim import build_optim_wrapper
+
+from modcap import Captioner
+from modcap.data.records import Box, Record
+from modcap.engine.stages import resolve
+from modcap.engine.tasks.critics import RewardTask
+from modcap.engine.tasks.detector import DetectorTask
+
+
+def test_the_coco_config_has_every_stage_and_hands_model_options_to_the_policy():
+    stage = resolve("a2c/coco", {"model.backbone.name": "resnet50", "dataset.root": "elsewhere"})
+    stages = list(stage.prerequisites())
+    assert [s.config["task"] for s in stages] == ["caption", "reward", "value"]
+    assert stages[0].config["model"] == stage.config["model"]
+    assert stage.config["model"]["backbone"]["name"] == "resnet50"
+    assert all(s.config["dataset"]["root"] == "elsewhere" for s in stages)
+
+
+def test_self_critical_training_needs_no_critic():
+    names = [stage.name for stage in resolve("pcsftr/rl/self_critical", {}).prerequisites()]
+    assert names == ["scene/tune", "pcsftr/ucm_fast"]
+
+
+@pytest.mark.parametrize("policy", ["pcsftr.py", "a2c_xe.py"])
+@pytest.mark.parametrize("loss", [None, "{type: SelfCritical, baseline: greedy, reward: {type: CiderReward}}"])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_each_objective_trains_each_decoder_by_config(cli, tiny, scenes, tmp_path, monkeypatch, policy, loss, device):
+    pytest.importorskip("mmdet")
+    options = ["train_cfg.max_epochs=1", f"prerequisites.policy.config={policy}", *[f"loss={loss}"] * bool(loss)]
+    log = cli(
+        "train", tiny.with_name("reinforce.py"), "--work-dir", tmp_path, "--device", device, "--cfg-options", *options
+    ).err
+    for term in ("reward", "advantage", "entropy", "length", *["explained_variance"] * (not loss)):
+        assert f"  {term} " in log
+
+    monkeypatch.setenv("MODCAP_CACHE", str(tmp_path / "nothing"))
+    captions = Captioner.load(shutil.move(tmp_path / "model", tmp_path / "moved")).caption(r.image for r in scenes.test)
+    assert [c.text for c in captions] == [p["caption"] for p in json.loads((tmp_path / "predictions.json").read_text())]
+
+
+def test_a_prerequisite_can_be_tested(cli, tiny, tmp_path):
+    cli("train", tiny.with_name("reinforce.py"), "--work-dir", tmp_path)
+    for stage in resolve(str(tiny.with_name("reinforce.py")), {}).prerequisites():
+        if stage.config["task"] != "caption":
+            best = max(
+                e[stage.task.best_by] for e in json.loads((stage.cache_folder / "history.json").read_text())["val"]
+            )
+            scores = json.loads(cli("test", stage.cache_folder, "--split", "val", "--json").out)
+            assert scores[stage.task.best_by] == pytest.approx(best, abs=1e-5)
+
+
+def test_policy_and_critic_are_clipped_apart():
+    task = torch.nn.ModuleDict({"model": torch.nn.Linear(1, 1, bias=False)})
+    task["objective"] = torch.nn.ModuleDict({"critic": torch.nn.Linear(1, 1, bias=False)})
+    wrapper = build_optim_wrapper(task, resolve("a2c/coco", {}).config["optim_wrapper"])
+    wrapper.backward((0.5 * task.model.weight + 100 * task.objective.critic.weight).sum())
+    wrapper.step()
+    assert [parameter.grad.item() for parameter in task.parameters()] == pytest.approx([0.5, 1])
+
+
+def test_recall_counts_an_images_best_caption_and_no_ties():
+    x, y = torch.eye(2)
+    results = [(x, torch.stack([y, x])), (y, torch.stack([y]))]
+    scores = RewardTask.score(RewardTask, results, [])
+    assert (scores["image_to_text_R@1"], scores["text_to_image_R@1"]) == pytest.approx((1 / 2, 2 / 3))
+
+
+def test_an_object_is_found_once_and_by_its_own_class():
+    boat, plane = Box("boat", 0, 0, 0.4, 0.4), Box("plane", 0.5, 0.5, 1, 1)
+    found = [boat._replace(right=0.3), boat, plane._replace(label="boat"), plane._replace(left=0.8)]
+    scores = DetectorTask.score(None, [found], [Record(0, None, (), boxes=(boat, plane))])
+    assert (scores["recall"], scores["precision"]) == (1 / 2, 1 / 4)

@@ -1,0 +1,36 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+
+def outcome(run):
+    return (run / "model" / "model.safetensors").read_bytes(), json.loads((run / "history.json").read_bytes())
+
+
+@pytest.mark.parametrize(
+    ("config", "stage", "update"),
+    [
+        ("pcsftr.py", "prerequisites.scene.", 5),
+        ("pcsftr.py", "", 9),
+        ("reinforce.py", "prerequisites.reward.", 1),
+        ("reinforce.py", "", 9),
+    ],
+)
+def test_a_killed_and_resumed_run_equals_an_unbroken_one(cli, tiny, tmp_path, monkeypatch, config, stage, update):
+    command = ["train", tiny.with_name(config), "--device", "cpu"]
+    cli(*command, "--work-dir", tmp_path / "unbroken")
+
+    monkeypatch.setenv("MODCAP_CACHE", str(tmp_path / "cache"))
+    command += ["--work-dir", tmp_path / "run", "--plugin", tiny.with_name("killer.py")]
+    command += ["--cfg-options", stage + "custom_hooks=[{type: Killer}]"]
+    killed = subprocess.run([sys.executable, "-m", "modcap", *command], env=os.environ | {"KILL_AT": str(update)})
+    assert killed.returncode == -signal.SIGKILL
+    if not stage:
+        assert "--resume" in cli(*command, fails=True).err
+        assert "cannot be resumed" in cli(*command, "--resume", "--seed", 5, fails=True).err
+    assert "Resuming after epoch 1" in cli(*command, "--resume").err
+    assert outcome(tmp_path / "run") == outcome(tmp_path / "unbroken")

@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+
+from modcap.metrics.diversity import diversity
+from modcap.metrics.intervals import ImageScores
+from modcap.metrics.scorers import Scorer
+
+
+@pytest.fixture
+def pairs(scenes):
+    said = [record.captions[0][: 15 + 7 * (record.id % 5)] for record in scenes.train]
+    return said, [record.captions[1:] for record in scenes.train]
+
+
+def test_weighted_scores_are_pycocoevalcaps_on_that_sample(pairs):
+    scores = ImageScores(*pairs)
+    assert scores.of(np.ones(49)) == pytest.approx(Scorer(["BLEU", "ROUGE_L", "CIDEr"])(*pairs))
+    sample = [0, 3, 3, 3, 7, 20]
+    expected = Scorer(["BLEU", "ROUGE_L"])(*([part[n] for n in sample] for part in pairs))
+    assert scores.of(np.bincount(sample, minlength=49)) == pytest.approx(
+        expected | {"CIDEr": scores.cider[sample].mean()}
+    )
+
+
+def test_the_interval_of_a_mean_is_near_two_standard_errors(pairs):
+    scores = ImageScores(*pairs)
+    mean, error = scores.cider.mean(), scores.cider.std() / 7
+    assert scores.intervals()["CIDEr"] == pytest.approx((mean - 1.96 * error, mean + 1.96 * error), abs=error / 3)
+
+
+def test_diversity():
+    assert diversity(["a boat", "a boat", "two boats", "a car"], ["A boat."]) == {"distinct": 0.75, "novel": 0.5}

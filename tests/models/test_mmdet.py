@@ -1,0 +1,98 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from mmengine import Config
+from mmengine.logging import HistoryBuffer
+from torch.testing import assert_close
+
+from modcap import Captioner, ModcapError
+from modcap.data.images import Picture
+from modcap.engine.config import CONFIGS
+from modcap.models.backbones.mmdet import MMDetRegions
+from modcap.testing import check_backbone
+
+pytest.importorskip("mmdet")
+SMALL = {"model": Config.fromfile(CONFIGS / "_base_" / "small_detector.py").to_dict()["detector"]}
+PHOTO = Picture(np.random.default_rng(0).integers(256, size=(32, 64, 3), dtype=np.uint8))
+
+
+def test_contract():
+    check_backbone(dict(type="MMDetRegions", config=SMALL, image_size=64, max_regions=3))
+
+
+@pytest.mark.parametrize(
+    ("config", "dim"),
+    [
+        ("faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py", 1024),
+        ("mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py", 1024),
+        ("cascade_rcnn/cascade-rcnn_r50_fpn_1x_coco.py", 1024),
+        ("faster_rcnn/faster-rcnn_r50-caffe_c4-1x_coco.py", 2048),
+    ],
+)
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+@torch.no_grad()
+def test_mmdets_own_two_stage_configs_give_regions(config, dim, device):
+    backbone = MMDetRegions(config, image_size=64, max_regions=3, min_score=0).eval().to(device)
+    backbone.detector.roi_head.test_cfg.score_thr, backbone.detector.rpn_head.test_cfg.max_per_img = 0, 5
+    found = backbone(backbone.read(PHOTO)[None].to(device))
+    assert found.regions.shape == (1, 3, dim)
+    assert found.mask.all()
+    assert 0 <= found.boxes.min() <= found.boxes.max() <= 1
+
+
+@torch.no_grad()
+def test_detections_are_those_of_mmdets_own_test_step():
+    from mmdet.structures import DetDataSample
+
+    backbone = MMDetRegions(SMALL, image_size=64, max_regions=5).eval()
+    picture = Picture(np.concatenate([PHOTO.source, PHOTO.source[::-1]]))
+    bgr = torch.from_numpy(picture.source[..., ::-1].copy()).permute(2, 0, 1)
+    sample = DetDataSample(metainfo=dict(img_shape=(64, 64), scale_factor=(1, 1)))
+    expected = backbone.detector.test_step(dict(inputs=[bgr], data_samples=[sample]))[0].pred_instances[:5]
+    found = backbone(backbone.read(picture)[None])
+    assert_close(
+        (found.boxes[0] * 64, found.labels[0], found.scores[0]), (expected.bboxes, expected.labels, expected.scores)
+    )
+
+
+def test_an_image_with_no_detection_has_an_empty_mask():
+    backbone = MMDetRegions(SMALL, image_size=64, min_score=1).eval()
+    found = backbone(backbone.read(PHOTO)[None])
+    assert found.regions.shape == (1, 36, 128)
+    assert not found.mask.any()
+
+
+def test_the_default_names_the_published_checkpoint():
+    (download,) = MMDetRegions().downloads()
+    assert download.address.endswith("/faster_rcnn_r50_fpn_1x_coco_20200130-047c8118.pth")
+
+
+@pytest.mark.parametrize("old_format", [False, True])
+def test_a_checkpoint_loads_without_running_what_it_pickles(tmp_path, old_format):
+    class Trap:
+        def __reduce__(self):
+            return exec, (f"open({str(tmp_path / 'ran')!r}, 'w')",)
+
+    weights = MMDetRegions(SMALL).detector.state_dict()
+    extra = {"meta": {"CLASSES": ("a",)}} if old_format else {"message_hub": [HistoryBuffer([1.0], [1]), Trap()]}
+    torch.save({"state_dict": weights, **extra}, tmp_path / "a.pth", _use_new_zipfile_serialization=not old_format)
+    backbone = MMDetRegions(SMALL, weights=str(tmp_path / "a.pth"))
+    backbone.load_pretrained()
+    assert_close(backbone.detector.state_dict(), weights)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("through", ["nms", "config file"])
+def test_a_model_folder_cannot_run_code_through_its_detector(tmp_path, through):
+    code = f"open({str(tmp_path / 'ran')!r}, 'w')"
+    (tmp_path / "detector.py").write_text(code)
+    inline = json.loads(json.dumps(SMALL).replace('"type": "nms"', f'"type": {json.dumps(code)}'))
+    regions = dict(type="MMDetRegions", config=inline if through == "nms" else str(tmp_path / "detector.py"))
+    (tmp_path / "config.json").write_text(
+        json.dumps(dict(format_version=1, search={}, model=dict(type="CaptionModel", regions=regions)))
+    )
+    with pytest.raises(ModcapError, match=r"not one of mmdet's own|written out in full"):
+        Captioner.load(tmp_path)
+    assert not (tmp_path / "ran").exists()
