@@ -13,6 +13,7 @@ model = dict(
 )
 augmentation = [dict(type="RandomOrientation")]
 prerequisites = dict(scene=dict(augmentation="${augmentation}", train_cfg=dict(max_epochs=10)))
+loss = dict(label_smoothing=0.0)
 metrics = ["BLEU", "ROUGE_L", "CIDEr"]
 
 train_dataloader = dict(batch_size=16)

@@ -6,7 +6,6 @@ dataset = dict(type="UCM")
 published = "PCSFTr"
 model = dict(dim=256, backbone=dict(image_size=128))
 prerequisites = dict(scene=dict(train_cfg=dict(max_epochs=8)))
-loss = dict(label_smoothing=0.1)
 
 train_dataloader = dict(batch_size=16)
 optim_wrapper = dict(optimizer=dict(type="AdamW", lr=1e-3, weight_decay=0.05, fused=True))
