@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test
+.PHONY: demo docs test
 
 demo: $(VENV)/.installed
 	$(BIN)/modcap train demo/pcsftr --work-dir runs/demo --overwrite
@@ -12,7 +12,11 @@ test: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mkdocs build --strict
 	$(BIN)/pytest
+
+docs: $(VENV)/.installed-dev
+	$(BIN)/mkdocs serve
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
@@ -22,7 +26,7 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --editable ".[det,dev,docs]" $(addprefix --editable ,$(wildcard plugins/*/))
+	$(BIN)/pip install --editable ".[det,dev,docs,geo]" $(addprefix --editable ,$(wildcard plugins/*/))
 	# mmcv-lite brings an OpenCV that needs display libraries. This one replaces its files.
 	$(BIN)/pip install --force-reinstall --no-deps opencv-python-headless
 	touch $@ $(VENV)/.installed

@@ -7,8 +7,8 @@ import torch
 from hypothesis import settings
 
 from modcap.cli import main
+from modcap.data.audit import read_splits
 from modcap.data.generated import GeneratedScenes
-from modcap.data.records import read_splits
 
 REAL_DATA = Path(os.environ.get("MODCAP_DATA") or Path(__file__).parents[1] / "shared" / "data").absolute()
 CONFIGS = Path(__file__).parent / "tests" / "configs"
@@ -80,3 +80,19 @@ def trained(tiny, tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
     main(["train", str(tiny), "--work-dir", str(folder), "--device", "cpu"])
     return folder
+
+
+@pytest.fixture
+def write_raster():
+    """Writes ``(bands, height, width)`` as a GeoTIFF whose first pixel is at ``corner``."""
+    rasterio = pytest.importorskip("rasterio")
+
+    def write(path, values, corner=(0, 0), step=(2, -2), **options):
+        transform = rasterio.Affine(step[0], 0, corner[0], 0, step[1], corner[1])
+        count, height, width = values.shape
+        with rasterio.open(
+            path, "w", "GTiff", width, height, count, dtype=values.dtype, transform=transform, **options
+        ) as file:
+            file.write(values)
+
+    return write

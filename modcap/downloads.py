@@ -1,11 +1,13 @@
 """Files that a run needs, and one check that fetches them all or lists what is missing."""
 
+import hashlib
 import shutil
+import tarfile
 import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from zipfile import ZipFile
+from zipfile import is_zipfile
 
 from modcap.console import log
 from modcap.errors import DataError
@@ -19,15 +21,15 @@ class Download:
     Args:
         address: Where it comes from.
         destination: Where it belongs.
-        checksum: As ``"sha256:..."`` or ``"md5:..."``.
-        unzip: The address is a zip archive whose top folder is named like ``destination``.
+        checksum: As ``"sha256:..."``, ``"md5:..."`` or ``"git:..."``, which is git's name for the file.
+        unpack: The address is a zip or tar archive of the folder.
         by_hand: The user must fetch it; ``address`` only says where from.
     """
 
     address: str
     destination: Path
     checksum: str | None = None
-    unzip: bool = False
+    unpack: bool = False
     by_hand: bool = False
 
     def fetch(self) -> Path:
@@ -46,15 +48,27 @@ class Download:
         log(f"Downloading {self.address}")
         pooch.get_logger().setLevel("WARNING")
         with tempfile.TemporaryDirectory(dir=self.destination.parent, prefix=".partial-") as scratch:
-            try:
-                file = Path(pooch.retrieve(self.address, self.checksum, "file", scratch, progressbar=True))
-            except ValueError as error:
-                raise DataError(f"the file received does not have the checksum {self.checksum}") from error
-            if self.unzip:
-                with ZipFile(file) as archive:
-                    archive.extractall(scratch)
-                file = Path(scratch, self.destination.name)
-            shutil.move(file, self.destination)
+            file = Path(pooch.retrieve(self.address, None, "file", scratch, progressbar=True))
+            if self.checksum and not _has_checksum(file, self.checksum):
+                raise DataError(f"the file received does not have the checksum {self.checksum}")
+            if self.unpack:
+                folder = Path(scratch, "unpacked")
+                # Both keep every file inside the folder: zipfile always, and tarfile with this filter.
+                if is_zipfile(file):
+                    shutil.unpack_archive(file, folder, "zip")
+                else:
+                    shutil.unpack_archive(file, folder, "tar", filter="data")
+                tops = [path for path in folder.iterdir() if path.name != "__MACOSX"]
+                file = tops[0] if len(tops) == 1 and tops[0].is_dir() else folder
+                file = folder / self.destination.name if (folder / self.destination.name).is_dir() else file
+            file.replace(self.destination)
+
+
+def _has_checksum(path: Path, checksum: str) -> bool:
+    kind, _, expected = checksum.partition(":")
+    hasher = hashlib.sha1(b"blob %d\0" % path.stat().st_size) if kind == "git" else hashlib.new(kind)
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, lambda: hasher).hexdigest() == expected
 
 
 @dataclass(frozen=True)
@@ -112,7 +126,7 @@ def fetch_all(resources: Iterable[Resource]) -> None:
 
 
 def _reason(error: Exception) -> str:
-    if isinstance(error, DataError):
+    if isinstance(error, DataError | tarfile.TarError):
         return str(error)
     if (response := getattr(error, "response", None)) is not None:
         return f"the server answered {response.status_code}"

@@ -1,5 +1,6 @@
 """Where files live, how they are told apart, and how they are written without loss."""
 
+import errno
 import hashlib
 import json
 import os
@@ -41,6 +42,10 @@ def atomic(target: Path) -> Iterator[Path]:
     try:
         yield partial
         partial.replace(target)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise DataError(f"{target} was not written: {error.strerror}. Nothing else is lost; make room.") from error
+        raise
     finally:
         remove(partial)
 

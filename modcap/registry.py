@@ -42,7 +42,7 @@ class Registry(mmengine.Registry):
     def get(self, key: str) -> type | None:
         return self.parts().get(key)
 
-    def find(self, spec: Any, where: str) -> type:
+    def find(self, spec: Any, where: str) -> Any:
         """The class that ``spec`` names."""
         if not is_spec(spec):
             raise ConfigError(f'{where}: expected dict(type="...", ...) naming one of the {self.name}, not {spec!r}.')
@@ -97,10 +97,10 @@ ENCODER_BLOCKS = Registry("encoder_blocks", "models.encoders.attention", "models
 DECODERS = Registry("decoders", "models.decoders.transformer", "models.decoders.lstm")
 LOSSES = Registry("losses", "objectives.cross_entropy", "objectives.policy_gradient")
 REWARDS = Registry("rewards", "objectives.rewards", "objectives.cider")
-DATASETS = Registry("datasets", "data.remote_sensing", "data.photographs", "data.generated")
+DATASETS = Registry("datasets", "data.remote_sensing", "data.photographs", "data.generated", "data.custom")
 SEARCHES = Registry("searches", "search.beam", "search.sampling")
 METRICS = Registry("metrics", "metrics.scorers")
-MODELS = Registry("models", "models.caption", "models.scene", "models.detector", "models.critics")
+MODELS = Registry("models", "models.caption", "models.scene", "models.detector", "models.critics", "models.neighbours")
 
 REGISTRIES = {
     registry.name: registry

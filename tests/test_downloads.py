@@ -2,6 +2,7 @@ import hashlib
 import os
 import subprocess
 import sys
+import tarfile
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
@@ -40,6 +41,23 @@ def test_download_fetches_and_unpacks_ucm(tmp_path, serve, cli, monkeypatch):
     monkeypatch.setenv("MODCAP_DATA", str(tmp_path / "data"))
     assert "1 train, 1 val" in cli("download", "ucm").out
     assert not list(tmp_path.rglob("escaped"))
+
+
+def test_a_tar_archive_cannot_write_outside_its_folder(tmp_path, serve):
+    for name, member in (("good.tgz", "images/a"), ("bad.tgz", "../../../escaped")):
+        with tarfile.open(tmp_path / name, "w:gz") as archive:
+            archive.addfile(tarfile.TarInfo(member))
+    fetch_all([Download(serve("good.tgz")[0], tmp_path / "data" / "good", unpack=True)])
+    assert (tmp_path / "data" / "good" / "a").is_file()
+    with pytest.raises(DataError, match="outside the destination"):
+        fetch_all([Download(serve("bad.tgz")[0], tmp_path / "data" / "bad", unpack=True)])
+    assert not list(tmp_path.rglob("escaped"))
+
+
+def test_a_checksum_can_be_gits_name_for_the_file(tmp_path, serve):
+    (tmp_path / "a").write_bytes(b"hello\n")
+    download = Download(serve("a")[0], tmp_path / "b", "git:ce013625030ba8dba906f756967f9e9ca394464a")
+    assert download.fetch().read_text() == "hello\n"
 
 
 def test_a_wrong_checksum_leaves_no_file(tmp_path, serve):

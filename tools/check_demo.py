@@ -8,8 +8,8 @@ from collections import Counter
 from pathlib import Path
 
 from modcap import Captioner
+from modcap.data.audit import read_splits
 from modcap.data.generated import facts
-from modcap.data.records import read_splits
 from modcap.engine.runs import Run
 from modcap.metrics.scorers import Scorer
 from modcap.registry import DATASETS

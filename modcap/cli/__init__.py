@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from modcap.cli import commands
 from modcap.cli.parser import build_parser
-from modcap.errors import ModcapError
+from modcap.errors import ConfigError, ModcapError
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -19,6 +19,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
             for plugin in plugins:
                 import_plugin(plugin)
+        if "columns" in options:
+            options["columns"] = dict(map(_role_and_name, options["columns"] or []))
         getattr(commands, f"run_{parsed.subcommand}")(**options)
     except BrokenPipeError:
         # The reader, such as `head`, has had enough. Python's last flush must not complain of it.
@@ -29,6 +31,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
     except KeyboardInterrupt:
         _fail("interrupted." + " Add --resume to go on." * (parsed.subcommand == "train"), status=130)
+
+
+def _role_and_name(pair: str) -> tuple[str, str]:
+    role, _, name = pair.partition("=")
+    if not name:
+        raise ConfigError(f'--columns takes ROLE=NAME, such as caption=text, not "{pair}".')
+    return role, name
 
 
 def _fail(message: str, status: int = 1) -> None:

@@ -3,35 +3,13 @@
 from pathlib import Path
 
 from modcap.cli.caption import run_caption as run_caption
+from modcap.cli.train import run_train as run_train
 from modcap.errors import ConfigError, suggest
-
-
-def run_train(
-    config: str,
-    work_dir: str | None,
-    resume: bool,
-    overwrite: bool,
-    seed: int | None,
-    device: str | None,
-    cfg_options: list[str] | None,
-) -> None:
-    from modcap.cli.tables import print_scores
-    from modcap.console import log
-    from modcap.engine.config import parse_options
-    from modcap.engine.train import train
-    from modcap.files import read_json
-    from modcap.metrics.published import published_scores
-
-    options = parse_options(cfg_options or []) | ({} if seed is None else {"randomness.seed": seed})
-    run = train(config, options, Path(work_dir) if work_dir else None, device, resume, overwrite)
-    settings = run.read()["config"]
-    print_scores(read_json(run.metrics) | published_scores(settings.get("published"), settings["dataset"]["type"]))
-    log(f"The model is in {run.model}" + f", and the report in {run.report}" * run.report.exists())
 
 
 def run_test(run_dir: str, split: str, output: str | None, json: bool, device: str | None) -> None:
     from modcap.cli.tables import print_json, print_scores
-    from modcap.data.annotations import split_name
+    from modcap.data.records import split_name
     from modcap.engine.runs import Run
     from modcap.engine.train import test
     from modcap.metrics.published import published_scores
@@ -45,25 +23,63 @@ def run_test(run_dir: str, split: str, output: str | None, json: bool, device: s
         print_scores({split: scores} | published_scores(settings.get("published"), settings["dataset"]["type"]))
 
 
-def run_evaluate(predictions: str, references: str, split: str | None, metrics: list[str] | None, json: bool) -> None:
+def run_evaluate(
+    predictions: str,
+    references: str,
+    split: str | None,
+    metrics: list[str] | None,
+    intervals: bool,
+    columns: dict[str, str],
+    json: bool,
+) -> None:
     from modcap.cli.tables import print_json, print_scores
-    from modcap.data.annotations import read_annotations, split_name
-    from modcap.data.records import select_split
+    from modcap.data.annotations import read_annotations
+    from modcap.data.records import select_split, split_name
+    from modcap.metrics.intervals import ImageScores
     from modcap.metrics.predictions import align, covered_split, read_predictions
     from modcap.metrics.scorers import Scorer
 
-    scorer, records = Scorer(metrics), read_annotations(Path(references))
-    pairs = read_predictions(Path(predictions), records)
-    records = select_split(records, split_name(split), references) if split else covered_split(pairs, records)
-    scores = scorer(align(pairs, records, Path(predictions)), [record.captions for record in records])
+    scorer, records = Scorer(metrics), read_annotations(Path(references), columns=columns)
+    said = read_predictions(Path(predictions))
+    records = select_split(records, split_name(split), references) if split else covered_split(said, records)
+    pairs = align(said, records, Path(predictions)), [record.captions for record in records]
+    scores = scorer(*pairs)
+    bounds = {
+        name: ends for name, ends in (ImageScores(*pairs).intervals() if intervals else {}).items() if name in scores
+    }
     if json:
-        print_json(scores)
+        print_json(scores | ({"intervals": bounds} if intervals else {}))
     else:
-        print_scores({f"{len(records)} images": scores})
+        ends = {
+            label: {name: pair[n] for name, pair in bounds.items()}
+            for n, label in enumerate(("95 % from", "to"))
+            if bounds
+        }
+        print_scores({f"{len(records)} images": scores} | ends)
+
+
+def run_inspect(annotations: str, images: str | None, columns: dict[str, str], json: bool) -> None:
+    from modcap.cli.tables import print_audit, print_json
+    from modcap.data.audit import inspect
+    from modcap.data.custom import Custom
+
+    records = Custom(annotations, images, columns).located()
+    audit = inspect(records, with_images=bool(images) or any(record.image.is_file() for record in records))
+    (print_json if json else print_audit)(audit)
+
+
+def run_compare(run_dirs: list[str], split: str, format: str) -> None:
+    from modcap.cli.tables import print_comparison
+    from modcap.data.records import split_name
+    from modcap.engine.comparison import compare
+    from modcap.engine.runs import Run
+
+    for title, rows in compare([Run(Path(folder)) for folder in run_dirs], split_name(split)):
+        print_comparison(title, rows, format)
 
 
 def run_download(dataset: str) -> None:
-    from modcap.data.records import read_splits
+    from modcap.data.audit import read_splits
     from modcap.downloads import fetch_all
     from modcap.registry import DATASETS
 

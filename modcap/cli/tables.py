@@ -3,20 +3,26 @@
 import ast
 import inspect
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 
 from modcap.arguments import parameters
+from modcap.errors import some
 from modcap.metrics.scorers import display_name
 from modcap.plugins import origin
 from modcap.registry import Registry
 
 # A part gets these from the model around it, not from its config.
 _SUPPLIED = {"dim", "vocab_size", "grid_dim", "region_dim", "vocabulary", "records"}
+_LATEX = str.maketrans(
+    {sign: f"\\{sign}" for sign in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
+)
 
 
 def print_json(value: Any) -> None:
@@ -37,6 +43,50 @@ def print_scores(rows: Mapping[str, Mapping[str, float]]) -> None:
     for label, scores in rows.items():
         table.add_row(label, *(f"{100 * scores[name]:.1f}" if name in scores else "" for name in names))
     print_table(table)
+
+
+def print_comparison(title: str, rows: Sequence[Mapping[str, str]], form: str) -> None:
+    lines = [list(rows[0]), *(list(row.values()) for row in rows)]
+    if form == "markdown":
+        header, *body = ("| " + " | ".join(map(_as_markdown, line)) + " |" for line in lines)
+        print(
+            f"**{_as_markdown(title)}**", "", header, "|---" + "|---:" * (len(lines[0]) - 1) + "|", *body, "", sep="\n"
+        )
+    elif form == "latex":
+        header, *body = (" & ".join(cell.translate(_LATEX) for cell in line) + r" \\" for line in lines)
+        begin = rf"\begin{{tabular}}{{l{'r' * (len(lines[0]) - 1)}}}"
+        print(f"% {title}", begin, header, r"\hline", *body, r"\end{tabular}", "", sep="\n")
+    else:
+        columns = (Column(name, justify="right" if place else "left") for place, name in enumerate(lines[0]))
+        table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, title=title, title_justify="left")
+        for line in lines[1:]:
+            table.add_row(*line)
+        print_table(table)
+
+
+def _as_markdown(text: str) -> str:
+    return re.sub(r"([\\`*_|<>\[\]&])", r"\\\1", text)
+
+
+def print_audit(audit: Mapping[str, Any]) -> None:
+    for name, value in audit.items():
+        label = name.replace("_", " ")
+        if name == "problems" and value:
+            print(
+                "problems:",
+                *(f"  {kind} ({len(cases)}): {some(cases, 5, '; ')}" for kind, cases in value.items()),
+                sep="\n",
+            )
+        elif name == "share_found_in_training":
+            print(
+                f"captions found in training: {some([f'{k} {100 * v:.1f} %' for k, v in value.items()]) or 'unknown'}"
+            )
+        elif isinstance(value, dict):
+            print(f"{label}: {some([f'{key} {item}' for key, item in value.items()], 8, '; ') or 'none'}")
+        elif isinstance(value, list):
+            print(f"{label}: {some([' = '.join(same) for same in value], 3, '; ') or 'none'}")
+        else:
+            print(f"{label}: {('no: pass --images', 'yes')[value] if isinstance(value, bool) else value}")
 
 
 def print_parts(registry: Registry) -> None:

@@ -11,11 +11,10 @@ from torch.utils.data import Dataset
 
 from modcap.data.images import Picture
 from modcap.data.records import Record
+from modcap.data.rendering import Rendering
 from modcap.data.store import FeatureStore
 from modcap.structures import Batch, Visual
 from modcap.text.vocabulary import END, PAD, START, Vocabulary
-
-MAX_WORDS = 200
 
 
 class Batches(Dataset[Batch]):
@@ -25,6 +24,7 @@ class Batches(Dataset[Batch]):
         records: The split.
         stores: Features of the frozen backbones, in the order of ``records``.
         read: Makes the input of a backbone that is being trained.
+        rendering: How ``read`` is shown the images.
         vocabulary: Without one, the batches hold no captions.
     """
 
@@ -35,9 +35,11 @@ class Batches(Dataset[Batch]):
         records: Sequence[Record],
         stores: Sequence[FeatureStore] = (),
         read: Callable[[Picture], Tensor] | None = None,
+        rendering: Rendering | None = None,
         vocabulary: Vocabulary | None = None,
     ) -> None:
         self.records, self.stores, self.read, self.vocabulary = records, stores, read, vocabulary
+        self.rendering = rendering
 
     def __len__(self) -> int:
         return len(self.records)
@@ -45,14 +47,16 @@ class Batches(Dataset[Batch]):
     def __getitems__(self, indices: list[int]) -> Batch:
         records = [self.records[index] for index in indices]
         visual = reduce(Visual.merge, (store[indices] for store in self.stores), Visual())
-        pixels = torch.stack([self.read(Picture(record.image)) for record in records]) if self.read else None
+        pixels = (
+            torch.stack([self.read(Picture(record.image, self.rendering)) for record in records]) if self.read else None
+        )
         captions = [list(map(self.vocabulary.encode, r.captions)) if self.vocabulary else [] for r in records]
         return Batch(torch.tensor(indices), visual, pixels, *caption_rows(captions))
 
 
 def caption_rows(captions: Sequence[Sequence[Sequence[int]]]) -> tuple[Tensor, Tensor]:
     """``Batch.tokens`` and ``Batch.weights`` for each image's captions. A repeated caption is one row."""
-    counted = [Counter((START, *words[:MAX_WORDS], END) for words in image) for image in captions]
+    counted = [Counter((START, *words, END) for words in image) for image in captions]
     per_image = max(map(len, counted))
     rows = [row for image in counted for row in [*image.items(), *[((), 0)] * (per_image - len(image))]]
     length = max((len(tokens) for tokens, _ in rows), default=0)

@@ -4,7 +4,8 @@ import random
 from pathlib import Path
 
 from modcap.console import track
-from modcap.data.annotations import read_annotations, read_boxes
+from modcap.data.annotations import read_annotations
+from modcap.data.annotations.standard import read_boxes
 from modcap.data.drawing import COLOURS, SHAPES, Placement, draw_scene
 from modcap.data.records import CaptionDataset, Record
 from modcap.files import atomic, cache_dir, locked, write_json

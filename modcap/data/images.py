@@ -1,14 +1,20 @@
 """One image reader for training and captioning."""
 
-from collections.abc import Callable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 from PIL import Image, ImageOps
+from PIL.TiffImagePlugin import BITSPERSAMPLE, SAMPLESPERPIXEL
 
+from modcap.data.rasters import open_raster, read_bands
+from modcap.data.rendering import Rendering
 from modcap.errors import DataError
 
 S = TypeVar("S")
@@ -16,48 +22,92 @@ T = TypeVar("T")
 
 ImageSource = str | Path | Image.Image | np.ndarray
 SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
-MAX_PIXELS = 80_000_000
+MAX_PIXELS = 64_000_000
+MAX_BANDS = 32
+_TOO_LARGE = f"it has over {MAX_PIXELS:,} pixels. Caption it in tiles, as with --tile 256"
+_NATURAL = {1: [1], 2: [1], 3: [1, 2, 3], 4: [1, 2, 3]}
+
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # Our own limit is lower.
 
 
 class Picture:
     """An image that is decoded when it is first needed, and once however many backbones look at it."""
 
-    def __init__(self, source: ImageSource) -> None:
-        self.source = source
+    def __init__(self, source: ImageSource, rendering: Rendering | None = None) -> None:
+        self.source, self.rendering = source, rendering or Rendering()
         self.path = Path(source) if isinstance(source, str | Path) else None
 
     @cached_property
     def rgb(self) -> Image.Image:
         """The upright 8-bit RGB image."""
-        try:
-            if self.path:
-                with Image.open(self.path) as image:
-                    return _to_rgb(image)
-            return _to_rgb(self.source if isinstance(self.source, Image.Image) else _from_array(self.source))
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-            reason = "not an image" if isinstance(error, Image.UnidentifiedImageError) else error
-            raise DataError(f"{self.path or 'image'}: {getattr(error, 'strerror', None) or reason}.") from error
+        values = self.values()
+        with named_errors(self.path):
+            return self.rendering.render(values)
+
+    def values(self) -> np.ndarray:
+        """The chosen bands as they are stored, ``(height, width, 1 or 3)``."""
+        with named_errors(self.path):
+            if (array := self._array()) is not None:
+                bands = [band - 1 for band in self.rendering.choose(array.shape[2], _NATURAL.get(array.shape[2]))]
+                return array if bands == [*range(array.shape[2])] else array[..., bands]
+            with open_raster(Path(str(self.path))) as raster:
+                _check_size(raster.width, raster.height)
+                return read_bands(raster, self.rendering)
+
+    def band_count(self) -> int:
+        """Decode all of it, to be sure that it can be. Grey, palette and RGBA pictures count as 3 bands."""
+        with named_errors(self.path):
+            if self._array() is not None:
+                return 3
+            with open_raster(Path(str(self.path))) as raster:
+                _check_size(raster.width, raster.height)
+                return len(raster.read())
+
+    def _array(self) -> np.ndarray | None:
+        """``(height, width, bands)``, or ``None`` for a TIFF that is rasterio's to read."""
+        if self.path is None:
+            array = _upright(self.source) if isinstance(self.source, Image.Image) else np.asanyarray(self.source)
+        elif self.path.suffix.lower() in (".tif", ".tiff") and not _is_plain_tiff(self.path):
+            return None
+        else:
+            with Image.open(self.path) as image:
+                array = _upright(image)
+        array = array[..., None] if array.ndim == 2 else array
+        too_deep = array.ndim == 3 and array.shape[2] > (MAX_BANDS if self.rendering.bands else 4)
+        if array.ndim != 3 or not array.size or array.dtype.kind not in "buif" or too_deep:
+            raise ValueError(f"expected an array of (height, width, 1 to 4), or more with `bands`; not {array.shape}")
+        return array
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.width * image.height > MAX_PIXELS:
-        raise ValueError(f"{image.width} x {image.height} is over {MAX_PIXELS:,} pixels. Cut it into tiles")
-    if image.mode.startswith(("I", "F")):
-        # Pillow would clip these to 255 and give a white picture.
-        raise ValueError(f"its pixels have more than 8 bits (mode {image.mode}). Stretch it to 8 bits first")
-    return ImageOps.exif_transpose(image).convert("RGB")
+@contextmanager
+def named_errors(path: Path | None) -> Iterator[None]:
+    """Turn what a decoder raises into a message about the image."""
+    try:
+        yield
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        plain = {Image.UnidentifiedImageError: "not an image", Image.DecompressionBombError: _TOO_LARGE}
+        reason = plain.get(type(error)) or getattr(error, "strerror", None) or str(error).rstrip(".")
+        raise DataError(f"{path or 'image'}: {reason}.") from error
 
 
-def _from_array(source: object) -> Image.Image:
-    array = np.asarray(source)
-    if array.ndim == 3 and array.shape[2] == 1:
-        array = array[..., 0]
-    if not array.size or (array.ndim != 2 and array.shape[2:] not in ((3,), (4,))):
-        raise ValueError(f"expected an array of (height, width) or (height, width, 3 or 4), not {array.shape}")
-    top = 1 if array.dtype.kind == "f" else 255
-    if not (array.min() >= 0 and array.max() <= top):
-        raise ValueError(f"{array.dtype} pixels must lie between 0 and {top}")
-    return Image.fromarray(array if array.dtype == np.uint8 else np.rint(array * (255 / top)).astype(np.uint8))
+def _is_plain_tiff(path: Path) -> bool:
+    """Whether Pillow reads all of it. It would drop further bands, and all but 8 of a colour's 16 bits."""
+    with suppress(Image.UnidentifiedImageError), Image.open(path) as image:
+        tags = getattr(image, "tag_v2", {})
+        whole = tags.get(SAMPLESPERPIXEL, 1) <= len(image.getbands())
+        return whole and max(tags.get(BITSPERSAMPLE, [1])) <= 8
+    return False
+
+
+def _check_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise ValueError(_TOO_LARGE)
+
+
+def _upright(image: Image.Image) -> np.ndarray:
+    _check_size(*image.size)
+    image = ImageOps.exif_transpose(image)
+    return np.asarray(image if image.mode.startswith(("I", "F", "RGB")) else image.convert("RGB"))
 
 
 def find_images(path: Path) -> list[Path]:
@@ -70,11 +120,11 @@ def find_images(path: Path) -> list[Path]:
     return found
 
 
-def read_ahead(read: Callable[[S], T], items: Sequence[S], batch_size: int) -> Iterator[list[T]]:
+def read_ahead(read: Callable[[S], T], items: Iterable[S], batch_size: int) -> Iterator[list[T]]:
     """Batches of ``read(item)``. Threads prepare the next batch while the caller works on this one."""
+    rest = iter(items)
     with ThreadPoolExecutor() as pool:
-        pending = pool.map(read, items[:batch_size])
-        for start in range(batch_size, len(items) + batch_size, batch_size):
-            batch = list(pending)
-            pending = pool.map(read, items[start : start + batch_size])
+        pending = pool.map(read, islice(rest, batch_size))
+        while batch := list(pending):
+            pending = pool.map(read, islice(rest, batch_size))
             yield batch

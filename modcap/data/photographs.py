@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from modcap.data.annotations import read_annotations, split_name
-from modcap.data.records import CaptionDataset, Record, dataset_root, with_splits
+from modcap.data.annotations import read_annotations
+from modcap.data.records import CaptionDataset, Record, dataset_root, split_name, with_splits
 from modcap.downloads import Download, Resource
 from modcap.files import read_text
 from modcap.registry import DATASETS

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from modcap.downloads import Resource
-from modcap.errors import DataError, some, suggest
+from modcap.errors import DataError, suggest
 from modcap.files import data_dir, digest
 
 
@@ -21,7 +21,7 @@ class Box(NamedTuple):
 
 
 class Record(NamedTuple):
-    """An image with its captions. ``split`` is ``train``, ``val`` or ``test``."""
+    """An image with its captions. ``split`` is ``train``, ``val`` or ``test``; a made one keeps a ``group`` whole."""
 
     id: int | str
     image: Path
@@ -29,9 +29,20 @@ class Record(NamedTuple):
     split: str | None = None
     scene: str | None = None
     boxes: tuple[Box, ...] = ()
+    group: str | None = None
 
 
 Splits = dict[str, list[Record]]
+SPLITS = ("train", "val", "test")
+# Karpathy's "restval" is the part of COCO's validation images that his split trains on.
+_SPLIT_NAMES = {"restval": "train", "training": "train", "testing": "test"} | dict.fromkeys(
+    ("dev", "valid", "validation"), "val"
+)
+
+
+def split_name(name: str) -> str:
+    name = name.strip().lower()
+    return _SPLIT_NAMES.get(name, name)
 
 
 class CaptionDataset(ABC):
@@ -52,13 +63,30 @@ def dataset_root(root: str) -> Path:
 
 
 def with_splits(records: list[Record], seed: int) -> list[Record]:
-    """Split records that have no splits 8:1:1, by the seed and the ids alone."""
-    if any(record.split for record in records):
+    """Hold out a tenth of the images for each missing split, by the seed and the ids or groups alone.
+
+    Records with no splits get ``val`` and ``test``; those with a ``train`` split and no ``val`` get that.
+    """
+    given = {record.split for record in records}
+    if given != {None} and ("val" in given or "train" not in given):
         return records
-    order = sorted(records, key=lambda record: digest([seed, str(record.id)]))
-    tenth = max(2, len(records) // 10)
-    splits = {r.id: "val" if place < tenth else "test" for place, r in enumerate(order[: 2 * tenth])}
-    return [record._replace(split=splits.get(record.id, "train")) for record in records]
+
+    def unit(record: Record) -> str:
+        return record.group or str(record.id)
+
+    source = None if given == {None} else "train"
+    sizes = Counter(unit(record) for record in records if record.split == source)
+    order, held_out = sorted(sizes, key=lambda name: digest([seed, name]), reverse=True), {}
+    wanted = ["val"] if source else ["val", "test"]
+    for number, split in enumerate(wanted):
+        size = 0
+        # A group must stay for training, and one for each split still to come.
+        while size < max(2, sizes.total() // 10) and len(order) > len(wanted) - number:
+            held_out[order[-1]] = split
+            size += sizes[order.pop()]
+        if size < 2:
+            raise DataError(f"{sizes.total()} images in {len(sizes)} groups are too few to hold out a {split} split.")
+    return [r._replace(split=held_out.get(unit(r), "train")) if r.split == source else r for r in records]
 
 
 def select_split(records: list[Record], name: str, source: object) -> list[Record]:
@@ -67,19 +95,3 @@ def select_split(records: list[Record], name: str, source: object) -> list[Recor
         names = {record.split for record in records if record.split}
         raise DataError(f'{source} has no split "{name}". {suggest(name, names)}')
     return chosen
-
-
-def read_splits(dataset: CaptionDataset) -> Splits:
-    """The dataset's splits, with every problem that would spoil a run reported in one error."""
-    name = type(dataset).__name__
-    records = dataset.read()
-    problems = {
-        "images not found": [record.image for record in records if not record.image.is_file()],
-        "images with no caption": [record.image for record in records if not record.captions],
-        "images listed twice": [path for path, n in Counter(r.image for r in records).items() if n > 1],
-        "ids used twice": [key for key, n in Counter(r.id for r in records).items() if n > 1],
-    }
-    if lines := [f"- {problem}: {some(cases, 3)}" for problem, cases in problems.items() if cases]:
-        raise DataError("\n".join([f"the {name} dataset cannot be used until these are mended:", *lines]))
-    names = ["train", "val", *{record.split for record in records} & {"test"}]
-    return {split: select_split(records, split, name) for split in names}

@@ -1,9 +1,12 @@
 """Remote-sensing caption datasets."""
 
+from pathlib import Path
+
 from modcap.data.annotations import read_annotations
 from modcap.data.records import CaptionDataset, Record, dataset_root
 from modcap.downloads import Download, Resource
 from modcap.errors import DataError
+from modcap.files import read_text
 from modcap.registry import DATASETS
 
 
@@ -37,7 +40,7 @@ class UCM(CaptionDataset):
 
     def downloads(self) -> list[Resource]:
         captions = Download(self.CAPTIONS[0], self.root / "dataset.json", self.CAPTIONS[1])
-        images = Download(self.IMAGES[0], self.root / "UCMerced_LandUse", self.IMAGES[1], unzip=True)
+        images = Download(self.IMAGES[0], self.root / "UCMerced_LandUse", self.IMAGES[1], unpack=True)
         return [captions] if (self.root / "imgs").is_dir() else [captions, images]
 
     def read(self) -> list[Record]:
@@ -51,3 +54,85 @@ class UCM(CaptionDataset):
             by_scene = self.root / "UCMerced_LandUse" / "Images" / scene / f"{scene}{within:02}.tif"
             records.append(record._replace(scene=scene, image=record.image if numbered else by_scene))
         return records
+
+
+@DATASETS.register_module()
+class Sydney(CaptionDataset):
+    """Sydney-Captions (Qu et al. 2016): 613 images of 7 scenes. ``root`` holds ``dataset.json`` and ``imgs/``."""
+
+    # Scenes are runs of image numbers. This is the last number of each.
+    SCENES = (
+        *((242, "residential"), (264, "airport"), (314, "meadow"), (359, "river")),
+        *((451, "ocean"), (547, "industrial"), (613, "runway")),
+    )
+
+    def __init__(self, root: str = "sydney") -> None:
+        self.root = dataset_root(root)
+
+    def downloads(self) -> list[Resource]:
+        source = "the links in https://github.com/201528014227051/RSICD_optimal"
+        return [Download(source, self.root / name, by_hand=True) for name in ("dataset.json", "imgs")]
+
+    def read(self) -> list[Record]:
+        records = read_annotations(self.root / "dataset.json", self.root / "imgs")
+        scenes = {f"{number}": scene for last, scene in reversed(self.SCENES) for number in range(1, last + 1)}
+        return [record._replace(scene=scenes.get(record.image.stem)) for record in records]
+
+
+def _github(repository: str, root: Path, captions: tuple[str, str], images: tuple[str, str]) -> list[Resource]:
+    """A caption file, and an archive of images that is kept in Git LFS."""
+    folder = root / images[0].partition(".")[0]
+    return [
+        Download(f"https://raw.githubusercontent.com/{repository}/{captions[0]}", root / captions[0], captions[1]),
+        Download(f"https://media.githubusercontent.com/media/{repository}/{images[0]}", folder, images[1], unpack=True),
+    ]
+
+
+@DATASETS.register_module()
+class RSICD(CaptionDataset):
+    """RSICD (Lu et al. 2017): 10,921 images of 30 scenes. ``root`` holds ``dataset_rsicd.json`` and ``RSICD_images/``.
+
+    Scenes come from the lists in ``txtclasses_rsicd/`` or, without those, from the file names that have one.
+    """
+
+    def __init__(self, root: str = "rsicd") -> None:
+        self.root = dataset_root(root)
+
+    def downloads(self) -> list[Resource]:
+        return _github(
+            "201528014227051/RSICD_optimal/fc33b4555e4baa4d2f05ff0449479c89da2eeac2",
+            self.root,
+            ("dataset_rsicd.json", "git:26191a073741a67dfe3c1a03ffc90d8002c496ad"),
+            ("RSICD_images.zip", "sha256:0d3ebda15b8b1e5c2754270d38462251e8c61489b54e463e499c978da4b91d10"),
+        )
+
+    def read(self) -> list[Record]:
+        lists = sorted((self.root / "txtclasses_rsicd").glob("*.txt"))
+        listed = {name: file.stem.lower() for file in lists for name in read_text(file).split()}
+        records = []
+        for record in read_annotations(self.root / "dataset_rsicd.json", self.root / "RSICD_images"):
+            scene = listed.get(record.image.name) or record.image.stem.rpartition("_")[0]
+            records.append(record._replace(scene="playground" if scene == "playfields" else scene or None))
+        return records
+
+
+@DATASETS.register_module()
+class NWPU(CaptionDataset):
+    """NWPU-Captions (Cheng et al. 2022): 31,500 images of 45 scenes.
+
+    ``root`` holds ``dataset_nwpu.json`` and ``NWPU_images/``, with a folder for each scene.
+    """
+
+    def __init__(self, root: str = "nwpu") -> None:
+        self.root = dataset_root(root)
+
+    def downloads(self) -> list[Resource]:
+        return _github(
+            "HaiyanHuang98/NWPU-Captions/61aa78b5edb3c67ddfcdc1cdbffe8c56963ce1da",
+            self.root,
+            ("dataset_nwpu.json", "git:ebc79a9cbb4cf74484a7908bb9c2c95a72bab3ed"),
+            ("NWPU_images.tar.gz", "sha256:720d6c3430489c9aa99232c3d53b6b9ca48d4b838918d17e7b6e766483fddbec"),
+        )
+
+    def read(self) -> list[Record]:
+        return read_annotations(self.root / "dataset_nwpu.json", self.root / "NWPU_images")

@@ -1,9 +1,10 @@
 """Reading MMEngine configs, and applying ``--cfg-options``."""
 
+import ast
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -88,11 +89,20 @@ def parse_options(options: Sequence[str]) -> dict[str, Any]:
         if not key or not equals:
             raise ConfigError(f'--cfg-options takes KEY=VALUE, not "{option}".')
         try:
-            nested = text.startswith(("{", "["))
-            parsed[key] = _typed(yaml.load(text, yaml.BaseLoader)) if nested else DictAction._parse_iterable(text)
+            parsed[key] = _value(text)
         except (yaml.YAMLError, AssertionError) as error:
             raise ConfigError(f"--cfg-options {key}: the brackets or quotes of {text} do not match.") from error
     return parsed
+
+
+def _value(text: str) -> Any:
+    if text.startswith("dict("):
+        raise ConfigError(f'--cfg-options: write a mapping as "{{type: PMSA, num_heads: 4}}", not as {text}.')
+    if not text.startswith(("{", "[")):
+        return DictAction._parse_iterable(text)
+    with suppress(ValueError, SyntaxError):
+        return ast.literal_eval(text)
+    return _typed(yaml.load(text, yaml.BaseLoader))
 
 
 def _typed(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """Hooks that make a run visible, repeatable and safe to kill."""
 
+import io
 import math
 import time
 from collections import defaultdict
@@ -96,13 +97,16 @@ class CheckpointHook(Hook):
         self.best = saved["best"]
         log(f"Resuming after epoch {saved['epoch']}")
 
+    def before_val_epoch(self, runner: Runner) -> None:
+        # A hook such as MMEngine's EMAHook puts other weights in place for validation only.
+        self._validated = {name: value.to("cpu", copy=True) for name, value in runner.model.learned_state().items()}
+
     def after_val_epoch(self, runner: Runner, metrics: Any = None) -> None:
         task = runner.model
-        weights = {name: value.to("cpu", copy=True) for name, value in task.learned_state().items()}
         if metrics[task.best_by] >= self.best["score"]:
-            self.best = {"score": float(metrics[task.best_by]), "epoch": runner.epoch, "weights": weights}
+            self.best = {"score": float(metrics[task.best_by]), "epoch": runner.epoch, "weights": self._validated}
         saved = {
-            "weights": weights,
+            "weights": task.learned_state(),
             # An epoch can end in the middle of an accumulation.
             "gradients": {name: p.grad for name, p in task.named_parameters() if p.grad is not None},
             "optimizer": runner.optim_wrapper.state_dict(),
@@ -112,8 +116,10 @@ class CheckpointHook(Hook):
             "history": self.history,
             "best": self.best,
         }
-        with atomic(self.path) as partial, partial.open("wb") as file:
-            torch.save(saved, file)
+        content = io.BytesIO()  # On a full disk, torch's own writing fails with no word of the cause.
+        torch.save(saved, content)
+        with atomic(self.path) as partial:
+            partial.write_bytes(content.getbuffer())
 
     def after_train(self, runner: Runner) -> None:
         runner.model.load_state_dict(self.best["weights"], strict=False)

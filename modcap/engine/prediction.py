@@ -18,10 +18,11 @@ from modcap.structures import Batch, map_tensors
 T = TypeVar("T")
 
 
-def model_batches(model: CaptionModel, records: Sequence[Record], compute: Compute) -> Batches:
+def model_batches(captioner: Captioner, records: Sequence[Record], compute: Compute) -> Batches:
     """Stored features for the model's frozen backbones, and pixels for one that it trains."""
-    stores = [stored_features(backbone, records, compute) for backbone in model.frozen_backbones()]
-    return Batches(records, stores, model.backbone.read if model.backbone and model.train_backbone else None)
+    model, rendering = captioner.model, captioner._rendering
+    stores = [stored_features(backbone, records, compute, rendering) for backbone in model.frozen_backbones()]
+    return Batches(records, stores, model.backbone.read if model.backbone and model.train_backbone else None, rendering)
 
 
 def with_live_features(model: CaptionModel, batch: Batch) -> Batch:

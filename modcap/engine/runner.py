@@ -32,6 +32,7 @@ RUNNER_DEFAULTS: dict[str, Any] = {
     "param_scheduler": [],
     "randomness": {"seed": 0},
     "precision": "fp32",
+    "rendering": {},
     "default_hooks": {},
     "custom_hooks": [],
     "visualizer": None,

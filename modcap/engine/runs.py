@@ -19,6 +19,9 @@ class Run:
         self.history = folder / "history.json"
         self.model = folder / "model"
         self.report = folder / "report.html"
+        self.split = folder / "split.json"
+        self.references = folder / "references.json"
+        self.summary = folder / "summary.json"
         self.metrics = folder / "metrics.json"
 
     def predictions(self, split: str) -> Path:
@@ -28,7 +31,16 @@ class Run:
         """Make the folder this run's. Earlier work in it is kept for ``resume``, or lost for ``overwrite``."""
         if overwrite:
             predictions = map(self.predictions, ("val", "test"))
-            for path in (self.metrics, self.checkpoint, self.history, self.model, self.report, *predictions):
+            for path in (
+                self.metrics,
+                self.checkpoint,
+                self.history,
+                self.model,
+                self.report,
+                self.summary,
+                self.references,
+                *predictions,
+            ):
                 remove(path)
         elif self.has_work():
             self.refuse_unless(resume)

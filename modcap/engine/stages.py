@@ -1,27 +1,31 @@
 """A config and the configs that it needs, as a graph of stages."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from modcap.arguments import check_keys
-from modcap.data.records import CaptionDataset, Splits, read_splits
+from modcap.arguments import check_keys, construct
+from modcap.console import log
+from modcap.data.audit import read_splits
+from modcap.data.images import Picture
+from modcap.data.records import CaptionDataset, Splits
+from modcap.data.rendering import Rendering, fitted_stretch
 from modcap.engine.config import assign, config_name, find_config, import_custom, read_config
 from modcap.engine.references import Resolver, leaves, map_leaves
 from modcap.engine.runner import RUNNER_DEFAULTS
 from modcap.engine.tasks import TASKS
 from modcap.engine.tasks.base import Task
+from modcap.engine.tasks.scene import has_scenes
 from modcap.errors import ConfigError, suggest
 from modcap.files import cache_dir, content_digest, digest
 from modcap.models.folder import ModelFolder
 from modcap.registry import DATASETS, plugin_sources
 
-_REQUIRED = ("dataset", "model", "optim_wrapper", "train_cfg")
-_INHERITED = ("dataset", "precision")
+_INHERITED = ("dataset", "precision", "rendering")
 # These do not change what is learned. The dataset counts by its records, wherever they came from.
 _UNHASHED = (
     "dataset",
@@ -33,6 +37,7 @@ _UNHASHED = (
     "val_dataloader",
 )
 _PATH_KEYS = ("weights", "path", "config", "policy", "network", "critic")
+_STRETCH_SAMPLE = 100
 _VERSION = 1  # Raise it when the same config and data come to train another model.
 
 
@@ -42,7 +47,12 @@ class Stage:
 
     name: str
     config: dict[str, Any]
-    needs: list["Stage"]
+
+    @property
+    def needs(self) -> list["Stage"]:
+        values: list[Any] = []
+        map_leaves(lambda _, value: values.append(value), self.config)
+        return list(dict.fromkeys(value for value in values if isinstance(value, Stage)))
 
     @property
     def task(self) -> type[Task]:
@@ -55,19 +65,41 @@ class Stage:
     @cached_property
     def splits(self) -> Splits:
         twins = (stage for stage in self.needs if stage.config["dataset"] == self.config["dataset"])
-        return twin.splits if (twin := next(twins, None)) else read_splits(self.dataset)
+        return twin.splits if (twin := next(twins, None)) else read_splits(self.dataset, decode=True)
+
+    def adapt_to_data(self) -> None:
+        """Settle what only the data can tell: the stretch, and whether there are scenes to tune on."""
+        rendering = construct(Rendering, self.config["rendering"], "rendering")
+        sample = self.splits["train"][:: max(1, len(self.splits["train"]) // _STRETCH_SAMPLE)]
+        fitted = fitted_stretch(Picture(record.image, rendering).values() for record in sample)
+        settled = {"bands": rendering.bands, "stretch": rendering.stretch or fitted}
+        self.config["rendering"] = {name: list(value) for name, value in settled.items() if value}
+        source = self.config.get("init_from", {}).get("backbone")
+        if isinstance(source, Stage) and source.config["task"] == "scene" and not has_scenes(source.splits):
+            log("The data has no scene labels to tune on, so the pretrained backbone is used as it is.")
+            del self.config["init_from"]["backbone"]
 
     @cached_property
     def key(self) -> str:
         """A hash of the data and the config, less paths: stages with one key train the same model."""
-        config = {name: value for name, value in self.config.items() if name not in _UNHASHED}
+        return self._hash(lambda stage: stage.key, _UNHASHED)
+
+    @cached_property
+    def recipe(self) -> str:
+        """A hash that runs share when they differ in their seeds alone."""
+        return self._hash(lambda stage: stage.recipe, (*_UNHASHED, "randomness"))
+
+    def _hash(self, of_stage: Callable[["Stage"], str], ignored: tuple[str, ...]) -> str:
+        config = {name: value for name, value in self.config.items() if name not in ignored}
+        if not config["rendering"]:
+            del config["rendering"]
         config["init_from"] = {part: {"path": source} for part, source in config.get("init_from", {}).items()}
         data = [
             (split, content_digest(record.image), record.captions, record.scene, record.boxes)
             for split in ("train", "val")
             for record in self.splits[split]
         ]
-        return digest([_VERSION, map_leaves(_identity, config), plugin_sources(config), data])
+        return digest([_VERSION, map_leaves(partial(_identity, of_stage), config), plugin_sources(config), data])
 
     @property
     def cache_folder(self) -> Path:
@@ -82,9 +114,9 @@ class Stage:
         yield from dict.fromkeys(s for stage in self.needs for s in (*stage.prerequisites(), stage))
 
 
-def _identity(key: str, value: Any) -> Any:
+def _identity(of_stage: Callable[[Stage], str], key: str, value: Any) -> Any:
     if isinstance(value, Stage):
-        return value.key
+        return of_stage(value)
     if key in _PATH_KEYS and isinstance(value, str) and (path := Path(value).expanduser()).exists():
         return content_digest(path)
     return value if isinstance(value, str | int | float | None) else repr(value)
@@ -101,14 +133,17 @@ def resolve(name: str, options: Mapping[str, Any], parents: tuple[Path, ...] = (
     start = str((raw.get("init_from") or {}).get("model"))
     if "model" not in raw and start.startswith("@") and "init_from.model" not in options:
         prefix = f"prerequisites.{start[1:]}."
-        options = {prefix * (key.partition(".")[0] in ("model", "vocabulary")) + key: v for key, v in options.items()}
+        options = {
+            prefix * (key.partition(".")[0] in ("model", "vocabulary") or key == "init_from") + key: v
+            for key, v in options.items()
+        }
     handed_down: dict[str, dict[str, Any]] = defaultdict(dict)
     for key, value in options.items():
         match key.split(".", 2):
             case ["prerequisites", label, rest]:
                 handed_down[label][rest] = value
-            case _:
-                assign(raw, key, value)
+            case _:  # A copy, as later options may change it. The stages in it stay the same objects.
+                assign(raw, key, map_leaves(lambda _, leaf: leaf, value))
     imports = import_custom(raw.pop("custom_imports", None), path)
     declared = raw.pop("prerequisites", None) or {}
     needs: dict[str, Stage] = {}
@@ -127,22 +162,22 @@ def resolve(name: str, options: Mapping[str, Any], parents: tuple[Path, ...] = (
     kind = raw.get("task", "caption")
     if kind not in TASKS:
         raise ConfigError(f'{path}: there is no task "{kind}". {suggest(str(kind), TASKS)}')
-    defaults = {"task": kind, **dict.fromkeys(_REQUIRED), **RUNNER_DEFAULTS, **TASKS[kind].defaults}
+    required = ["dataset", "model", *["optim_wrapper", "train_cfg"] * TASKS[kind].trains]
+    defaults = {"task": kind, **dict.fromkeys(required), **RUNNER_DEFAULTS, **TASKS[kind].defaults}
     config = {key: resolver(default if raw.get(key) is None else raw[key]) for key, default in defaults.items()}
     config["custom_imports"] = imports
     if "init_from" in config:
         config["init_from"] = {part: source for part, source in config["init_from"].items() if source}
         if config["model"] is None and (source := config["init_from"].get("model")):
-            config["model"] = (source if isinstance(source, Stage) else ModelFolder(source)).config["model"]
+            config["model"] = (
+                source.config["model"] if isinstance(source, Stage) else ModelFolder(source).architecture()
+            )
 
     # A file may have variables for its own use, so only those that look like a slip are refused.
     known = {*config, "prerequisites", *(key.partition(".")[0] for key in resolver.read)}
     check_keys((key.partition(".")[0] for key in options), known, f"{config_name(path)}, options")
     check_keys((key for key in own_keys - known if get_close_matches(key, known, cutoff=0.85)), known, str(path))
     check_keys(handed_down, needs, "prerequisites")
-    if missing := [key for key in _REQUIRED if config[key] is None]:
+    if missing := [key for key in required if config[key] is None]:
         raise ConfigError(f"{path} does not set {' or '.join(missing)}.")
-
-    stages: list[Stage] = []
-    map_leaves(lambda _, value: isinstance(value, Stage) and stages.append(value), config)  # type: ignore[func-returns-value]
-    return Stage(config_name(path), config, list(dict.fromkeys(stages)))
+    return Stage(config_name(path), config)

@@ -9,7 +9,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from modcap.arguments import construct
 from modcap.data.images import ImageSource, Picture, read_ahead
+from modcap.data.rendering import Rendering
 from modcap.data.store import as_stored
 from modcap.devices import pick_device
 from modcap.errors import ConfigError, DataError, ModelFolderError
@@ -27,25 +29,38 @@ from modcap.text.vocabulary import Vocabulary
 class Captioner:
     """A trained model that captions images. Get one from ``Captioner.load``."""
 
-    def __init__(self, model: CaptionModel, vocabulary: Vocabulary, search: Mapping[str, Any]) -> None:
-        self.model, self.vocabulary, self._search = model, vocabulary, search
+    def __init__(
+        self, model: CaptionModel, vocabulary: Vocabulary, search: Mapping[str, Any], rendering: Rendering
+    ) -> None:
+        self.model, self.vocabulary, self._search, self._rendering = model, vocabulary, search, rendering
 
     @classmethod
-    def load(cls, folder: str | Path, *, device: str | None = None, plugins: Sequence[str | Path] = ()) -> "Captioner":
+    def load(
+        cls,
+        folder: str | Path,
+        *,
+        device: str | None = None,
+        plugins: Sequence[str | Path] = (),
+        bands: Sequence[int] | None = None,
+        stretch: Sequence[float] | None = None,
+    ) -> "Captioner":
         """Open a model folder. This needs no data and no network.
 
         Args:
             folder: A run's ``model/``, or the run's folder.
             device: By default a CUDA GPU if there is one, and else the CPU.
             plugins: The one-file plugins that the model was trained with.
+            bands: The bands to show as red, green and blue, from 1, in place of the model's own.
+            stretch: The values to show as black and white, in place of the model's own.
         """
         for plugin in plugins:
             import_plugin(plugin)
         stored = ModelFolder(folder)
         if "search" not in stored.config:
             raise ModelFolderError(f"{stored.path} holds a {stored.config['model'].get('type')}, not a captioner.")
-        model = stored.model().to(pick_device(device))
-        return cls(model, stored.vocabulary(), stored.config["search"])
+        given = {name: value for name, value in (("bands", bands), ("stretch", stretch)) if value is not None}
+        rendering = construct(Rendering, stored.config.get("rendering", {}) | given, "rendering")
+        return cls(stored.model().to(pick_device(device)), stored.vocabulary(), stored.config["search"], rendering)
 
     def caption(
         self,
@@ -59,7 +74,8 @@ class Captioner:
         """One caption per image.
 
         Args:
-            images: Paths, PIL images or ``(height, width, 3)`` arrays, of bytes or of floats from 0 to 1.
+            images: Paths, PIL images or ``(height, width, 3)`` arrays. Floats run from 0 to 1 or to 255,
+                unless the model has a stretch.
             batch_size: How many are captioned together.
             attention: Also give where the model looked for each word.
             seed: Makes sampling repeatable, for the same images and batch size.
@@ -71,9 +87,10 @@ class Captioner:
             ModcapError: An image cannot be read, or an option is wrong.
         """
         single = isinstance(images, str | Path | Image.Image) or (isinstance(images, np.ndarray) and images.ndim < 4)
-        sources: list[Any] = [images] if single else list(images)  # type: ignore[arg-type]
+        sources: Any = [images] if single else images
         captions = []
-        for result in self._stream(sources, batch_size, attention, seed, decoding):
+        pictures = (Picture(source, self._rendering) for source in sources)
+        for result in self._stream(pictures, batch_size, attention, seed, decoding):
             if isinstance(result, DataError):
                 raise result
             captions.append(result)
@@ -81,7 +98,7 @@ class Captioner:
 
     def _stream(
         self,
-        images: Sequence[ImageSource],
+        pictures: Iterable[Picture | DataError],
         batch_size: int,
         attention: bool,
         seed: int | None,
@@ -94,7 +111,7 @@ class Captioner:
         with torch.random.fork_rng(enabled=seed is not None):
             if seed is not None:
                 torch.manual_seed(seed)
-            for batch in read_ahead(self._read, images, batch_size):
+            for batch in read_ahead(self._read, pictures, batch_size):
                 readable = [inputs for inputs in batch if not isinstance(inputs, DataError)]
                 captions = iter(
                     describe(self.model, self.vocabulary, search, self._see(readable), attention) if readable else []
@@ -104,8 +121,9 @@ class Captioner:
     def _searcher(self, decoding: Mapping[str, Any]) -> Search:
         return SEARCHES.build(with_options(self._search, decoding), "search")
 
-    def _read(self, image: ImageSource) -> list[Tensor] | DataError:
-        picture = Picture(image)
+    def _read(self, picture: Picture | DataError) -> list[Tensor] | DataError:
+        if isinstance(picture, DataError):
+            return picture
         try:
             return [backbone.read(picture) for backbone in self.model.backbones()]
         except DataError as error:

@@ -9,7 +9,7 @@ from typing import Any
 from modcap.errors import ConfigError
 from modcap.files import atomic
 
-SUFFIXES = (".json", ".jsonl", ".csv")
+SUFFIXES = (".json", ".jsonl", ".csv", ".geojson")
 
 
 def check_output(path: Path) -> None:
@@ -27,18 +27,26 @@ def write_captions(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
                 file.write(json.dumps(rows, indent=1, ensure_ascii=False) + "\n")
             case ".jsonl":
                 file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+            case ".geojson":
+                features = [_feature(dict(row)) for row in rows]
+                json.dump({"type": "FeatureCollection", "features": features}, file, ensure_ascii=False)
             case ".csv":
                 rows = list(one_row_per_caption(rows))
-                writer = csv.DictWriter(file, list(rows[0]))
+                writer = csv.DictWriter(file, list(rows[0]) if rows else ["image", "caption"])
                 writer.writeheader()
                 writer.writerows({key: _as_text(value) for key, value in row.items()} for row in rows)
+
+
+def _feature(row: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "Feature", "geometry": row.pop("geometry"), "properties": row}
 
 
 def one_row_per_caption(rows: Sequence[Mapping[str, Any]]) -> Iterator[dict[str, Any]]:
     """For tables, in which an image's alternatives follow its best caption."""
     for row in rows:
         best = {key: value for key, value in row.items() if key != "alternatives"}
-        yield from (best | other for other in [{}, *row.get("alternatives", [])])
+        yield best
+        yield from (best | other for other in row.get("alternatives", []))
 
 
 def _as_text(value: Any) -> Any:

@@ -46,6 +46,12 @@ class ImageScores:
         return {name: (float(low), float(high)) for name, (low, high) in bounds.items()}
 
 
+def paired_p_value(first: np.ndarray, second: np.ndarray) -> float:
+    """The two-sided paired bootstrap test, from two systems' scores on the same resampled images."""
+    rarer = min((first <= second).sum(), (first >= second).sum())
+    return min(1.0, float(2 * (rarer + 1) / (len(first) + 1)))
+
+
 def _resamples(images: int) -> Iterator[np.ndarray]:
     rng = np.random.default_rng(0)
     for _ in range(RESAMPLES):

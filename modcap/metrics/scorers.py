@@ -3,20 +3,16 @@
 A scorer maps tokenised references and predictions, both keyed by image, to named scores.
 """
 
-import shutil
 from collections.abc import Sequence
-from contextlib import suppress
 
 from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
-from pycocoevalcap.meteor.meteor import Meteor
 from pycocoevalcap.rouge.rouge import Rouge
 
-from modcap.errors import ConfigError, DataError, ModcapError, suggest
+from modcap.errors import ConfigError, DataError, suggest
+from modcap.metrics.java import Captions, has_java
 from modcap.registry import METRICS
 from modcap.text.tokenizer import tokenize
-
-Captions = dict[int, list[str]]
 
 
 @METRICS.register_module()
@@ -26,28 +22,6 @@ class BLEU:
     def __call__(self, references: Captions, predictions: Captions) -> dict[str, float]:
         scores, _ = Bleu(4).compute_score(references, predictions, verbose=0)
         return {f"Bleu_{n}": value for n, value in enumerate(scores, 1)}
-
-
-@METRICS.register_module()
-class METEOR:
-    """METEOR 1.5: words matched by stem, synonym and paraphrase. It needs Java."""
-
-    def __init__(self) -> None:
-        if not shutil.which("java"):
-            raise ConfigError("METEOR needs Java, and `java` is not on the PATH. Install it, or drop METEOR.")
-
-    def __call__(self, references: Captions, predictions: Captions) -> dict[str, float]:
-        meteor = Meteor()
-        try:
-            return {"METEOR": meteor.compute_score(references, predictions)[0]}
-        except (OSError, ValueError) as error:
-            raise ModcapError("METEOR's Java process died. It needs 2 GB of memory; check `java -version`.") from error
-        finally:
-            # After an error the scorer still holds its lock, and its destructor would wait for ever.
-            if meteor.lock.locked():
-                meteor.lock.release()
-            with suppress(OSError):
-                meteor.meteor_p.stdin.close()
 
 
 @METRICS.register_module()
@@ -72,11 +46,11 @@ class CIDEr:
 
 
 class Scorer:
-    """The metrics ``names``, checked now and run later. By default: all that this machine can run."""
+    """The metrics ``names``, checked now and run later. By default: BLEU, ROUGE-L, CIDEr and, with Java, METEOR."""
 
     def __init__(self, names: Sequence[str] | str | None = None) -> None:
         if names is None:
-            names = ["BLEU", *["METEOR"] * bool(shutil.which("java")), "ROUGE_L", "CIDEr"]
+            names = ["BLEU", *["METEOR"] * has_java(), "ROUGE_L", "CIDEr"]
         self.metrics = {
             name: METRICS.build({"type": name}, "metrics")
             for name in map(_registered_name, [names] if isinstance(names, str) else names)
@@ -85,7 +59,7 @@ class Scorer:
     def __call__(self, predictions: Sequence[str], references: Sequence[Sequence[str]]) -> dict[str, float]:
         """Score raw text: one prediction and any number of references for each image."""
         wanted, said = tokenized(predictions, references)
-        scores = {}
+        scores: dict[str, float] = {}
         for metric in self.metrics.values():
             scores |= metric(wanted, said)
         return scores

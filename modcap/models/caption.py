@@ -4,7 +4,6 @@ from torch import Tensor, nn
 
 from modcap.models.backbones.base import Backbone
 from modcap.models.decoders.base import Decoder
-from modcap.models.encoders.encoder import Encoder
 from modcap.registry import MODELS
 from modcap.structures import Visual
 
@@ -21,7 +20,7 @@ class CaptionModel(nn.Module):
 
     def __init__(
         self,
-        encoder: Encoder,
+        encoder: nn.Module,
         decoder: Decoder,
         backbone: Backbone | None = None,
         regions: Backbone | None = None,

@@ -1,10 +1,12 @@
 """The model folder: all that a trained model needs, as JSON and safetensors. Loading runs no code from it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+import torch
 from torch import Tensor, nn
 
 from modcap import __version__
@@ -55,27 +57,48 @@ class ModelFolder:
             raise self._damaged("vocabulary.json is not a list of words")
         return Vocabulary(words)
 
-    def model(self) -> Any:
-        """The model with its weights, on the CPU and in evaluation mode."""
+    def architecture(self) -> dict[str, Any]:
+        """The ``model`` config, once it is known that building it needs no missing plugin and runs no code."""
         for name, source in self.config.get("plugins", {}).items():
             if not any(registry.get(name) for registry in REGISTRIES.values()):
                 cure = f"Pass --plugin {source}" if source.endswith(".py") else "Install it"
                 raise ModelFolderError(f'{self.path} needs "{name}" from the plugin {source}. {cure}.')
-        has_words = "decoder" in self.config["model"] or (self.path / "vocabulary.json").exists()
-        try:
+        with self._blaming_config():
             for slot in BACKBONE_SLOTS:
                 if (spec := self.config["model"].get(slot)) is not None:
-                    BACKBONES.find(spec, slot).check_stored(spec)  # type: ignore[attr-defined]
-            model = build_model(self.config["model"], **{"vocab_size": len(self.vocabulary())} if has_words else {})
-        except (ConfigError, ValueError) as error:
-            raise ModelFolderError(f"{self.path / 'config.json'}: {error}") from error
+                    BACKBONES.find(spec, slot).check_stored(spec)
+        return self.config["model"]
+
+    def model(self) -> Any:
+        """The model with its weights, on the CPU and in evaluation mode."""
+        spec = self.architecture()
+        has_words = "search" in self.config or (self.path / "vocabulary.json").exists()
+        with self._blaming_config():
+            model = build_model(spec, **{"vocab_size": len(self.vocabulary())} if has_words else {})
         self.load_into(model)
         return model.eval()
 
-    def load_into(self, module: nn.Module, part: str = "") -> None:
-        """Load the whole model's weights into ``module``, or those of one ``part`` such as ``backbone``."""
+    @contextmanager
+    def _blaming_config(self) -> Iterator[None]:
+        try:
+            yield
+        except (ConfigError, ValueError) as error:
+            raise ModelFolderError(f"{self.path / 'config.json'}: {error}") from error
+
+    def load_into(self, module: nn.Module, part: str = "", new_words: int = 0) -> None:
+        """Load the whole model's weights into ``module``, or those of one ``part`` such as ``backbone``.
+
+        In a module whose vocabulary has ``new_words`` more at its end, those keep the weights that they have.
+        """
         prefix = f"{part}." if part else ""
         weights = {n.removeprefix(prefix): w for n, w in self._weights().items() if n.startswith(prefix)}
+        for name, own in module.state_dict().items() if new_words else []:
+            if (
+                (old := weights.get(name)) is not None
+                and own.ndim
+                and own.shape == (len(old) + new_words, *old.shape[1:])
+            ):
+                weights[name] = torch.cat([old, own[len(old) :]])
         saved, wanted = ({(n, w.shape) for n, w in state.items()} for state in (weights, module.state_dict()))
         if misfits := sorted({name for name, _ in saved ^ wanted}):
             raise ModelFolderError(f"the weights in {self.path} do not fit the {part or 'model'}: {some(misfits, 3)}.")

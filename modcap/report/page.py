@@ -12,11 +12,11 @@ import numpy as np
 from PIL import ImageOps
 
 from modcap.data.images import Picture
-from modcap.data.records import Record, Splits
+from modcap.data.records import Record
+from modcap.data.rendering import Rendering
 from modcap.errors import DataError
 from modcap.files import atomic
 from modcap.inference.results import Caption
-from modcap.metrics.diversity import diversity
 from modcap.metrics.intervals import ImageScores
 from modcap.metrics.scorers import display_name
 from modcap.report.figures import curve, strongest_regions
@@ -33,12 +33,12 @@ def write_report(
     history: Mapping[str, list[dict[str, float]]],
     scores: Mapping[str, Mapping[str, float]],
     split: str,
-    splits: Splits,
+    records: Sequence[Record],
     captions: Sequence[Caption],
+    diversity: Mapping[str, float],
 ) -> None:
-    """``scores`` has the table's rows; ``captions`` are the model's on ``split``."""
-    records, texts = splits[split], [caption.text for caption in captions]
-    by_image = ImageScores(texts, [record.captions for record in records])
+    """``scores`` has the table's rows; ``captions`` are the model's for ``records``, which are ``split``."""
+    by_image = ImageScores([caption.text for caption in captions], [record.captions for record in records])
     scenes = np.array([str(record.scene or "") for record in records])
     by_scene = [
         {"name": scene, "images": (scenes == scene).sum(), **by_image.of((scenes == scene).astype(int))}
@@ -59,10 +59,10 @@ def write_report(
         images=len(records),
         scores=scores,
         intervals=by_image.intervals(),
-        diversity=diversity(texts, (caption for record in splits["train"] for caption in record.captions)),
-        curves=list(_curves(history)),
+        diversity=diversity,
+        curves=list(_curves(history)) if history else [],
         scenes=sorted(by_scene, key=lambda scene: scene["CIDEr"]),
-        cards=[_card(records[n], captions[n], by_image.cider[n]) for n in shown],
+        cards=[_card(records[n], captions[n], by_image.cider[n], Rendering(**config["rendering"])) for n in shown],
     )
     with atomic(path) as partial:
         partial.write_text(page, encoding="utf-8", errors="replace")
@@ -82,7 +82,7 @@ def _curves(history: Mapping[str, list[dict[str, float]]]) -> Iterator[dict[str,
             yield {"title": title, "image": _data_url(svg, "svg+xml")}
 
 
-def _card(record: Record, caption: Caption, cider: float) -> dict[str, Any]:
+def _card(record: Record, caption: Caption, cider: float, rendering: Rendering) -> dict[str, Any]:
     known = {word for reference in record.captions for word in tokenize(reference)}
     words: list[dict[str, Any]] = [
         {"text": word, "known": word in known, "look": None} for word in caption.text.split()
@@ -93,13 +93,19 @@ def _card(record: Record, caption: Caption, cider: float) -> dict[str, Any]:
             heat = None if attention.grid is None else attention.grid[number]
             grid = [] if heat is None else (99 * heat / max(heat.max(), 1e-9)).round().astype(int).tolist()
             word["look"] = json.dumps({"grid": grid, "boxes": regions}, separators=(",", ":"))
-    return {"record": record, "image": _thumbnail(record.image), "words": words, "cider": cider, "caption": caption}
+    return {
+        "record": record,
+        "image": _thumbnail(Picture(record.image, rendering)),
+        "words": words,
+        "cider": cider,
+        "caption": caption,
+    }
 
 
-def _thumbnail(path: Path) -> str | None:
+def _thumbnail(picture: Picture) -> str | None:
     jpeg = io.BytesIO()
     try:
-        ImageOps.contain(Picture(path).rgb, _THUMBNAIL).save(jpeg, "JPEG", quality=75)
+        ImageOps.contain(picture.rgb, _THUMBNAIL).save(jpeg, "JPEG", quality=75)
     except DataError:  # A model on precomputed regions may never have opened it.
         return None
     return _data_url(jpeg.getvalue(), "jpeg")

@@ -27,6 +27,10 @@ class Vocabulary:
             raise ValueError(f"no word occurs {min_count} times in the training captions. Lower min_count.")
         return cls(sorted(words, key=lambda word: (-counts[word], word)))
 
+    def extended(self, other: "Vocabulary") -> "Vocabulary":
+        """These words under their numbers, then those that only ``other`` has."""
+        return Vocabulary([*self.words, *(word for word in other.words if word not in self._numbers)])
+
     def __len__(self) -> int:
         return len(self._tokens)
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torchvision.ops import box_convert
 
 from modcap.downloads import HubFile, Resource
@@ -46,6 +46,10 @@ class DetrRegions(Backbone):
             raise ValueError(f"max_regions must lie between 1 and DETR's {config.num_queries} queries.")
         self.detr = DetrForObjectDetection(config).to(memory_format=torch.channels_last)
         self.dim = config.d_model
+        # DETR's frozen batch norm is several passes over each map. In evaluation mode, torch's does the same in one.
+        for name, module in list(self.detr.named_modules()):
+            if type(module).__name__ == "DetrFrozenBatchNorm2d":
+                self.detr.set_submodule(name, nn.BatchNorm2d(len(module.weight)))
 
     def downloads(self) -> list[Resource]:
         if self.weights is None or Path(self.weights).is_dir():

@@ -38,6 +38,15 @@ def test_evaluate_names_missing_extra_and_doubled_ids(cli, trained, scenes, tmp_
         assert line in message
 
 
+@pytest.mark.parametrize("suffix", [".json", ".jsonl", ".csv"])
+def test_evaluate_takes_what_caption_writes(cli, trained, scenes, tmp_path, suffix):
+    cli("caption", trained, scenes.root / "test", "--output", tmp_path / f"out{suffix}")
+    options = ["--metrics", "CIDEr", "--intervals", "--json"]
+    scores = json.loads(cli("evaluate", tmp_path / f"out{suffix}", scenes.root / "dataset.json", *options).out)
+    assert scores["CIDEr"] == pytest.approx(json.loads((trained / "metrics.json").read_text())["test"]["CIDEr"])
+    assert scores["intervals"]["CIDEr"][0] < scores["CIDEr"] < scores["intervals"]["CIDEr"][1]
+
+
 def test_list_shows_parts_with_their_arguments(cli):
     assert "PMSA(num_heads=8)  [modcap]" in cli("list").out
     assert "Did you mean decoders" in cli("list", "decoder", fails=True).err
@@ -48,6 +57,8 @@ def test_list_shows_parts_with_their_arguments(cli):
     [
         (["train", "pcsftr/umc"], "pcsftr/ucm"),
         (["train", "demo/pcsftr", "--device", "abacus"], "--device cpu"),
+        (["train", "pcsftr/custom"], "--data FILE"),
+        (["train", "demo/pcsftr", "--bands", "4,3"], "three numbers"),
         (["test", "nowhere"], "no run folder"),
         (["caption", "nowhere", "a.png"], "no model folder"),
         (["caption", "nowhere", "a.png", "--output", "a.doc"], ".jsonl"),

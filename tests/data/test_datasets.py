@@ -3,10 +3,10 @@ from collections import Counter
 
 import pytest
 
+from modcap.data.audit import read_splits
 from modcap.data.generated import COUNTS, GeneratedScenes, facts
 from modcap.data.photographs import COCO, Flickr8k, Flickr30k
-from modcap.data.records import read_splits
-from modcap.data.remote_sensing import UCM
+from modcap.data.remote_sensing import NWPU, RSICD, UCM, Sydney
 from modcap.errors import DataError
 from modcap.files import content_digest
 
@@ -45,7 +45,7 @@ def test_ucm_in_either_layout(tmp_path, images):
 
 def test_missing_images_are_named_together(tmp_path):
     write_ucm(tmp_path, ["imgs/100.tif"])
-    with pytest.raises(DataError, match=r"not found: .*101.tif, .*2100.tif"):
+    with pytest.raises(DataError, match=r"not found: .*101.tif; .*2100.tif"):
         read_splits(UCM(str(tmp_path)))
 
 
@@ -96,7 +96,9 @@ def test_official_coco_files_without_info(tmp_path):
         content = {"images": [{"id": number, "file_name": "a.jpg"}], "annotations": notes}
         (tmp_path / f"{split}.json").write_text(json.dumps(content))
     dataset = COCO(str(tmp_path), dict(train="train.json", val="val.json"), dict(train="train", val="val"))
-    assert read_splits(dataset)["val"] == [(1, tmp_path / "val/a.jpg", ("Caption 0", "Caption 1"), "val", None, ())]
+    assert read_splits(dataset)["val"] == [
+        (1, tmp_path / "val/a.jpg", ("Caption 0", "Caption 1"), "val", None, (), None)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -112,3 +114,13 @@ def test_karpathys_split_trains_on_restval(tmp_path, kind, file, folder):
         entries.append({"filepath": part, "filename": f"{number}.jpg", "split": split, "sentences": [{"raw": "a"}]})
     (tmp_path / file).write_text(json.dumps({"images": entries}))
     assert sizes(kind(str(tmp_path))) == {"train": 2, "val": 1, "test": 1}
+
+
+def test_real_sydney_rsicd_and_nwpu(real_data):
+    sydney, rsicd, nwpu = Sydney().read(), RSICD().read(), NWPU("nwpu_sample").read()
+    assert Counter(record.split for record in sydney) == {"train": 497, "val": 58, "test": 58}
+    assert [Counter(record.scene for record in sydney)[scene] for scene in ("residential", "airport")] == [242, 22]
+    assert Counter(record.split for record in rsicd) == {"train": 8734, "val": 1094, "test": 1093}
+    assert len({record.scene for record in rsicd}) == 30
+    assert len(nwpu) == 120
+    assert all(record.image.is_file() and len(record.captions) == 5 for record in nwpu)

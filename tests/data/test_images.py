@@ -3,15 +3,30 @@ import pytest
 from PIL import Image
 
 from modcap.data.images import Picture, find_images
+from modcap.data.rendering import Rendering, fitted_stretch
 from modcap.errors import DataError
 
 PIXELS = np.random.default_rng(0).integers(256, size=(5, 7, 3), dtype=np.uint8)
+BANDS = PIXELS.transpose(2, 0, 1)
 
 
 def test_a_path_an_image_and_arrays_give_the_same_pixels(tmp_path):
     Image.fromarray(PIXELS).save(tmp_path / "a.png")
-    for source in (tmp_path / "a.png", str(tmp_path / "a.png"), Image.fromarray(PIXELS), PIXELS, PIXELS / 255):
+    arrays = [PIXELS, PIXELS / 255, PIXELS.astype(np.float32), PIXELS.astype(int), PIXELS * np.uint16(257)]
+    for source in (tmp_path / "a.png", str(tmp_path / "a.png"), Image.fromarray(PIXELS), *arrays):
         assert np.array_equal(Picture(source).rgb, PIXELS)
+
+
+@pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "RGBA", "CMYK"])
+def test_every_colour_mode(tmp_path, mode):
+    image = Image.fromarray(PIXELS).convert(mode)
+    image.save(tmp_path / "a.tif")
+    assert np.array_equal(Picture(tmp_path / "a.tif").rgb, image.convert("RGB"))
+
+
+def test_sixteen_bit_grey_is_scaled_and_not_clipped(tmp_path):
+    Image.fromarray(BANDS[0] * np.uint16(257)).save(tmp_path / "a.png")
+    assert np.array_equal(np.asarray(Picture(tmp_path / "a.png").rgb)[..., 1], BANDS[0])
 
 
 def test_a_photograph_is_turned_upright(tmp_path):
@@ -21,13 +36,44 @@ def test_a_photograph_is_turned_upright(tmp_path):
     assert np.array_equal(Picture(tmp_path / "a.png").rgb, PIXELS)
 
 
+@pytest.mark.parametrize(("dtype", "scale"), [(np.uint16, 10), (np.float32, 0.001), (np.uint8, 1)])
+def test_bands_are_chosen_and_stretched(tmp_path, write_raster, dtype, scale):
+    values = (np.concatenate([BANDS[:1] * 0, BANDS[::-1], BANDS[:1]]).astype(float) * scale).astype(dtype)
+    write_raster(tmp_path / "a.tif", values)
+    rendering = Rendering([4, 3, 2], [0, 255 * scale])
+    assert np.array_equal(Picture(tmp_path / "a.tif", rendering).rgb, PIXELS)
+    assert np.array_equal(Picture(values.transpose(1, 2, 0), rendering).rgb, PIXELS)
+    with pytest.raises(DataError, match=r"5 bands.*--bands"):
+        _ = Picture(tmp_path / "a.tif").rgb
+
+
+def test_no_data_is_black_and_stays_out_of_the_stretch(tmp_path, write_raster):
+    write_raster(tmp_path / "a.tif", np.float32([[[-9999, np.nan, 1000, 2000]]]), nodata=-9999)
+    assert fitted_stretch([Picture(tmp_path / "a.tif").values()]) == pytest.approx((1020, 1980))
+    assert np.asarray(Picture(tmp_path / "a.tif", Rendering(stretch=[0, 2000])).rgb)[0, :, 0].tolist() == [
+        0,
+        0,
+        128,
+        255,
+    ]
+
+
 @pytest.mark.parametrize(
     ("source", "message"),
-    [(PIXELS.transpose(2, 0, 1), "expected an array"), (PIXELS * np.nan, "must lie between"), ("none.png", "none.png")],
+    [(BANDS, "expected an array"), (PIXELS * np.uint16(10), "Try --stretch="), ("none.png", "none.png: No such file")],
 )
-def test_what_is_no_picture_is_refused(source, message):
+def test_what_cannot_be_shown_is_refused(source, message):
     with pytest.raises(DataError, match=message):
         _ = Picture(source).rgb
+
+
+@pytest.mark.parametrize("side", [9000, 20_000])
+def test_a_huge_image_suggests_tiles(tmp_path, side):
+    rasterio = pytest.importorskip("rasterio")
+    shape = dict(width=side, height=side, count=3, dtype="uint8", transform=rasterio.Affine.scale(2))
+    rasterio.open(tmp_path / "a.tif", "w", tiled=True, sparse_ok=True, **shape).close()
+    with pytest.raises(DataError, match="--tile 256"):
+        _ = Picture(tmp_path / "a.tif").rgb
 
 
 def test_a_folder_is_searched_in_any_letter_case(tmp_path):

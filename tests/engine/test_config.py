@@ -12,9 +12,10 @@ from modcap.models.build import build_model
 def test_every_shipped_config_is_sound(name):
     pytest.importorskip("mmdet")
     pytest.importorskip("modcap_detr_regions")
-    final = resolve(name, {})
+    final = resolve(name, {"dataset.annotations": "a.csv"} if "custom" in name else {})
     for stage in (*final.prerequisites(), final):
-        check_runner(stage.config)
+        if stage.task.trains:
+            check_runner(stage.config)
         stage.task.check(stage.config)
 
 

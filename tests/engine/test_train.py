@@ -5,6 +5,7 @@ import safetensors.torch
 import torch
 
 from modcap.data.images import Picture
+from modcap.data.rendering import Rendering
 from modcap.devices import Compute
 from modcap.engine.features import stored_features
 from modcap.engine.stages import resolve
@@ -65,6 +66,12 @@ def test_a_backbone_can_be_trained_with_augmentation(cli, tiny, trained, tmp_pat
     assert tracked in (7, 14, 21)
 
 
+def test_the_model_kept_has_the_averaged_weights_that_were_validated(cli, tiny, tmp_path):
+    cli("train", tiny, "--work-dir", tmp_path, "--cfg-options", "custom_hooks=[{type: EMAHook, momentum: 0.1}]")
+    best = max(epoch["CIDEr"] for epoch in read(tmp_path / "history.json")["val"])
+    assert read(tmp_path / "metrics.json")["val"]["CIDEr"] == pytest.approx(best)
+
+
 def test_a_diverging_run_stops(cli, tiny, tmp_path):
     option = "optim_wrapper.optimizer.lr=1e30"
     assert "the loss became" in cli("train", tiny, "--work-dir", tmp_path, "--cfg-options", option, fails=True).err
@@ -73,12 +80,12 @@ def test_a_diverging_run_stops(cli, tiny, tmp_path):
 def test_stored_features_are_the_live_ones_and_follow_the_weights(tiny, scenes):
     backbone = build_model(resolve(str(tiny), {}).config["model"], vocab_size=9).backbone
     compute = Compute(torch.device("cpu"))
-    store = stored_features(backbone, scenes.val, compute)
+    store = stored_features(backbone, scenes.val, compute, Rendering())
     live = backbone(torch.stack([backbone.read(Picture(scenes.val[index].image)) for index in (4, 1)]))
     torch.testing.assert_close(store[[4, 1]], live, rtol=2e-3, atol=1e-4)
-    assert stored_features(backbone, scenes.val, compute).folder == store.folder
+    assert stored_features(backbone, scenes.val, compute, Rendering()).folder == store.folder
     next(backbone.parameters()).add_(1e-3)
-    assert stored_features(backbone, scenes.val, compute).folder != store.folder
+    assert stored_features(backbone, scenes.val, compute, Rendering()).folder != store.folder
 
 
 @pytest.mark.cuda

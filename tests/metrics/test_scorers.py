@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from modcap.errors import ConfigError, DataError, ModcapError
+from modcap.errors import ConfigError, DataError
 from modcap.metrics.scorers import CIDEr, Scorer
 
 
@@ -32,14 +32,6 @@ def test_without_java_the_other_scores_remain(monkeypatch):
     assert scores == pytest.approx({"Bleu_1": 1, "Bleu_2": 1, "Bleu_3": 1, "Bleu_4": 1, "ROUGE_L": 1, "CIDEr": 10})
     with pytest.raises(ConfigError, match="needs Java"):
         Scorer(["meteor"])
-
-
-def test_a_java_that_dies_is_an_error_and_no_hang(tmp_path, monkeypatch):
-    (tmp_path / "java").write_text("#!/bin/sh\nexit 1\n")
-    (tmp_path / "java").chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(ModcapError, match="Java process died"):
-        Scorer("METEOR")(["a boat"], [["a boat"]])
 
 
 def test_cider_on_one_image_explains_itself():

@@ -68,8 +68,18 @@ def test_words_are_marked_show_attention_and_stay_text(visit, trained, scenes, t
         json.loads((trained / "run.json").read_text())["config"],
         json.loads((trained / "history.json").read_text()),
     )
-    splits = {"train": scenes.train, "test": [record]}
-    write_report(tmp_path / "report.html", MARKUP, config, history, {"test": {"CIDEr": 1}}, "test", splits, [caption])
+    diversity = {"distinct": 1, "novel": 1}
+    write_report(
+        tmp_path / "report.html",
+        MARKUP,
+        config,
+        history,
+        {"test": {"CIDEr": 1}},
+        "test",
+        [record],
+        [caption],
+        diversity,
+    )
     page = visit(tmp_path / "report.html")
     assert page.inner_text("h1") == page.inner_text("article li:last-child") == MARKUP
     assert page.locator("article .novel").all_inner_texts() == ["</script>"]

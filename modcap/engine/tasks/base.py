@@ -12,6 +12,7 @@ from modcap.data.augmentation import build_augmentation
 from modcap.data.batches import Batches
 from modcap.data.images import Picture
 from modcap.data.records import Record, Splits
+from modcap.data.rendering import Rendering
 from modcap.devices import Compute
 from modcap.downloads import Resource
 from modcap.models.backbones.base import Backbone
@@ -26,12 +27,14 @@ class Task(BaseModel):
     Attributes:
         defaults: The config keys that this task reads, besides those of every task.
         best_by: The validation score whose best epoch is kept.
+        trains: ``False`` for a model that is ready once it is built.
         stored: What the model folder's ``config.json`` says.
         held_out: The split that ``predict`` is given.
     """
 
     defaults: ClassVar[dict[str, Any]] = {}
     best_by: ClassVar[str]
+    trains: ClassVar[bool] = True
     model: nn.Module
     stored: dict[str, Any]
     vocabulary: Vocabulary | None = None
@@ -40,6 +43,7 @@ class Task(BaseModel):
     def __init__(self, config: dict[str, Any], splits: Splits, compute: Compute) -> None:
         super().__init__()
         self.config, self.splits, self.compute = config, splits, compute
+        self.rendering = Rendering(**config["rendering"])
 
     @classmethod
     @abstractmethod
@@ -87,4 +91,4 @@ class Task(BaseModel):
         return lambda picture: augment(backbone.read(picture))
 
     def export(self, folder: Path) -> None:
-        save_model(folder, self.model, self.stored, self.vocabulary)
+        save_model(folder, self.model, self.stored | {"rendering": self.config["rendering"]}, self.vocabulary)

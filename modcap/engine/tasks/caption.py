@@ -1,6 +1,6 @@
 """Training a captioner: the one place where a model, an objective and a search meet."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from torch import Tensor
@@ -43,30 +43,28 @@ class CaptionTask(Task):
     def __init__(self, config: dict[str, Any], splits: Splits, compute: Compute) -> None:
         super().__init__(config, splits, compute)
         sources = {part: ModelFolder(folder) for part, folder in config["init_from"].items()}
-        if "model" in sources:
-            self.vocabulary = sources["model"].vocabulary()
-        else:
-            captions = (caption for record in splits["train"] for caption in record.captions)
-            self.vocabulary = construct(Vocabulary.from_captions, config["vocabulary"], "vocabulary", captions=captions)
+        captions = (caption for record in splits["train"] for caption in record.captions)
+        known = sources["model"].vocabulary() if "model" in sources else None
+        self.vocabulary = construct(_vocabulary, config["vocabulary"], "vocabulary", captions=captions, known=known)
 
         self.stored = {"model": config["model"], "search": config["search"]}
         self.model = build_model(config["model"], vocab_size=len(self.vocabulary))
         for backbone in _pretrained(self.model, config):
             backbone.load_pretrained()
-        if "model" in sources:
-            sources["model"].load_into(self.model)
+        if known:
+            sources["model"].load_into(self.model, new_words=len(self.vocabulary) - len(known))
         for slot, backbone in backbones_of(self.model).items():
             if slot in sources:
                 sources[slot].load_into(backbone, slot)
 
         self.objective = LOSSES.build(config["loss"], "loss", vocabulary=self.vocabulary, records=splits["train"])
-        self.captioner = Captioner(self.model, self.vocabulary, config["search"])
+        self.captioner = Captioner(self.model, self.vocabulary, config["search"], self.rendering)
         self.scorer = Scorer(["BLEU", "ROUGE_L", "CIDEr"])
 
     @classmethod
     def check(cls, config: Mapping[str, Any]) -> list[Resource]:
         check_keys(config["init_from"], ["model", *BACKBONE_SLOTS], "init_from")
-        check_arguments(Vocabulary.from_captions, config["vocabulary"], "vocabulary")
+        check_arguments(_vocabulary, config["vocabulary"], "vocabulary")
         LOSSES.check(config["loss"], "loss")
         SEARCHES.build(config["search"], "search")
         Scorer(config["metrics"])
@@ -78,7 +76,7 @@ class CaptionTask(Task):
         return [*folders, *(file for backbone in _pretrained(model, config) for file in backbone.downloads())]
 
     def batches(self, split: str) -> Batches:
-        batches = model_batches(self.model, self.splits[split], self.compute)
+        batches = model_batches(self.captioner, self.splits[split], self.compute)
         if split == "train":
             batches.vocabulary = self.vocabulary
             if self.model.backbone is not None and self.model.train_backbone:
@@ -93,6 +91,16 @@ class CaptionTask(Task):
 
     def score(self, results: Sequence[str], records: Sequence[Record]) -> dict[str, float]:
         return self.scorer(results, [record.captions for record in records])
+
+
+def _vocabulary(
+    captions: Iterable[str], known: Vocabulary | None, min_count: int = 1, grow: bool = False
+) -> Vocabulary:
+    """The training captions' words. A model that goes on from another has that one's, and with ``grow`` both."""
+    if known and not grow:
+        return known
+    own = Vocabulary.from_captions(captions, min_count)
+    return known.extended(own) if known else own
 
 
 def _pretrained(model: CaptionModel, config: Mapping[str, Any]) -> list[Backbone]:

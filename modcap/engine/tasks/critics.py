@@ -42,7 +42,10 @@ class _CriticTask(Task):
         return []
 
     def batches(self, split: str) -> Batches:
-        stores = [stored_features(backbone, self.splits[split], self.compute) for backbone in self.backbones.values()]
+        stores = [
+            stored_features(backbone, self.splits[split], self.compute, self.rendering)
+            for backbone in self.backbones.values()
+        ]
         return Batches(self.splits[split], stores, vocabulary=self.vocabulary)
 
 

@@ -40,7 +40,7 @@ class DetectorTask(Task):
         return build_model(config["model"], classes=[]).regions.downloads()
 
     def batches(self, split: str) -> Batches:
-        return Batches(self.splits[split], read=self.model.regions.read)
+        return Batches(self.splits[split], read=self.model.regions.read, rendering=self.rendering)
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         assert batch.pixels is not None

@@ -13,10 +13,15 @@ from modcap.data.records import Record, Splits
 from modcap.devices import Compute
 from modcap.downloads import Resource
 from modcap.engine.tasks.base import Task
-from modcap.errors import DataError, some
+from modcap.errors import DataError
 from modcap.models.build import build_model
 from modcap.models.scene import SceneClassifier
 from modcap.structures import Batch
+
+
+def has_scenes(splits: Splits) -> bool:
+    scenes = {split: {record.scene for record in records} - {None} for split, records in splits.items()}
+    return len(scenes["train"]) > 1 and bool(scenes["val"])
 
 
 class SceneTask(Task):
@@ -25,13 +30,15 @@ class SceneTask(Task):
     model: SceneClassifier
 
     def __init__(self, config: dict[str, Any], splits: Splits, compute: Compute) -> None:
-        super().__init__(config, splits, compute)
-        if unlabelled := [record.image.name for record in splits["train"] if record.scene is None]:
+        labelled = {
+            split: [record for record in records if record.scene is not None] for split, records in splits.items()
+        }
+        if not has_scenes(splits):
             raise DataError(
-                f"the scene stage needs each training image's scene, and {some(unlabelled, 3)} have none. "
-                "To use the pretrained backbone as it is, pass --cfg-options init_from.backbone=None."
+                "the scene stage needs training images of two scenes or more, and validation images with scenes."
             )
-        scenes = [str(record.scene) for record in splits["train"]]
+        super().__init__(config, labelled, compute)
+        scenes = [str(record.scene) for record in labelled["train"]]
         classes = sorted(set(scenes))
         self.labels = torch.tensor([classes.index(scene) for scene in scenes], device=compute.device)
         self.stored = {"model": config["model"] | {"classes": classes}}
@@ -44,7 +51,7 @@ class SceneTask(Task):
         return build_model(config["model"], classes=["scene"]).backbone.downloads()
 
     def batches(self, split: str) -> Batches:
-        return Batches(self.splits[split], read=self.reader(self.model.backbone, split))
+        return Batches(self.splits[split], read=self.reader(self.model.backbone, split), rendering=self.rendering)
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         logits, labels = self.model(batch.pixels), self.labels[batch.indices]

@@ -1,0 +1,8 @@
+"""Cross-entropy, then A2C, on your own photographs: add --data FILE --images DIR."""
+
+_base_ = ["flickr8k_rl/cosine_cider.py"]
+
+dataset = dict(type="Custom")
+prerequisites = dict(policy=dict(config="a2c/custom_xe"))
+loss = dict(max_length=30)
+search = dict(max_length=30)

@@ -1,0 +1,11 @@
+"""The A2C paper's decoder on a ResNet-50 grid of your own images, with cross-entropy alone."""
+
+_base_ = ["flickr8k_xe.py"]
+
+dataset = dict(type="Custom")
+model = dict(regions=None)
+vocabulary = dict(min_count=1)
+search = dict(max_length=30)
+
+train_dataloader = dict(batch_size=16)
+train_cfg = dict(max_epochs=15)

@@ -1,0 +1,47 @@
+site_name: modcap
+site_description: A plugin-based image-captioning toolkit on MMEngine
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+            members_order: source
+            docstring_section_style: list
+            docstring_options: { warn_missing_types: false }
+markdown_extensions:
+  - tables
+  - pymdownx.superfences
+  - toc: { permalink: true }
+validation:
+  anchors: warn
+  omitted_files: warn
+nav:
+  - Home: index.md
+  - Guides:
+      - quick-start.md
+      - own-data.md
+      - captioning.md
+      - plugins.md
+      - ablations.md
+      - configs.md
+      - evaluation.md
+  - Papers:
+      - papers/pcsftr.md
+      - papers/a2c.md
+      - results.md
+      - performance.md
+  - Reference:
+      - datasets.md
+      - architecture.md
+      - commands.md
+      - api.md

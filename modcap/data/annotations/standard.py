@@ -1,0 +1,116 @@
+"""The field's own formats: Karpathy, COCO and NWPU JSON, and Flickr token files."""
+
+import io
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from pycocotools.coco import COCO
+
+from modcap.data.records import Box, Record, split_name
+from modcap.errors import DataError, some
+from modcap.files import read_json, read_text
+
+_FLICKR_LINE = re.compile(r"([^\t]+?)#\d+\s+(.*)")
+
+
+def json_reader(content: Any) -> Callable[[Any, Path, Path], Iterator[Record]] | None:
+    """The reader for ``content``, if it has one of the formats here."""
+    if not isinstance(content, dict):
+        return None
+    if "annotations" in content:
+        return _read_coco
+    if isinstance(content.get("images"), list):
+        return _read_karpathy
+    match next(iter(content.values()), None):
+        case [{"raw": _}, *_]:
+            return _read_nwpu
+    return None
+
+
+@contextmanager
+def _entry(path: Path, section: str, number: int) -> Iterator[None]:
+    try:
+        yield
+    except KeyError as error:
+        raise DataError(f'{path}, entry {number} of "{section}": {error} is missing.') from error
+    except (TypeError, AttributeError, ValueError) as error:
+        raise DataError(f'{path}, entry {number} of "{section}" has the wrong form: {error}.') from error
+
+
+def _read_karpathy(content: Any, path: Path, images: Path) -> Iterator[Record]:
+    for number, image in enumerate(content["images"], 1):
+        with _entry(path, "images", number):
+            yield Record(
+                id=image.get("cocoid", image.get("imgid", image["filename"])),
+                image=images / image.get("filepath", "") / image["filename"],
+                # Not "tokens", which has typing errors in UCM-Captions.
+                captions=tuple(sentence["raw"].strip() for sentence in image["sentences"]),
+                split=split_name(image.get("split") or "") or None,
+                scene=image.get("scene"),
+            )
+
+
+def _read_nwpu(content: Any, path: Path, images: Path) -> Iterator[Record]:
+    for scene, entries in content.items():
+        for number, image in enumerate(entries, 1):
+            with _entry(path, scene, number):
+                captions = tuple(
+                    text.strip() for key, text in sorted(image.items()) if re.fullmatch(r"raw(_\d+)?", key)
+                )
+                name, split = image["filename"], split_name(image.get("split") or "") or None
+                yield Record(image.get("imgid", name), images / scene / name, captions, split, scene)
+
+
+def _coco_index(content: Any, path: Path) -> COCO:
+    coco = COCO()
+    coco.dataset = content
+    try:
+        with redirect_stdout(io.StringIO()):
+            coco.createIndex()
+    except (KeyError, TypeError) as error:
+        raise DataError(f'{path}: every image needs an "id", and every annotation an "image_id".') from error
+    if strays := [repr(key) for key in coco.imgToAnns if key not in coco.imgs]:
+        raise DataError(f'{path}: there are annotations for ids that are not among its "images": {some(strays)}.')
+    return coco
+
+
+def _read_coco(content: Any, path: Path, images: Path) -> Iterator[Record]:
+    notes = []
+    for number, note in enumerate(content["annotations"] or [], 1):
+        with _entry(path, "annotations", number):
+            notes.append({"id": number, "image_id": note["image_id"], "caption": note["caption"].strip()})
+    coco = _coco_index({"images": content.get("images", []), "annotations": notes}, path)
+    for number, image in enumerate(coco.dataset["images"], 1):
+        with _entry(path, "images", number):
+            captions = tuple(note["caption"] for note in coco.imgToAnns[image["id"]])
+            split = split_name(image.get("split") or "") or None
+            yield Record(image["id"], images / image.get("file_name", str(image["id"])), captions, split)
+
+
+def read_boxes(path: Path) -> dict[int | str, tuple[Box, ...]]:
+    """The objects of a COCO instances file, by image id."""
+    coco = _coco_index(read_json(path), path)
+
+    def box(annotation: Any, width: int, height: int) -> Box:
+        (x, y, w, h), label = annotation["bbox"], coco.cats[annotation["category_id"]]["name"]
+        return Box(label, x / width, y / height, (x + w) / width, (y + h) / height)
+
+    return {key: tuple(box(a, i["width"], i["height"]) for a in coco.imgToAnns[key]) for key, i in coco.imgs.items()}
+
+
+def is_flickr(path: Path) -> bool:
+    return path.suffix.lower() in (".txt", ".token", ".tsv") and bool(_FLICKR_LINE.match(read_text(path).lstrip()))
+
+
+def read_flickr(path: Path, images: Path) -> list[Record]:
+    captions = defaultdict(list)
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        if match := _FLICKR_LINE.fullmatch(line.strip()):
+            captions[match[1]].append(match[2])
+        elif line.strip():
+            raise DataError(f'{path}, line {number}: expected "image.jpg#0", a tab and the caption.')
+    return [Record(name, images / name, tuple(own)) for name, own in captions.items()]

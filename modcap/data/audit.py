@@ -1,0 +1,125 @@
+"""What is wrong with a dataset, and what its scores should be read against."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
+from statistics import fmean, median
+from typing import Any
+
+from modcap.console import track
+from modcap.data.images import Picture, read_ahead
+from modcap.data.records import SPLITS, CaptionDataset, Record, Splits, select_split
+from modcap.errors import DataError, some
+from modcap.files import cache_dir, content_digest, digest, write_json
+from modcap.text.tokenizer import tokenize
+
+MAX_WORDS = 200
+
+Problems = dict[str, list[str]]
+
+
+def read_splits(dataset: CaptionDataset, decode: bool = False) -> Splits:
+    """The dataset's splits, with every problem that would spoil a run reported in one error.
+
+    ``decode`` also opens every image, unless these very files have passed before.
+    """
+    name, records = type(dataset).__name__, dataset.read()
+    if problems := caption_problems(records) | image_problems(records, decode):
+        lines = [f"- {problem}: {some(cases, 5, '; ')}" for problem, cases in problems.items()]
+        cure = "`modcap inspect ANNOTATIONS --images DIR --json` lists them all."
+        raise DataError("\n".join([f"the {name} dataset cannot be used until these are mended:", *lines, cure]))
+    names = ["train", "val", *{record.split for record in records} & {"test"}]
+    return {split: select_split(records, str(split), name) for split in names}
+
+
+def caption_problems(records: Sequence[Record]) -> Problems:
+    splits = defaultdict(list)
+    for record in records:
+        splits[record.image].append(record.split)
+    ids = Counter(key for key, _ in {(str(record.id), record.image) for record in records})
+    named = [(record.image.name, caption) for record in records for caption in record.captions]
+    # Tokenising is slow, and only a long caption or one with no letter can be at fault.
+    wordless = [f'{name} ("{text}")' for name, text in named if not any(map(str.isalnum, text))]
+    too_long = [name for name, text in named if len(text) > MAX_WORDS and len(tokenize(text)) > MAX_WORDS]
+    has_splits = any(record.split for record in records)
+    problems = {
+        "images with no caption": [record.image.name for record in records if not record.captions],
+        "captions with no word": wordless,
+        f"captions of over {MAX_WORDS} words": too_long,
+        "images in two splits": [f"{i.name} ({', '.join(map(str, s))})" for i, s in splits.items() if len(set(s)) > 1],
+        "images listed twice": [image.name for image, own in splits.items() if len(set(own)) < len(own)],
+        "ids used twice": [key for key, count in ids.items() if count > 1],
+        "splits other than train, val and test": [
+            f"{r.image.name} ({r.split or 'none'})" for r in records if has_splits and r.split not in SPLITS
+        ],
+    }
+    return {problem: cases for problem, cases in problems.items() if cases}
+
+
+def image_problems(records: Sequence[Record], decode: bool) -> Problems:
+    files = {record.image: record.image.is_file() for record in records}
+    problems = {"images not found": [str(file) for file, there in files.items() if not there]}
+    present = [file for file, there in files.items() if there]
+    passed = cache_dir() / "audits" / digest([content_digest(file) for file in present if decode])
+    if decode and not passed.exists():
+        results = track(chain.from_iterable(read_ahead(_band_count, present, 64)), "Checking images", len(present))
+        bands = defaultdict(list)
+        for result, file in zip(results, present, strict=True):
+            if isinstance(result, DataError):
+                problems.setdefault("unreadable images", []).append(str(result).rstrip("."))
+            else:
+                bands[result].append(file.name)
+        if len(bands) > 1:
+            problems["mixed band counts"] = [f"{count} bands in {some(names, 2)}" for count, names in bands.items()]
+        elif "unreadable images" not in problems:
+            write_json(passed, len(present))
+    return {problem: cases for problem, cases in problems.items() if cases}
+
+
+def _band_count(file: Path) -> int | DataError:
+    try:
+        return Picture(file).band_count()
+    except DataError as error:
+        return error
+
+
+def inspect(records: Sequence[Record], with_images: bool) -> dict[str, Any]:
+    """The audit that ``modcap inspect`` prints."""
+    words, lengths, uses = Counter[str](), [], defaultdict[str | None, Counter[str]](Counter)
+    for record in records:
+        for tokens in map(tokenize, record.captions):
+            words.update(tokens)
+            lengths.append(len(tokens))
+            uses[record.split][" ".join(tokens)] += 1
+    captions, training = sum(uses.values(), Counter[str]()), uses.get("train", Counter())
+    copies = defaultdict(list)
+    for record in records:
+        if with_images and record.image.is_file():
+            copies[content_digest(record.image)].append(record)
+    return {
+        "images": len({record.image for record in records}),
+        "captions": len(lengths),
+        "splits": dict(Counter(record.split for record in records if record.split)),
+        "scenes": dict(Counter(str(record.scene) for record in records if record.scene)),
+        "vocabulary": len(words),
+        "words_used_once": sum(count == 1 for count in words.values()),
+        "captions_per_image": _spread([len(record.captions) for record in records]),
+        "words_per_caption": _spread(lengths or [0]),
+        "repeated_captions": len(lengths) - len(captions),
+        "commonest_captions": {text: count for text, count in captions.most_common(5) if count > 1},
+        "share_found_in_training": {
+            split: sum(count for text, count in own.items() if text in training) / own.total()
+            for split, own in uses.items()
+            if training and split != "train"
+        },
+        "duplicate_images_across_splits": [
+            [str(record.image) for record in same] for same in copies.values() if len({r.split for r in same}) > 1
+        ],
+        "images_checked": with_images,
+        "problems": caption_problems(records) | (image_problems(records, decode=True) if with_images else {}),
+    }
+
+
+def _spread(values: Sequence[int]) -> dict[str, float]:
+    return {"min": min(values), "median": median(values), "mean": round(fmean(values), 2), "max": max(values)}

@@ -1,0 +1,106 @@
+import json
+
+import openpyxl
+import pytest
+
+from modcap.data.annotations import read_annotations
+from modcap.errors import DataError
+
+TRUTH = {"a.png": ("A boat, moored.", "小船"), "b.png": ('The "red" roof',)}
+LONG = 'image,caption\na.png,"A boat, moored."\nb.png,"The ""red"" roof"\na.png,小船\n'
+TEXTS = {
+    "long.csv": LONG,
+    "excel.CSV": "\ufeff" + LONG.replace("\n", "\r\n"),
+    "titled.csv": "Survey 2024\n\n" + LONG.replace("image,caption", " File Name , TEXT ") + ",\n\n",
+    "joined.csv": LONG.replace("\nb.png", "\nimage,caption\nb.png"),
+    "wide.csv": 'id;filename;caption_1;Caption 2;\n1;a.png;A boat, moored.;小船;\n2;b.png;The "red" roof;;\n',
+    "pandas.csv": """,image,captions\n0,a.png,"['A boat, moored.', '小船']"\n1,b.png,"['The ""red"" roof']"\n""",
+    "tabs.tsv": 'text\tfile_name\nA boat, moored.\ta.png\n小船\ta.png\nThe "red" roof\tb.png',
+    "pipes.csv": 'image_name| number| comment\na.png| 0| A boat, moored.\na.png| 1| 小船\nb.png| 0| The "red" roof',
+    "flickr.txt": 'a.png#0\tA boat, moored.\na.png#1\t小船\n\nb.png#0\tThe "red" roof\n',
+    "lines.jsonl": "\n\n".join(json.dumps({"file_name": name, "text": texts}) for name, texts in TRUTH.items()),
+    "mapping.json": json.dumps(TRUTH),
+    "list.json": json.dumps([{"image": name, "caption": text} for name, texts in TRUTH.items() for text in texts]),
+    "karpathy.json": json.dumps(
+        {"images": [{"filename": n, "sentences": [{"raw": t} for t in ts]} for n, ts in TRUTH.items()]}
+    ),
+    "nwpu.json": json.dumps(
+        {"port": [{"filename": n, **dict(zip(("raw", "raw_1"), ts, strict=False))} for n, ts in TRUTH.items()]}
+    ),
+    "coco.json": json.dumps(
+        {
+            "images": [{"id": name[0], "file_name": name} for name in TRUTH],
+            "annotations": [{"image_id": name[0], "caption": text} for name, texts in TRUTH.items() for text in texts],
+        }
+    ),
+}
+
+
+def read(path, **options):
+    return {record.image.name: record.captions for record in read_annotations(path, **options)}
+
+
+@pytest.mark.parametrize("name", TEXTS)
+def test_every_format_gives_the_same_records(tmp_path, name):
+    (tmp_path / name).write_bytes(TEXTS[name].encode())
+    assert read(tmp_path / name) == TRUTH
+
+
+def test_a_workbook_with_notes_a_title_and_numbers_for_names(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Read me"])
+    sheet = book.create_sheet("Data")
+    for row in (
+        ["Survey"],
+        [],
+        [None, "Image", "Caption", "Class", "Split"],
+        [None, 17.0, "A boat", "Port", "Validation"],
+    ):
+        sheet.append(row)
+    book.save(tmp_path / "a.xlsx")
+    (record,) = read_annotations(tmp_path / "a.xlsx")
+    assert record[:5] == ("17", tmp_path / "17", ("A boat",), "val", "port")
+    book.copy_worksheet(sheet)
+    book.save(tmp_path / "a.xlsx")
+    with pytest.raises(DataError, match="Put them on one sheet"):
+        read_annotations(tmp_path / "a.xlsx")
+
+
+def test_a_hugging_face_folder_takes_its_splits_from_folder_names(tmp_path):
+    for split in ("train", "validation"):
+        (tmp_path / split).mkdir()
+        (tmp_path / split / "metadata.jsonl").write_text('{"file_name": "1.png", "text": "a boat"}')
+    assert [(r.id, r.image, r.split) for r in read_annotations(tmp_path)] == [
+        ("train/1.png", tmp_path / "train/1.png", "train"),
+        ("validation/1.png", tmp_path / "validation/1.png", "val"),
+    ]
+
+
+def test_other_columns_can_be_named(tmp_path):
+    (tmp_path / "a.csv").write_text('Bild,Satz,caption\na.png,"Ein Boot\nim Hafen",ignored\n')
+    assert read(tmp_path / "a.csv", columns=dict(image="bild", caption="Satz")) == {"a.png": ("Ein Boot\nim Hafen",)}
+    with pytest.raises(DataError, match='no column "Ort"'):
+        read(tmp_path / "a.csv", columns=dict(image="bild", group="Ort"))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", b"Bild,Satz\na.png,Boot", "found: Bild, Satz.*--columns"),
+        ("a.csv", b"image,caption\na.png,A boat, moored", "row 2 has more cells"),
+        ("a.csv", b'image,caption\na.png,"A boat\nb.png,A roof\n', "row 2: a quote opens"),
+        ("a.csv", b"image,caption\na.png,A boat\n,A ship", "row 3 names no image"),
+        ("a.csv", b"image,caption,class\na.png,A boat,port\na.png,A ship,farm", 'row 3: a.png has the scene "farm"'),
+        ("a.csv", b"image,caption\na.png,caf\xe9", "Save it as UTF-8"),
+        ("a.csv", b"image,caption\n", "lists no images"),
+        ("a.jsonl", b'{"image": "a", "text": "b"}\n{"image"', "line 2 is not valid JSON"),
+        ("a.json", b'{"images": [{"filename": "a"}]}', "entry 1 .* 'sentences' is missing"),
+        ("a.json", b'{"images": [], "annotations": [{"image_id": 7, "caption": "a"}]}', "not among .*: 7"),
+        ("a.xlsx", b"image,caption", "not an Excel workbook"),
+        ("a.docx", b"", "expected a .csv"),
+    ],
+)
+def test_an_ambiguous_or_damaged_file_names_the_cause(tmp_path, name, content, message):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(DataError, match=message):
+        read_annotations(tmp_path / name)

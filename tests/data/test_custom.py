@@ -1,0 +1,68 @@
+import json
+import shutil
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from modcap.data.audit import read_splits
+from modcap.data.custom import Custom
+from modcap.data.records import Record, with_splits
+from modcap.errors import DataError
+
+
+def test_names_may_lack_their_extension_folder_or_case(tmp_path):
+    for name in ("a.PNG", "deep/b.tif", "v1.2.jpg", "x/c.png", "y/c.png"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "a.csv").write_text("image,caption\nA,w\nC:\\old\\b.tif,w\nv1.2,w\ny/c,w\n")
+    found = [record.image.relative_to(tmp_path).as_posix() for record in Custom(str(tmp_path / "a.csv")).located()]
+    assert found == ["a.PNG", "deep/b.tif", "v1.2.jpg", "y/c.png"]
+    (tmp_path / "a.csv").write_text("image,caption\nc,w\n")
+    with pytest.raises(DataError, match=r"could be .*x/c.png, .*y/c.png"):
+        Custom(str(tmp_path / "a.csv")).located()
+
+
+@given(st.lists(st.integers(2, 9), min_size=3, max_size=30), st.integers(0, 9))
+def test_a_made_split_keeps_groups_whole_in_any_row_order(sizes, seed):
+    records = [Record(f"{g}-{n}", None, (), group=str(g)) for g, size in enumerate(sizes) for n in range(size)]
+    split = with_splits(records, seed)
+    assert {record.split for record in split} == {"train", "val", "test"}
+    assert len({(record.group, record.split) for record in split}) == len(sizes)
+    assert with_splits(records[::-1], seed) == split[::-1]
+
+
+def test_validation_is_taken_from_training_and_never_from_test():
+    records = [Record(n, None, (), "train" if n < 50 else "test") for n in range(60)]
+    assert Counter(record.split for record in with_splits(records, 0)) == {"train": 45, "val": 5, "test": 10}
+
+
+def test_every_problem_is_reported_together(tmp_path, write_raster):
+    for name in ("a", "b", "c", "d"):
+        Image.new("RGB", (8, 8)).save(tmp_path / f"{name}.png")
+    (tmp_path / "cut.png").write_bytes((tmp_path / "a.png").read_bytes()[:45])
+    write_raster(tmp_path / "five.tif", np.ones((5, 8, 8), np.uint16))
+    rows = ["a.png,x,train", "a.png,x,test", "b.png,...,val", "c.png,,train", "d.png,x,tarin"]
+    rows += ["cut.png,x,train", "gone.png,x,train", "five.tif,x,train"]
+    (tmp_path / "a.csv").write_text("\n".join(["image,caption,split", *rows]))
+    with pytest.raises(DataError) as error:
+        read_splits(Custom(str(tmp_path / "a.csv")), decode=True)
+    expected = ["two splits: a.png", "no word: b.png", "no caption: c.png", "d.png (tarin)", "5 bands in five.tif"]
+    for part in [*expected, f"unreadable images: {tmp_path}/cut.png", f"not found: {tmp_path}/gone.png"]:
+        assert part in str(error.value)
+
+
+def test_inspect_counts_and_finds_leaks(cli, scenes, tmp_path):
+    for name, record in zip("abc", (scenes.train[0], scenes.train[0], scenes.train[1]), strict=True):
+        shutil.copy(record.image, tmp_path / f"{name}.png")
+    (tmp_path / "a.csv").write_text("image,caption,split\na,A boat.,train\nb,a boat,test\nb,Two red boats,test\nc,,val")
+    audit = json.loads(cli("inspect", tmp_path / "a.csv", "--json").out)
+    assert [audit[key] for key in ("images", "captions", "vocabulary", "repeated_captions")] == [3, 3, 5, 1]
+    assert audit["splits"] == {"train": 1, "test": 1, "val": 1}
+    assert audit["share_found_in_training"] == {"test": 0.5}
+    assert audit["duplicate_images_across_splits"] == [[str(tmp_path / "a.png"), str(tmp_path / "b.png")]]
+    assert audit["problems"] == {"images with no caption": ["c.png"]}
+    assert "test 50.0 %" in cli("inspect", tmp_path / "a.csv").out

@@ -1,0 +1,95 @@
+import csv
+import json
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from PIL import Image
+
+from modcap import Captioner
+from modcap.data.images import Picture
+from modcap.engine.stages import resolve
+
+
+def read(path):
+    return json.loads(path.read_bytes())
+
+
+def write_table(path, rows):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows(rows)
+    return path
+
+
+def test_a_spreadsheet_with_no_split_or_scenes(cli, tiny, scenes, tmp_path):
+    rows = [("file", "text", "site"), *((r.image.stem, f"два {r.scene}", r.id // 5) for r in scenes.train)]
+    table = write_table(tmp_path / "a.csv", rows[:-10])
+    result = cli("train", tiny, "--work-dir", tmp_path, "--data", table, "--images", scenes.root, "--group-by", "site")
+    assert "no scene labels" in result.err
+    sites = [{int(name) // 5 for name in names} for names in read(tmp_path / "split.json").values()]
+    assert sum(map(len, sites)) == len(set.union(*sites))
+    assert Captioner.load(tmp_path).caption(scenes.val[0].image)[0].text.startswith("два")
+    assert json.loads(
+        cli("evaluate", tmp_path / "predictions.json", tmp_path / "references.json", "--metrics", "CIDEr", "--json").out
+    )["CIDEr"] == pytest.approx(read(tmp_path / "metrics.json")["test"]["CIDEr"])
+
+    write_table(table, rows)
+    cli("test", tmp_path, "--output", tmp_path / "again.json")
+    assert read(tmp_path / "again.json") == read(tmp_path / "predictions.json"), "new rows must not change the split"
+
+
+def test_bands_and_a_fitted_stretch_travel_with_the_model(cli, tiny, scenes, tmp_path, write_raster):
+    for record in scenes.train:
+        bands = np.asarray(Image.open(record.image)).transpose(2, 0, 1)[[0, 2, 1, 0]] * np.uint16(12)
+        write_raster(tmp_path / f"{record.id}.tif", bands)
+    rows = [("image", "caption", "class"), *((f"{r.id}.tif", r.captions[0], r.scene) for r in scenes.train)]
+    command = ["train", tiny, "--work-dir", tmp_path / "run", "--data", write_table(tmp_path / "a.csv", rows)]
+    assert "--bands" in cli(*command, fails=True).err
+    assert "Training scene/tune" in cli(*command, "--bands", "4,3,2").err
+    rendering = read(tmp_path / "run/model/config.json")["rendering"]
+    assert rendering["bands"] == [4, 3, 2]
+    assert 0 < rendering["stretch"][0] < 1000 < rendering["stretch"][1] < 3060
+    for entry in read(tmp_path / "run/predictions.json"):
+        assert Captioner.load(tmp_path / "run").caption(tmp_path / entry["image_id"])[0].text == entry["caption"]
+
+
+def test_fine_tuning_keeps_the_old_words_and_their_weights(cli, trained, scenes, tmp_path):
+    table = write_table(tmp_path / "a.csv", [("image", "caption"), *((r.image, "a zeppelin") for r in scenes.train)])
+    options = ["train_cfg.max_epochs=1", "optim_wrapper.optimizer.lr=0", "metrics=CIDEr"]
+    cli(
+        "train",
+        "pcsftr/custom",
+        "--work-dir",
+        tmp_path,
+        "--data",
+        table,
+        "--init-from",
+        trained / "model",
+        "--cfg-options",
+        *options,
+    )
+    old_words = read(trained / "model/vocabulary.json")
+    assert read(tmp_path / "model/vocabulary.json") == [*old_words, "zeppelin"]
+    old, new = (safetensors.torch.load_file(run / "model/model.safetensors") for run in (trained, tmp_path))
+    for name in ("decoder.embedding.weight", "decoder.classifier.weight", "decoder.classifier.bias"):
+        assert torch.equal(new[name][:-1], old[name])
+
+
+def test_fine_tuning_an_rl_config_starts_with_its_policy(trained):
+    stage = resolve("a2c/custom", {"init_from": {"model": str(trained)}})
+    assert stage.config["init_from"]["model"].config["init_from"] == {"model": str(trained)}
+
+
+@pytest.mark.parametrize("neighbours", [1, 49])
+def test_the_baseline_recites_its_neighbours_consensus(cli, tiny, scenes, tmp_path, neighbours):
+    def caption(record):
+        return "a green field" if record.id % 3 else f"picture number {record.id}"
+
+    rows = [(r.image, caption(r), r.split) for r in (*scenes.train, *scenes.val)]
+    table = write_table(tmp_path / "a.csv", [("image", "caption", "split"), *rows])
+    backbone = resolve(str(tiny), {}).config["model"]["backbone"]
+    options = [f"model.backbone={backbone}", f"model.neighbours={neighbours}", "metrics=CIDEr"]
+    cli("train", "baseline/neighbours", "--work-dir", tmp_path, "--data", table, "--cfg-options", *options)
+    said = [result.text for result in Captioner.load(tmp_path).caption(Picture(r.image).rgb for r in scenes.train[:4])]
+    assert said == ([caption(r) for r in scenes.train[:4]] if neighbours == 1 else ["a green field"] * 4)

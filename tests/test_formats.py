@@ -1,0 +1,23 @@
+"""Model folders of every released format open, and say what they said when they were made."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from modcap import Captioner
+from modcap.models.folder import FORMAT_VERSION
+
+FORMATS = Path(__file__).parent / "formats"
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("system", ["pcsftr", "a2c"])
+def test_a_stored_model_keeps_its_captions(version, system):
+    if system == "a2c":
+        pytest.importorskip("mmdet")
+    folder = FORMATS / f"v{version}"
+    expected = json.loads((folder / f"{system}.json").read_text())
+    captions = Captioner.load(folder / system, device="cpu").caption(folder / entry["image"] for entry in expected)
+    assert [caption.text for caption in captions] == [entry["caption"] for entry in expected]
+    assert [c.confidence for c in captions] == pytest.approx([entry["confidence"] for entry in expected], abs=2e-3)
