@@ -6,7 +6,7 @@ from pathlib import Path
 
 from modcap.data.annotations import read_annotations
 from modcap.data.images import SUFFIXES
-from modcap.data.records import CaptionDataset, Record, with_splits
+from modcap.data.records import CaptionDataset, Record, folded, with_splits
 from modcap.errors import DataError, some
 from modcap.registry import DATASETS
 
@@ -54,11 +54,11 @@ def _locate(records: list[Record], folder: Path) -> list[Record]:
     for file in folder.rglob("*"):
         if file.suffix.lower() in SUFFIXES:
             for name in (file.name, file.stem):
-                by_name[name.casefold()].append(file)
+                by_name[folded(name)].append(file)
     found = {}
     for image in sorted(lost):
-        fits = by_name.get(image.name.casefold(), [])
-        fits = [file for file in fits if str(file.parent).casefold() == str(image.parent).casefold()] or fits
+        fits = by_name.get(folded(image.name), [])
+        fits = [file for file in fits if folded(str(file.parent)) == folded(str(image.parent))] or fits
         if len(fits) > 1:
             raise DataError(f'"{image.name}" could be {some(sorted(fits))}. Give its folder and its extension.')
         found[image] = fits[0] if fits else image

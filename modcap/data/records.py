@@ -1,5 +1,6 @@
 """The one form that every dataset takes."""
 
+import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter
 from pathlib import Path
@@ -40,8 +41,13 @@ _SPLIT_NAMES = {"restval": "train", "training": "train", "testing": "test"} | di
 )
 
 
+def folded(name: str) -> str:
+    """One spelling for a name however it was typed: in any letter case, or with its accents apart."""
+    return unicodedata.normalize("NFKC", name).casefold().strip().rstrip(".")
+
+
 def split_name(name: str) -> str:
-    name = name.strip().lower()
+    name = folded(name)
     return _SPLIT_NAMES.get(name, name)
 
 

@@ -4,9 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 
+from modcap.console import log
 from modcap.data.annotations.columns import find_columns, row_fields
 from modcap.data.annotations.tables import json_rows, read_rows
-from modcap.data.records import Record
+from modcap.data.records import Record, folded
 from modcap.errors import DataError, some
 from modcap.files import read_json, write_json
 
@@ -30,6 +31,8 @@ def read_predictions(path: Path) -> list[Prediction]:
         predictions += [(fields["id"] or fields["image"], caption) for caption in captions or [""]]
     if not predictions:
         raise DataError(f"{path} holds no predictions.")
+    if empty := [key for key, caption in predictions if not caption]:
+        log(f"warning: {path} has empty captions, which score 0, for: {some(empty)}.")
     return predictions
 
 
@@ -54,7 +57,7 @@ def _with_ids(predictions: Sequence[Prediction], records: Sequence[Record]) -> l
 
 
 def _names(folder: str, name: str) -> list[str]:
-    return [text.casefold() for text in (f"{folder}/{name}", name, name.rpartition(".")[0]) if text]
+    return [folded(text) for text in (f"{folder}/{name}", name, name.rpartition(".")[0]) if text]
 
 
 def covered_split(predictions: Sequence[Prediction], records: list[Record]) -> list[Record]:

@@ -17,7 +17,7 @@ TEXTS = {
     "pandas.csv": """,image,captions\n0,a.png,"['A boat, moored.', '小船']"\n1,b.png,"['The ""red"" roof']"\n""",
     "tabs.tsv": 'text\tfile_name\nA boat, moored.\ta.png\n小船\ta.png\nThe "red" roof\tb.png',
     "pipes.csv": 'image_name| number| comment\na.png| 0| A boat, moored.\na.png| 1| 小船\nb.png| 0| The "red" roof',
-    "flickr.txt": 'a.png#0\tA boat, moored.\na.png#1\t小船\n\nb.png#0\tThe "red" roof\n',
+    "flickr.txt": 'Captions\n\na.png#0\tA boat, moored.\na.png#1\t小船\n\nb.png#0\tThe "red" roof\n',
     "lines.jsonl": "\n\n".join(json.dumps({"file_name": name, "text": texts}) for name, texts in TRUTH.items()),
     "mapping.json": json.dumps(TRUTH),
     "list.json": json.dumps([{"image": name, "caption": text} for name, texts in TRUTH.items() for text in texts]),
@@ -76,6 +76,14 @@ def test_a_hugging_face_folder_takes_its_splits_from_folder_names(tmp_path):
     ]
 
 
+def test_labels_and_numbers_are_read_however_they_are_typed(tmp_path):
+    rows = "image,caption,split,class\n17.0,a,Train.,Cafe\N{COMBINING ACUTE ACCENT}\n17,b, TRAIN,café"
+    (tmp_path / "a.csv").write_bytes(rows.encode())
+    assert [record[:5] for record in read_annotations(tmp_path / "a.csv")] == [
+        ("17", tmp_path / "17", ("a", "b"), "train", "café")
+    ]
+
+
 def test_other_columns_can_be_named(tmp_path):
     (tmp_path / "a.csv").write_text('Bild,Satz,caption\na.png,"Ein Boot\nim Hafen",ignored\n')
     assert read(tmp_path / "a.csv", columns=dict(image="bild", caption="Satz")) == {"a.png": ("Ein Boot\nim Hafen",)}
@@ -96,6 +104,8 @@ def test_other_columns_can_be_named(tmp_path):
         ("a.jsonl", b'{"image": "a", "text": "b"}\n{"image"', "line 2 is not valid JSON"),
         ("a.json", b'{"images": [{"filename": "a"}]}', "entry 1 .* 'sentences' is missing"),
         ("a.json", b'{"images": [], "annotations": [{"image_id": 7, "caption": "a"}]}', "not among .*: 7"),
+        ("a.txt", b"a.png#0\tA boat\ta remark", "line 1: expected"),
+        ("a.json", b'{"images": [{"filename": "a", "sentences": [{"raw": null}]}]}', "has None where text"),
         ("a.xlsx", b"image,caption", "not an Excel workbook"),
         ("a.docx", b"", "expected a .csv"),
     ],

@@ -9,7 +9,7 @@ from typing import Any
 
 from modcap.arguments import check_keys
 from modcap.data.annotations.tables import HEADER_HELP, Row, text_of
-from modcap.data.records import Record, split_name
+from modcap.data.records import Record, folded, split_name
 from modcap.errors import DataError, some, suggest
 
 # For each role, names in order of preference, less case, spaces and punctuation.
@@ -27,7 +27,7 @@ _NAMES = {
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name).casefold()
+    return re.sub(r"[\W_]", "", folded(name))
 
 
 def find_columns(header: Sequence[str], named: Mapping[str, str]) -> dict[str, list[int]] | None:
@@ -61,7 +61,7 @@ def row_fields(row: Row, path: Path, named: Mapping[str, str]) -> tuple[dict[str
         values = {text_of(row.cells[place][1]) for place in places}
         if role != "caption" and len(values) > 1:
             raise DataError(f'{path}, {row.place}: the columns named "{header[places[0]]}" disagree. Keep one.')
-        fields[role] = min(values, default="")
+        fields[role] = re.sub(r"^(\d+)\.0$", r"\1", min(values, default=""))  # pandas may write 17 as 17.0.
     if not fields["image"]:
         raise DataError(f"{path}, {row.place} names no image. Repeat the image's name on each of its rows.")
     return fields, [text for place in columns["caption"] for text in _captions(row.cells[place][1], path, row)]
@@ -88,7 +88,7 @@ def records_from_rows(rows: Sequence[Row], path: Path, images: Path, named: Mapp
         record = records.setdefault((name, split), {"captions": [], "id": "", "scene": "", "group": ""})
         record["captions"] += captions
         for role in ("id", "scene", "group"):
-            if record[role] and fields[role] and record[role].casefold() != fields[role].casefold():
+            if record[role] and fields[role] and folded(record[role]) != folded(fields[role]):
                 raise DataError(
                     f'{path}, {row.place}: {name} has the {role} "{fields[role]}", and earlier "{record[role]}".'
                 )
@@ -101,8 +101,8 @@ def records_from_rows(rows: Sequence[Row], path: Path, images: Path, named: Mapp
             image=images / name,
             captions=tuple(own["captions"]),
             split=split or None,
-            scene=own["scene"].casefold() or None,
-            group=own["group"].casefold() or None,
+            scene=folded(own["scene"]) or None,
+            group=folded(own["group"]) or None,
         )
         for (name, split), own in records.items()
     ]

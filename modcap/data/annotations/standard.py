@@ -14,7 +14,7 @@ from modcap.data.records import Box, Record, split_name
 from modcap.errors import DataError, some
 from modcap.files import read_json, read_text
 
-_FLICKR_LINE = re.compile(r"([^\t]+?)#\d+\s+(.*)")
+_FLICKR_LINE = re.compile(r'"?([^\t]+?\.[\w.]+)#\d+"?\s+([^\t]*)')
 
 
 def json_reader(content: Any) -> Callable[[Any, Path, Path], Iterator[Record]] | None:
@@ -37,7 +37,11 @@ def _entry(path: Path, section: str, number: int) -> Iterator[None]:
         yield
     except KeyError as error:
         raise DataError(f'{path}, entry {number} of "{section}": {error} is missing.') from error
-    except (TypeError, AttributeError, ValueError) as error:
+    except AttributeError as error:
+        raise DataError(
+            f'{path}, entry {number} of "{section}" has {error.obj!r} where text or an object belongs.'
+        ) from error
+    except (TypeError, ValueError) as error:
         raise DataError(f'{path}, entry {number} of "{section}" has the wrong form: {error}.') from error
 
 
@@ -103,7 +107,9 @@ def read_boxes(path: Path) -> dict[int | str, tuple[Box, ...]]:
 
 
 def is_flickr(path: Path) -> bool:
-    return path.suffix.lower() in (".txt", ".token", ".tsv") and bool(_FLICKR_LINE.match(read_text(path).lstrip()))
+    if path.suffix.lower() not in (".txt", ".token", ".tsv"):
+        return False
+    return any(map(_FLICKR_LINE.match, read_text(path).split("\n", 10)[:10]))
 
 
 def read_flickr(path: Path, images: Path) -> list[Record]:
@@ -111,6 +117,6 @@ def read_flickr(path: Path, images: Path) -> list[Record]:
     for number, line in enumerate(read_text(path).split("\n"), 1):
         if match := _FLICKR_LINE.fullmatch(line.strip()):
             captions[match[1]].append(match[2])
-        elif line.strip():
+        elif line.strip() and (captions or _FLICKR_LINE.match(line)):  # A title may come first.
             raise DataError(f'{path}, line {number}: expected "image.jpg#0", a tab and the caption.')
     return [Record(name, images / name, tuple(own)) for name, own in captions.items()]
