@@ -55,7 +55,7 @@ def check_encoder_block(spec: Spec, dim: int = 32) -> None:
 def check_decoder(spec: Spec, dim: int = 32, grid: bool = True, regions: bool = False) -> None:
     """Shapes, gradients, causality, image-major rows, masks, cached steps, and saving and loading."""
     torch.manual_seed(0)
-    context = {"dim": dim, "vocab_size": _VOCAB_SIZE, "grid_dim": dim if grid else None}
+    context: dict[str, Any] = {"dim": dim, "vocab_size": _VOCAB_SIZE, "grid_dim": dim if grid else None}
     context["region_dim"] = dim if regions else None
     decoder = DECODERS.build(spec, **context).eval()
     visual = random_visual(3, dim, grid, regions)

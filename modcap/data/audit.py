@@ -29,8 +29,8 @@ def read_splits(dataset: CaptionDataset, decode: bool = False) -> Splits:
         lines = [f"- {problem}: {some(cases, 5, '; ')}" for problem, cases in problems.items()]
         cure = "`modcap inspect ANNOTATIONS --images DIR --json` lists them all."
         raise DataError("\n".join([f"the {name} dataset cannot be used until these are mended:", *lines, cure]))
-    names = ["train", "val", *{record.split for record in records} & {"test"}]
-    return {split: select_split(records, str(split), name) for split in names}
+    names = SPLITS if any(record.split == "test" for record in records) else SPLITS[:2]
+    return {split: select_split(records, split, name) for split in names}
 
 
 def caption_problems(records: Sequence[Record]) -> Problems:

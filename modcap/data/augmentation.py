@@ -19,7 +19,7 @@ class RandomOrientation(nn.Module):
         return torch.rot90(image.flip(-1) if mirror else image, turns, (-2, -1))
 
 
-def build_augmentation(specs: Sequence[Mapping[str, Any]]) -> nn.Module:
+def build_augmentation(specs: Sequence[Mapping[str, Any]]) -> nn.Sequential:
     """Chain transforms by name: those of ``torchvision.transforms.v2``, and ``RandomOrientation``."""
     known = {name: value for name, value in vars(v2).items() if isinstance(value, type)}
     known["RandomOrientation"] = RandomOrientation

@@ -1,7 +1,13 @@
 """Pieces that encoders and decoders share."""
 
+from collections.abc import Iterable, Iterator
+from typing import Generic, TypeVar, cast
+
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
+
+M = TypeVar("M", bound=nn.Module)
 
 
 def check_heads(dim: int, num_heads: int) -> None:
@@ -19,6 +25,15 @@ def merge_heads(x: Tensor) -> Tensor:
     return x.transpose(1, 2).flatten(2)
 
 
+def attend(query: Tensor, key: Tensor, value: Tensor, visible: Tensor | None = None) -> Tensor:
+    """Fused scaled dot-product attention. ``visible`` is ``True`` for the keys that a query may see."""
+    if query.device.type != "cpu":
+        return F.scaled_dot_product_attention(query, key, value, visible)
+    # On a CPU, the bf16 kernel's backward pass takes many times as long as the fp32 one's.
+    with torch.autocast("cpu", enabled=False):
+        return F.scaled_dot_product_attention(query.float(), key.float(), value.float(), visible)
+
+
 def sinusoids(positions: Tensor, dim: int) -> Tensor:
     """The Transformer's fixed encoding of ``positions``, with ``dim`` as a new last axis."""
     rates = 10_000 ** (-torch.arange(0, dim, 2, device=positions.device) / dim)
@@ -31,6 +46,16 @@ def masked_mean(x: Tensor, mask: Tensor | None) -> Tensor:
     if mask is None:
         return x.mean(dim=1)
     return x.where(mask[..., None], 0).sum(dim=1) / mask.sum(dim=1, keepdim=True).clamp(min=1)
+
+
+class Layers(nn.ModuleList, Generic[M]):
+    """A list of modules of one kind, which type checkers can see into."""
+
+    def __init__(self, modules: Iterable[M]) -> None:
+        super().__init__(modules)
+
+    def __iter__(self) -> Iterator[M]:
+        return cast(Iterator[M], super().__iter__())
 
 
 class FeedForward(nn.Sequential):

@@ -3,11 +3,10 @@
 from contextlib import ExitStack
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from modcap.models.decoders.words import KeysValues, Packing
-from modcap.models.layers import check_heads, merge_heads, split_heads
+from modcap.models.layers import attend, check_heads, merge_heads, split_heads
 from modcap.structures import Visual
 
 
@@ -30,7 +29,7 @@ class CrossMHA(nn.Module):
     def forward(self, words: Tensor, packing: Packing, image: KeysValues, mask: Tensor | None) -> Tensor:
         """``words`` and the result are packed. ``mask`` is ``(images, positions)``, ``True`` where real."""
         query, visible = self._ask(words, packing, image, mask)
-        attended = merge_heads(F.scaled_dot_product_attention(query, *image, visible))
+        attended = merge_heads(attend(query, *image, visible))
         return self.out(packing.pack(attended.reshape(packing.rows, packing.length, -1)))
 
     def weights(self, words: Tensor, packing: Packing, image: KeysValues, mask: Tensor | None) -> Tensor:

@@ -1,5 +1,8 @@
 """The A2C paper's decoder."""
 
+from collections.abc import Iterable
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 
@@ -70,7 +73,8 @@ class AttentionLSTM(PackedDecoder):
 
     def start(self, visual: Visual) -> State:
         sources = [(x, mask) for x, mask in ((visual.grid, None), (visual.regions, visual.mask)) if x is not None]
-        images = [(a.remember(x), mask) for a, (x, mask) in zip(self.attentions.values(), sources, strict=True)]
+        attentions = cast(Iterable[CrossMHA], self.attentions.values())
+        images = [(a.remember(x), mask) for a, (x, mask) in zip(attentions, sources, strict=True)]
         mean = masked_mean(*sources[0])
         blank = (torch.zeros_like(mean), torch.zeros_like(mean))
         return State(images, (mean, self.semantic.begin(len(mean)), blank, blank))

@@ -7,7 +7,7 @@ from modcap.models.decoders.base import State, all_features
 from modcap.models.decoders.cross import CrossMHA, recorded_weights
 from modcap.models.decoders.packed import PackedDecoder
 from modcap.models.decoders.words import KeysValues, MaskMHA, Packing
-from modcap.models.layers import FeedForward, masked_mean
+from modcap.models.layers import FeedForward, Layers, masked_mean
 from modcap.registry import DECODERS
 from modcap.structures import Visual
 
@@ -54,7 +54,7 @@ class Transformer(PackedDecoder):
             raise ValueError("num_layers must be at least 1, or the decoder never sees the image.")
         self.embedding = nn.Embedding(vocab_size, dim)
         self.dropout = nn.Dropout(dropout)
-        self.layers = nn.ModuleList(DecoderLayer(dim, num_heads, ff_ratio, dropout) for _ in range(num_layers))
+        self.layers = Layers(DecoderLayer(dim, num_heads, ff_ratio, dropout) for _ in range(num_layers))
         self.norm = nn.LayerNorm(dim)
         self.classifier = nn.Linear(dim, vocab_size)
 

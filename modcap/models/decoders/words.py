@@ -3,10 +3,9 @@
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from modcap.models.layers import FeedForward, check_heads, merge_heads, sinusoids, split_heads
+from modcap.models.layers import FeedForward, Layers, attend, check_heads, merge_heads, sinusoids, split_heads
 
 KeysValues = tuple[Tensor, Tensor]  # Each (rows, heads, length, dim / heads).
 Past = tuple[list[KeysValues], Tensor]  # Each layer's keys and values, and each row's count of words, (rows, 1).
@@ -63,7 +62,7 @@ class MaskMHA(nn.Module):
         visible = None
         if packing.length > 1:
             visible = key.new_ones(packing.length, key.shape[2], dtype=torch.bool).tril(past[0].shape[2])
-        attended = F.scaled_dot_product_attention(query, key, value, visible)
+        attended = attend(query, key, value, visible)
         return self.out(packing.pack(merge_heads(attended))), (key, value)
 
     def _heads(self, qkv: Tensor) -> list[Tensor]:
@@ -76,7 +75,7 @@ class CausalTransformer(nn.Module):
     def __init__(self, dim: int, num_layers: int, num_heads: int, ff_ratio: int, dropout: float) -> None:
         super().__init__()
         self.norms = nn.ModuleList(nn.LayerNorm(dim) for _ in range(num_layers))
-        self.attentions = nn.ModuleList(MaskMHA(dim, num_heads) for _ in range(num_layers))
+        self.attentions = Layers(MaskMHA(dim, num_heads) for _ in range(num_layers))
         self.feed_forwards = nn.ModuleList(FeedForward(dim, ff_ratio, dropout) for _ in range(num_layers))
         self.dropout = nn.Dropout(dropout)
         self.norm = nn.LayerNorm(dim)

@@ -6,7 +6,7 @@ A block maps ``(batch, positions, dim)`` and the grid's height and width to the 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from modcap.models.layers import check_heads, merge_heads, split_heads
+from modcap.models.layers import attend, check_heads, merge_heads, split_heads
 from modcap.registry import ENCODER_BLOCKS
 
 
@@ -26,7 +26,7 @@ class PMSA(nn.Module):
     def forward(self, x: Tensor, height: int, width: int) -> Tensor:
         """``x`` and the result are ``(batch, positions, dim)``."""
         query, key, value = (split_heads(part, self.num_heads) for part in self.qkv(x).chunk(3, dim=-1))
-        return self.out(merge_heads(F.scaled_dot_product_attention(query, key, value)))
+        return self.out(merge_heads(attend(query, key, value)))
 
 
 @ENCODER_BLOCKS.register_module()
@@ -55,5 +55,5 @@ class CMSA(nn.Module):
         """``x`` and the result are ``(batch, positions, dim)``."""
         positions, num_heads = x.shape[1], self.num_heads or height
         channels = split_heads(F.pad(x.mT, (0, -positions % num_heads)), num_heads).contiguous()
-        attended = merge_heads(F.scaled_dot_product_attention(channels, channels, channels))
+        attended = merge_heads(attend(channels, channels, channels))
         return self.out(attended[..., :positions].mT)
