@@ -1,5 +1,6 @@
 """Logs and progress bars. Both go to standard error, which leaves standard output to results."""
 
+import os
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
@@ -8,7 +9,9 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 T = TypeVar("T")
 
-_console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+FIRST_PROCESS = os.environ.get("RANK", "0") == "0"  # Of those that torchrun starts, only one speaks.
+
+_console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True, quiet=not FIRST_PROCESS)
 
 
 def log(message: str) -> None:

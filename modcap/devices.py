@@ -6,6 +6,8 @@ import torch
 
 from modcap.errors import ConfigError
 
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
 
 def pick_device(name: str | None = None) -> torch.device:
     """The device ``name``; by default a CUDA GPU if there is one, and else the CPU."""
@@ -25,8 +27,13 @@ class Compute:
     precision: str = "fp32"
 
     def __post_init__(self) -> None:
-        if self.precision not in ("fp32", "bf16"):
-            raise ConfigError(f'precision: expected "fp32" or "bf16", not {self.precision!r}.')
+        if self.precision not in _DTYPES:
+            raise ConfigError(f'precision: expected "fp32", "bf16" or "fp16", not {self.precision!r}.')
 
     def autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
+        return torch.autocast(self.device.type, _DTYPES[self.precision], enabled=self.precision != "fp32")
+
+    def put(self, tensor: torch.Tensor) -> torch.Tensor:
+        """``tensor`` on the device. From pinned memory, a GPU takes it while the host goes on."""
+        pinned = self.device.type == "cuda"
+        return (tensor.pin_memory() if pinned else tensor).to(self.device, non_blocking=pinned)

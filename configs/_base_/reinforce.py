@@ -9,7 +9,6 @@ loss = dict(type="A2C", reward=dict(type="CosineReward", network="@reward"), cri
 search = dict(type="BeamSearch", beam_size=3, max_length=20)
 
 optim_wrapper = dict(
-    type="GroupClipOptimWrapper",
     optimizer=dict(type="Adam", lr=1e-4, fused=True),
     paramwise_cfg=dict(custom_keys={"objective.critic": dict(lr_mult=10, clip_group="critic")}),
     clip_grad=dict(max_norm=1.0),

@@ -11,6 +11,8 @@ from modcap.errors import ConfigError, ModcapError
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run one command. A user's mistake ends in a message and exit status 1."""
+    # Huge pages for large tensors spare a convolutional network on a CPU most of its page faults.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     parsed = build_parser().parse_args(arguments)
     options = vars(parsed[parsed.subcommand])
     try:

@@ -17,6 +17,7 @@ def run_caption(
     output: str | None,
     batch_size: int,
     device: str | None,
+    precision: str | None,
     confidence: bool,
     show_attention: str | None,
     tile: int | None,
@@ -35,7 +36,7 @@ def run_caption(
         check_output(Path(output))
     on_map = str(output).lower().endswith(".geojson")
     paths = [path for name in images for path in find_images(Path(name))]
-    captioner = Captioner.load(model_dir, device=device, bands=bands, stretch=stretch)
+    captioner = Captioner.load(model_dir, device=device, precision=precision or "fp32", bands=bands, stretch=stretch)
     tiles, to_caption = tee(part for path in paths for part in read_tiles(path, captioner._rendering, tile, on_map))
     results = captioner._stream((part.picture for part in to_caption), batch_size, bool(show_attention), seed, decoding)
 

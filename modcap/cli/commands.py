@@ -7,15 +7,20 @@ from modcap.cli.train import run_train as run_train
 from modcap.errors import ConfigError, suggest
 
 
-def run_test(run_dir: str, split: str, output: str | None, json: bool, device: str | None) -> None:
+def run_test(
+    run_dir: str, split: str, output: str | None, json: bool, device: str | None, precision: str | None
+) -> None:
     from modcap.cli.tables import print_json, print_scores
+    from modcap.console import FIRST_PROCESS
     from modcap.data.records import split_name
     from modcap.engine.runs import Run
     from modcap.engine.train import test
     from modcap.metrics.published import published_scores
 
     run, split = Run(Path(run_dir)), split_name(split)
-    scores = test(run, split, device, Path(output) if output else None)
+    scores = test(run, split, device, Path(output) if output else None, precision)
+    if not FIRST_PROCESS:
+        return
     settings = run.read()["config"]
     if json:
         print_json(scores)

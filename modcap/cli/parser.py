@@ -39,6 +39,8 @@ def build_parser() -> ArgumentParser:
         sub.add_argument("--plugin", action="append", metavar="FILE", help="A one-file plugin; may be repeated.")
         if device:
             sub.add_argument("--device", help="cpu, cuda, cuda:1... By default a GPU if there is one.")
+            about = "By default fp32, or what the config says. 16 bits pay on GPUs, and on CPUs that have bf16."
+            sub.add_argument("--precision", choices=["fp32", "bf16", "fp16"], help=about)
         subcommands.add_subcommand(name, sub, help=summary)
         return sub
 

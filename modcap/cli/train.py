@@ -13,6 +13,7 @@ def run_train(
     overwrite: bool,
     seed: int | None,
     device: str | None,
+    precision: str | None,
     cfg_options: list[str] | None,
     init_from: str | None,
     bands: list[int] | None,
@@ -20,16 +21,18 @@ def run_train(
     **data: Any,
 ) -> None:
     from modcap.cli.tables import print_scores
-    from modcap.console import log
+    from modcap.console import FIRST_PROCESS, log
     from modcap.engine.config import parse_options
     from modcap.engine.train import train
     from modcap.files import read_json
     from modcap.metrics.published import published_scores
 
-    flags = {"randomness.seed": seed, "rendering.bands": bands, "rendering.stretch": stretch}
+    flags = {"randomness.seed": seed, "precision": precision, "rendering.bands": bands, "rendering.stretch": stretch}
     options = _fine_tuning(init_from) | _own_data(**data) | parse_options(cfg_options or [])
     options |= {key: value for key, value in flags.items() if value is not None}
     run = train(config, options, Path(work_dir) if work_dir else None, device, resume, overwrite)
+    if not FIRST_PROCESS:
+        return
     settings = run.read()["config"]
     print_scores(read_json(run.metrics) | published_scores(settings.get("published"), settings["dataset"]["type"]))
     log(f"The model is in {run.model}" + f", and the report in {run.report}" * run.report.exists())

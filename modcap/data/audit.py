@@ -11,7 +11,7 @@ from modcap.console import track
 from modcap.data.images import Picture, read_ahead
 from modcap.data.records import SPLITS, CaptionDataset, Record, Splits, select_split
 from modcap.errors import DataError, some
-from modcap.files import cache_dir, content_digest, digest, write_json
+from modcap.files import cache_dir, content_digest, digest
 from modcap.text.tokenizer import tokenize
 
 MAX_WORDS = 200
@@ -73,7 +73,8 @@ def image_problems(records: Sequence[Record], decode: bool) -> Problems:
         if len(bands) > 1:
             problems["mixed band counts"] = [f"{count} bands in {some(names, 2)}" for count, names in bands.items()]
         elif "unreadable images" not in problems:
-            write_json(passed, len(present))
+            passed.parent.mkdir(parents=True, exist_ok=True)
+            passed.touch()
     return {problem: cases for problem, cases in problems.items() if cases}
 
 

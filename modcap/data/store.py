@@ -1,14 +1,13 @@
 """The feature store: what a frozen backbone made of a list of images, memory-mapped."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from modcap.files import atomic, read_json, write_json
+from modcap.files import read_json
 from modcap.structures import Visual, map_tensors
 
 
@@ -20,22 +19,23 @@ class FeatureStore:
         self.layout = read_json(folder / "layout.json")
 
     @staticmethod
-    def write(folder: Path, batches: Iterable[Visual]) -> None:
-        """Stream ``batches`` to disk. The folder appears only when it is whole."""
-        with atomic(folder) as partial, ExitStack() as stack:
-            partial.mkdir()
-            files: dict[str, Any] = {}
-            layout: dict[str, Any] = {"arrays": {}}
-            for batch in batches:
-                layout |= {"height": batch.height, "width": batch.width}
-                for name, value in _halved(batch)._asdict().items():
-                    if isinstance(value, torch.Tensor):
-                        array = value.cpu().contiguous().numpy()
-                        if name not in files:
-                            files[name] = stack.enter_context((partial / name).open("wb"))
-                            layout["arrays"][name] = (array.dtype.str, array.shape[1:])
-                        files[name].write(array.data)
-            write_json(partial / "layout.json", layout)
+    def write(folder: Path, batches: Iterable[tuple[int, Visual]]) -> dict[str, Any]:
+        """Stream batches to disk, each at the place of its first image, and give what ``layout.json`` must say.
+
+        Several processes may write their own batches at once.
+        """
+        layout: dict[str, Any] = {"arrays": {}}
+        for first, batch in batches:
+            layout |= {"height": batch.height, "width": batch.width}
+            for name, value in _halved(batch)._asdict().items():
+                if isinstance(value, torch.Tensor):
+                    array = value.cpu().contiguous().numpy()
+                    layout["arrays"][name] = (array.dtype.str, array.shape[1:])
+                    (folder / name).touch()
+                    with (folder / name).open("r+b") as file:
+                        file.seek(first * array[0].nbytes)
+                        file.write(array.data)
+        return layout
 
     def __getitem__(self, indices: Sequence[int]) -> Visual:
         fields: dict[str, Any] = {}

@@ -1,7 +1,6 @@
 """Running a frozen backbone once, into the feature store."""
 
 import hashlib
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple
 
@@ -13,7 +12,8 @@ from modcap.data.records import Record
 from modcap.data.rendering import Rendering
 from modcap.data.store import FeatureStore
 from modcap.devices import Compute
-from modcap.files import cache_dir, digest, locked
+from modcap.distributed import once, own_share, together
+from modcap.files import atomic, cache_dir, digest, locked, write_json
 from modcap.models.backbones.base import Backbone
 from modcap.registry import plugin_sources
 from modcap.structures import Visual
@@ -32,10 +32,13 @@ def stored_features(
         [_VERSION, spec, plugin_sources(spec), _weights_digest(backbone), compute.precision, astuple(rendering), images]
     )
     folder = cache_dir() / "features" / f"{spec['type']}-{key}"
-    with locked(folder):
-        if not folder.exists():
+    with together(locked(folder)):
+        if not once(folder.exists):
             log(f"Extracting {spec['type']} features of {len(records)} images")
-            FeatureStore.write(folder, _extract(backbone, records, compute, rendering))
+            with together(atomic(folder)) as partial:
+                once(partial.mkdir)
+                layout = FeatureStore.write(partial, _extract(backbone, records, compute, rendering))
+                once(lambda: write_json(partial / "layout.json", layout))
     return FeatureStore(folder)
 
 
@@ -47,11 +50,15 @@ def _weights_digest(backbone: Backbone) -> str:
     return hasher.hexdigest()
 
 
-def _extract(backbone: Backbone, records: Sequence[Record], compute: Compute, rendering: Rendering) -> Iterator[Visual]:
+def _extract(
+    backbone: Backbone, records: Sequence[Record], compute: Compute, rendering: Rendering
+) -> Iterator[tuple[int, Visual]]:
+    """This process's batches, each with the place of its first image."""
     size = max(1, _PIXELS_PER_BATCH["cpu" if compute.device.type == "cpu" else "gpu"] // backbone.image_size**2)
+    firsts = own_share(range(0, len(records), size))
+    pictures = (Picture(record.image, rendering) for first in firsts for record in records[first : first + size])
     backbone.to(compute.device).eval()
-    batches = read_ahead(lambda record: backbone.read(Picture(record.image, rendering)), records, size)
-    for pixels in track(batches, "Features", math.ceil(len(records) / size)):
+    for first, pixels in zip(track(firsts, "Features"), read_ahead(backbone.read, pictures, size), strict=True):
         with torch.no_grad(), compute.autocast():
-            visual = backbone(torch.stack(pixels).to(compute.device))
-        yield visual
+            visual = backbone(compute.put(torch.stack(pixels)))
+        yield first, visual

@@ -5,15 +5,18 @@ import math
 import time
 from collections import defaultdict
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import torch
+from mmengine import dist
 from mmengine.hooks import Hook
 from mmengine.runner import Runner, set_random_seed
 
 from modcap.console import log, progress_bar
+from modcap.distributed import once
 from modcap.errors import ConfigError
 from modcap.files import atomic, digest
 
@@ -25,6 +28,16 @@ class ReseedHook(Hook):
 
     def before_train_epoch(self, runner: Runner) -> None:
         set_random_seed(int(digest([runner.seed, runner.epoch, runner.rank]), 16) % 2**32)
+
+
+class SameBuffersHook(Hook):
+    """Give every process the first one's batch-norm statistics, so that all validate the model that is saved."""
+
+    priority = "HIGHEST"
+
+    def after_train_epoch(self, runner: Runner) -> None:
+        for value in runner.task.learned_state().values():
+            dist.broadcast(value)
 
 
 class ProgressHook(Hook):
@@ -86,9 +99,9 @@ class CheckpointHook(Hook):
         if not self.path.exists():
             return
         saved = torch.load(self.path, map_location="cpu", weights_only=True)
-        runner.model.load_state_dict(saved["weights"], strict=False)
+        runner.task.load_state_dict(saved["weights"], strict=False)
         for name, gradient in saved["gradients"].items():
-            runner.model.get_parameter(name).grad = gradient.to(runner.model.compute.device)
+            runner.task.get_parameter(name).grad = gradient.to(runner.task.compute.device)
         runner.optim_wrapper.load_state_dict(saved["optimizer"])
         for scheduler, state in zip(runner.param_schedulers or [], saved["schedulers"], strict=True):
             scheduler.load_state_dict(state)
@@ -99,16 +112,18 @@ class CheckpointHook(Hook):
 
     def before_val_epoch(self, runner: Runner) -> None:
         # A hook such as MMEngine's EMAHook puts other weights in place for validation only.
-        self._validated = {name: value.to("cpu", copy=True) for name, value in runner.model.learned_state().items()}
+        self._validated = {name: value.to("cpu", copy=True) for name, value in runner.task.learned_state().items()}
 
     def after_val_epoch(self, runner: Runner, metrics: Any = None) -> None:
-        task = runner.model
+        task = runner.task
         if metrics[task.best_by] >= self.best["score"]:
             self.best = {"score": float(metrics[task.best_by]), "epoch": runner.epoch, "weights": self._validated}
+        once(partial(self._save, runner, _pending_gradients(task)))
+
+    def _save(self, runner: Runner, gradients: dict[str, torch.Tensor]) -> None:
         saved = {
-            "weights": task.learned_state(),
-            # An epoch can end in the middle of an accumulation.
-            "gradients": {name: p.grad for name, p in task.named_parameters() if p.grad is not None},
+            "weights": runner.task.learned_state(),
+            "gradients": gradients,
             "optimizer": runner.optim_wrapper.state_dict(),
             "schedulers": [scheduler.state_dict() for scheduler in runner.param_schedulers or []],
             "epoch": runner.epoch,
@@ -118,11 +133,15 @@ class CheckpointHook(Hook):
         }
         content = io.BytesIO()  # On a full disk, torch's own writing fails with no word of the cause.
         torch.save(saved, content)
-        with atomic(self.path) as partial:
-            partial.write_bytes(content.getbuffer())
+        with atomic(self.path) as file:
+            file.write_bytes(content.getbuffer())
 
     def after_train(self, runner: Runner) -> None:
-        runner.model.load_state_dict(self.best["weights"], strict=False)
-        log(
-            f"Keeping epoch {self.best['epoch']}, with validation {runner.model.best_by} {100 * self.best['score']:.1f}"
-        )
+        runner.task.load_state_dict(self.best["weights"], strict=False)
+        log(f"Keeping epoch {self.best['epoch']}, with validation {runner.task.best_by} {100 * self.best['score']:.1f}")
+
+
+def _pending_gradients(model: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """An epoch can end in the middle of an accumulation, when the processes have not yet averaged theirs."""
+    shares = dist.all_gather_object({name: p.grad.cpu() for name, p in model.named_parameters() if p.grad is not None})
+    return {name: sum(own[name] for own in shares if name in own) / len(shares) for name in set().union(*shares)}

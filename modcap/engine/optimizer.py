@@ -1,21 +1,44 @@
-"""One optimiser for two networks."""
+"""The update of the weights."""
 
 from collections import defaultdict
+from typing import Any
 
-from mmengine.optim import OptimWrapper
+from mmengine import optim
 from mmengine.registry import OPTIM_WRAPPERS
 from torch import Tensor
+from torch.amp import GradScaler
 
 
 @OPTIM_WRAPPERS.register_module()
-class GroupClipOptimWrapper(OptimWrapper):
-    """Clips each ``clip_group`` of ``paramwise_cfg`` apart, lest the critic's gradient shrink the policy's."""
+class Updater(optim.OptimWrapper):
+    """MMEngine's wrapper, with two more things.
+
+    It clips each ``clip_group`` of ``paramwise_cfg`` apart, lest the critic's gradient shrink the policy's.
+    And once ``scaler`` is an enabled one, it scales the loss, as fp16 needs. ``AmpOptimWrapper`` refuses a CPU.
+    """
+
+    scaler = GradScaler(enabled=False)
+
+    def backward(self, loss: Tensor, **options: Any) -> None:
+        super().backward(self.scaler.scale(loss), **options)
+
+    def step(self, **options: Any) -> None:
+        if self.clip_grad_kwargs:
+            self.scaler.unscale_(self.optimizer)
+            self._clip_grad()
+        self.scaler.step(self.optimizer, **options)
+        self.scaler.update()
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"scaler": self.scaler.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.scaler.load_state_dict(state.pop("scaler"))
+        super().load_state_dict(state)
 
     def _clip_grad(self) -> None:
         groups = defaultdict[str | None, list[Tensor]](list)
         for group in self.optimizer.param_groups:
-            groups[group.get("clip_group")] += [
-                parameter for parameter in group["params"] if parameter.grad is not None
-            ]
+            groups[group.get("clip_group")] += [weights for weights in group["params"] if weights.grad is not None]
         for parameters in filter(None, groups.values()):
             self.clip_func(parameters, **self.clip_grad_kwargs)

@@ -9,6 +9,7 @@ from modcap.console import track
 from modcap.data.batches import Batches
 from modcap.data.records import Record
 from modcap.devices import Compute
+from modcap.distributed import all_shares, own_share
 from modcap.engine.features import stored_features
 from modcap.inference.captioner import Captioner
 from modcap.inference.results import Caption, describe
@@ -38,7 +39,9 @@ def caption_batch(captioner: Captioner, batch: Batch, attention: bool = False) -
 
 @torch.no_grad()
 def predict_all(predict: Callable[[Batch], list[T]], batches: Batches, compute: Compute, batch_size: int) -> list[T]:
+    """One result per image, in order and in every process."""
     results = []
-    for indices in track(torch.arange(len(batches)).split(batch_size), "Predicting"):
-        results += predict(map_tensors(lambda x: x.to(compute.device), batches.__getitems__(indices.tolist())))
-    return results
+    for indices in track(own_share(torch.arange(len(batches)).split(batch_size)), "Predicting"):
+        with compute.autocast():
+            results.append(predict(map_tensors(compute.put, batches.__getitems__(indices.tolist()))))
+    return [result for batch in all_shares(results) for result in batch]

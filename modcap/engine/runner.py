@@ -4,47 +4,42 @@ import io
 import logging
 import uuid
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import redirect_stdout
 from itertools import islice
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
-import mmengine.hooks
-import mmengine.optim
 import mmengine.runner
-from mmengine import registry
 from mmengine.dataset import DefaultSampler
+from mmengine.dist import is_distributed
 from mmengine.evaluator import BaseMetric, Evaluator
+from mmengine.model import MMDistributedDataParallel
+from torch import nn
+from torch.amp import GradScaler
 from torch.utils.data import DataLoader
 
-import modcap.engine.optimizer  # noqa: F401
-from modcap.arguments import check_arguments, check_keys
 from modcap.data.batches import Batches
-from modcap.engine.hooks import CheckpointHook, History, ProgressHook, ReseedHook
+from modcap.distributed import all_shares, once
+from modcap.engine.hooks import CheckpointHook, History, ProgressHook, ReseedHook, SameBuffersHook
+from modcap.engine.runner_config import BATCH_SIZE
 from modcap.engine.tasks.base import Task
-from modcap.errors import ConfigError, suggest
-
-RUNNER_DEFAULTS: dict[str, Any] = {
-    "train_dataloader": {},
-    "val_dataloader": {},
-    "param_scheduler": [],
-    "randomness": {"seed": 0},
-    "precision": "fp32",
-    "rendering": {},
-    "default_hooks": {},
-    "custom_hooks": [],
-    "visualizer": None,
-}
-BATCH_SIZE = 32
 
 
 class Runner(mmengine.runner.Runner):
     """MMEngine's Runner on the task's own device, resuming from our checkpoint."""
 
-    def wrap_model(self, model_wrapper_cfg: Any, model: Task) -> Task:
-        return model.to(model.compute.device)
+    def wrap_model(self, model_wrapper_cfg: Any, model: Task) -> nn.Module:
+        self.task = model.to(model.compute.device)
+        if not self.distributed:
+            return model
+        # Buffers, most of which are frozen, are made equal once an epoch. A backbone may have layers that it skips.
+        return MMDistributedDataParallel(model, broadcast_buffers=False, find_unused_parameters=True)
+
+    def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
+        wrapper, compute = super().build_optim_wrapper(optim_wrapper), self.task.compute
+        wrapper.scaler = GradScaler(compute.device.type, enabled=compute.precision == "fp16")
+        return wrapper
 
     def load_or_resume(self) -> None:
         next(hook for hook in self.hooks if isinstance(hook, CheckpointHook)).restore(self)
@@ -97,11 +92,15 @@ class _Validation(BaseMetric):
         self.task = task
 
     def process(self, data_batch: Any, data_samples: Sequence[Any]) -> None:
-        # MMEngine would rebuild a list or a named tuple as a plain one while it moves tensors to the CPU.
-        self.results.extend(SimpleNamespace(value=result) for result in data_samples)
+        self.results.extend(data_samples)
+
+    def evaluate(self, size: int) -> dict[str, float]:
+        """MMEngine's would pass the results through pickle files in the current folder."""
+        results, self.results = all_shares(self.results), list[Any]()
+        return once(lambda: self.compute_metrics(results))
 
     def compute_metrics(self, results: list[Any]) -> dict[str, float]:
-        return self.task.score([result.value for result in results], self.task.splits["val"])
+        return self.task.score(results, self.task.splits["val"])
 
 
 def fit(task: Task, name: str, folder: Path) -> History:
@@ -120,16 +119,18 @@ def fit(task: Task, name: str, folder: Path) -> History:
             train_cfg={"by_epoch": True, **config["train_cfg"]},
             val_cfg={},
             val_evaluator=Evaluator([_Validation(task)]),
-            optim_wrapper=mmengine.ConfigDict(config["optim_wrapper"]),
+            optim_wrapper=mmengine.ConfigDict({"type": "Updater", **config["optim_wrapper"]}),
             param_scheduler=config["param_scheduler"] or None,
             default_hooks={**config["default_hooks"], "checkpoint": None},
             custom_hooks=[
                 *config["custom_hooks"],
                 ReseedHook(),
+                SameBuffersHook(),
                 progress,
                 CheckpointHook(folder / "checkpoint.pt", progress.history),
             ],
             visualizer=config["visualizer"] and {"type": "Visualizer", **config["visualizer"]},
+            launcher="pytorch" if is_distributed() else "none",
             randomness=config["randomness"],
             # Runners of one name share their logger and their message hub.
             experiment_name=f"{name.replace('/', '-')}-{uuid.uuid4().hex[:8]}",
@@ -144,60 +145,3 @@ def fit(task: Task, name: str, folder: Path) -> History:
             if isinstance(handler, logging.FileHandler):
                 handler.close()
     return progress.history
-
-
-def check_runner(config: Mapping[str, Any]) -> None:
-    """Find the mistakes in the keys that go to MMEngine, which would ignore them or fail late."""
-    counts = {
-        "train_dataloader": ["batch_size", "num_workers", "num_batch_per_epoch"],
-        "val_dataloader": ["batch_size", "num_workers"],
-        "train_cfg": ["max_epochs", "val_interval", "val_begin"],
-    }
-    for section, known in counts.items():
-        check_keys(_section(config, section), known, section)
-        for key, value in config[section].items():
-            least = int(key != "num_workers")
-            if not (isinstance(value, int) and value >= least) and (key, value) != (
-                "num_batch_per_epoch",
-                None,
-            ):
-                raise ConfigError(f"{section}.{key}: expected a whole number from {least}, not {value!r}.")
-    if config["train_cfg"].get("val_begin", 1) > config["train_cfg"].get("max_epochs", 0):
-        raise ConfigError("train_cfg.max_epochs must be set, and be at least val_begin.")
-    check_keys(_section(config, "randomness"), ["seed", "deterministic"], "randomness")
-    if not (isinstance(seed := config["randomness"].get("seed"), int) and 0 <= seed < 2**32):
-        raise ConfigError(f"the seed must be a whole number from 0 to {2**32 - 1}, not {seed!r}.")
-    check_keys(_section(config, "default_hooks"), ["logger"], "default_hooks")
-
-    wrapper = {"type": "OptimWrapper", **_section(config, "optim_wrapper")}
-    for key in ("paramwise_cfg", "constructor"):
-        wrapper.pop(key, None)
-    _check_part(registry.OPTIM_WRAPPERS, wrapper, "optim_wrapper")
-    _check_part(registry.OPTIMIZERS, wrapper.get("optimizer"), "optim_wrapper.optimizer")
-    check_keys(
-        wrapper.get("clip_grad") or {},
-        ["type", "max_norm", "norm_type", "clip_value"],
-        "optim_wrapper.clip_grad",
-    )
-    schedulers = config["param_scheduler"]
-    for scheduler in [schedulers] if isinstance(schedulers, dict) else schedulers:
-        _check_part(registry.PARAM_SCHEDULERS, scheduler, "param_scheduler", ignore="convert_to_iter_based")
-    for hook in [*config["custom_hooks"], *filter(None, config["default_hooks"].values())]:
-        _check_part(registry.HOOKS, hook, "hooks", ignore="priority")
-    if config["visualizer"] is not None:
-        _check_part(registry.VISUALIZERS, {"type": "Visualizer", **config["visualizer"]}, "visualizer")
-        for backend in config["visualizer"].get("vis_backends", []):
-            _check_part(registry.VISBACKENDS, backend, "visualizer.vis_backends")
-
-
-def _section(config: Mapping[str, Any], key: str) -> dict[str, Any]:
-    if not isinstance(config[key], dict):
-        raise ConfigError(f"{key}: expected a dict, not {config[key]!r}.")
-    return config[key]
-
-
-def _check_part(parts: Any, spec: Any, where: str, ignore: str = "") -> None:
-    name = str(spec.get("type")) if isinstance(spec, dict) else str(spec)
-    if name not in parts.module_dict or not isinstance(spec, dict):
-        raise ConfigError(f'{where}: "{name}" is no {parts.name} type. {suggest(name, parts.module_dict)}')
-    check_arguments(parts.module_dict[name], {k: v for k, v in spec.items() if k not in ("type", ignore)}, where)

@@ -10,8 +10,9 @@ from mmengine.runner import set_random_seed
 from modcap.console import log
 from modcap.data.records import Splits
 from modcap.devices import Compute
+from modcap.distributed import once
 from modcap.engine.prediction import caption_batch, model_batches, predict_all
-from modcap.engine.runner import BATCH_SIZE
+from modcap.engine.runner_config import BATCH_SIZE
 from modcap.engine.runs import Run
 from modcap.engine.stages import Stage
 from modcap.engine.tasks import TASKS
@@ -43,9 +44,8 @@ def score(
         task = TASKS[config["task"]](config, splits, compute).to(device).eval()
         task.held_out = split
         ModelFolder(run.model).load_into(task.model)
-        return Scored(
-            task.score(predict_all(task.predict, task.batches(split), compute, batch_size), task.splits[split])
-        )
+        results = predict_all(task.predict, task.batches(split), compute, batch_size)
+        return Scored(task.score(results, task.splits[split]))
 
     captioner, scorer, records = Captioner.load(run.model, device=str(device)), Scorer(config["metrics"]), splits[split]
     batches = model_batches(captioner, records, compute)
@@ -53,9 +53,9 @@ def score(
     captions = predict_all(partial(caption_batch, captioner, attention=True), batches, compute, batch_size)
     texts = [caption.text for caption in captions]
     if output:
-        write_predictions(output, records, texts)
+        once(lambda: write_predictions(output, records, texts))
     parameters = sum(parameter.numel() for parameter in captioner.model.parameters())
-    return Scored(scorer(texts, [record.captions for record in records]), tuple(captions), parameters)
+    return Scored(once(lambda: scorer(texts, [record.captions for record in records])), tuple(captions), parameters)
 
 
 def finish(stage: Stage, run: Run, device: torch.device) -> None:
@@ -64,6 +64,11 @@ def finish(stage: Stage, run: Run, device: torch.device) -> None:
     for split in (split for split in ("val", "test") if split in stage.splits):
         log(f"Scoring the {split} split")
         results[split] = score(run, config, stage.splits, split, device, run.predictions(split))
+    once(lambda: _write_results(stage, run, results))
+
+
+def _write_results(stage: Stage, run: Run, results: dict[str, Scored]) -> None:
+    config = stage.settings()
     scores = {split: result.scores for split, result in results.items()}
     if "search" in config:
         training = [caption for record in stage.splits["train"] for caption in record.captions]

@@ -8,6 +8,8 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from mmengine.dist import get_world_size
+
 from modcap.arguments import check_keys, construct
 from modcap.console import log
 from modcap.data.audit import read_splits
@@ -16,7 +18,7 @@ from modcap.data.records import CaptionDataset, Splits
 from modcap.data.rendering import Rendering, fitted_stretch
 from modcap.engine.config import assign, config_name, find_config, import_custom, read_config
 from modcap.engine.references import Resolver, leaves, map_leaves
-from modcap.engine.runner import RUNNER_DEFAULTS
+from modcap.engine.runner_config import RUNNER_DEFAULTS
 from modcap.engine.tasks import TASKS
 from modcap.engine.tasks.base import Task
 from modcap.engine.tasks.scene import has_scenes
@@ -91,6 +93,8 @@ class Stage:
 
     def _hash(self, of_stage: Callable[["Stage"], str], ignored: tuple[str, ...]) -> str:
         config = {name: value for name, value in self.config.items() if name not in ignored}
+        if get_world_size() > 1:  # Each process brings a batch.
+            config["processes"] = get_world_size()
         if not config["rendering"]:
             del config["rendering"]
         config["init_from"] = {part: {"path": source} for part, source in config.get("init_from", {}).items()}

@@ -13,8 +13,10 @@ from modcap.console import log
 from modcap.data.audit import read_splits
 from modcap.data.rendering import Rendering
 from modcap.devices import Compute, pick_device
+from modcap.distributed import launched, once, together
 from modcap.downloads import fetch_all
-from modcap.engine.runner import check_runner, fit
+from modcap.engine.runner import fit
+from modcap.engine.runner_config import check_runner
 from modcap.engine.runs import Run
 from modcap.engine.scoring import finish, score
 from modcap.engine.stages import Stage, resolve
@@ -32,24 +34,28 @@ def train(
     overwrite: bool = False,
 ) -> Run:
     """Run the missing prerequisites of ``config``, then the config itself."""
-    chosen = pick_device(device)
     stage = resolve(config, options or {})
     run = Run(work_dir or Path("runs", f"{stage.name.replace('/', '-')}-seed{stage.config['randomness'].get('seed')}"))
     run.refuse_unless(resume or overwrite)
-    _check(stage, chosen)
-    for each in (*stage.prerequisites(), stage):
-        each.adapt_to_data()
-    with locked(run.record):
-        run.claim(stage.name, stage.key, stage.settings(), resume, overwrite)
-        if not run.metrics.exists():
-            write_json(run.split, {split: [record.id for record in records] for split, records in stage.splits.items()})
-            if not run.model.exists():
-                for prerequisite in stage.prerequisites():
-                    _provide(prerequisite, chosen)
-                _learn(stage, run, chosen)
-            _share(stage, run)
-            finish(stage, run, chosen)
+    with launched(pick_device(device)) as chosen:
+        _check(stage, chosen)
+        for each in (*stage.prerequisites(), stage):
+            each.adapt_to_data()
+        with together(locked(run.record)):
+            once(lambda: run.claim(stage.name, stage.key, stage.settings(), resume, overwrite))
+            if not once(run.metrics.exists):
+                _complete(stage, run, chosen)
     return run
+
+
+def _complete(stage: Stage, run: Run, device: torch.device) -> None:
+    once(lambda: write_json(run.split, {split: [r.id for r in records] for split, records in stage.splits.items()}))
+    if not once(run.model.exists):
+        for prerequisite in stage.prerequisites():
+            _provide(prerequisite, device)
+        _learn(stage, run, device)
+    once(lambda: _share(stage, run))
+    finish(stage, run, device)
 
 
 def _check(final: Stage, device: torch.device) -> None:
@@ -69,11 +75,11 @@ def _check(final: Stage, device: torch.device) -> None:
 
 def _provide(stage: Stage, device: torch.device) -> None:
     run = Run(stage.cache_folder)
-    with locked(run.record):
-        if run.model.exists():
+    with together(locked(run.record)):
+        if once(run.model.exists):
             log(f"Reusing {stage.name} from {run.folder}")
         else:
-            run.claim(stage.name, stage.key, stage.settings(), resume=True, overwrite=False)
+            once(lambda: run.claim(stage.name, stage.key, stage.settings(), resume=True, overwrite=False))
             _learn(stage, run, device)
 
 
@@ -82,9 +88,14 @@ def _learn(stage: Stage, run: Run, device: torch.device) -> None:
     set_random_seed(stage.config["randomness"]["seed"])
     learning = {split: stage.splits[split] for split in ("train", "val")}
     task = stage.task(stage.settings(), learning, Compute(device, stage.config["precision"]))
-    write_json(run.history, fit(task, stage.name, run.folder) if task.trains else {})
-    task.export(run.model)
-    run.checkpoint.unlink(missing_ok=True)
+    history = fit(task, stage.name, run.folder) if task.trains else {}
+
+    def export() -> None:
+        write_json(run.history, history)
+        task.export(run.model)
+        run.checkpoint.unlink(missing_ok=True)
+
+    once(export)
 
 
 def _share(stage: Stage, run: Run) -> None:
@@ -96,9 +107,11 @@ def _share(stage: Stage, run: Run) -> None:
                 shutil.copytree(run.model, copy)
 
 
-def test(run: Run, split: str, device: str | None = None, output: Path | None = None) -> dict[str, float]:
+def test(
+    run: Run, split: str, device: str | None = None, output: Path | None = None, precision: str | None = None
+) -> dict[str, float]:
     """Score a finished run's model on one split of its dataset, as that was split for the run."""
-    config = run.read()["config"]
+    config = run.read()["config"] | ({"precision": precision} if precision else {})
     if not run.model.exists():
         raise ConfigError(f"{run.folder} has no model yet. Finish it with: modcap train ... --resume")
     dataset = DATASETS.build(config["dataset"], "dataset")
@@ -112,4 +125,5 @@ def test(run: Run, split: str, device: str | None = None, output: Path | None = 
         splits = {name: [by_id[key] for key in keys if key in by_id] for name, keys in saved.items()}
     if split not in splits:
         raise ConfigError(f'{config["dataset"]["type"]} has no split "{split}". {suggest(split, splits)}')
-    return score(run, config, splits, split, pick_device(device), output).scores
+    with launched(pick_device(device)) as chosen:
+        return score(run, config, splits, split, chosen, output).scores

@@ -13,7 +13,7 @@ from modcap.arguments import construct
 from modcap.data.images import ImageSource, Picture, read_ahead
 from modcap.data.rendering import Rendering
 from modcap.data.store import as_stored
-from modcap.devices import pick_device
+from modcap.devices import Compute, pick_device
 from modcap.errors import ConfigError, DataError, ModelFolderError
 from modcap.inference.results import Caption, describe
 from modcap.models.caption import CaptionModel
@@ -30,9 +30,15 @@ class Captioner:
     """A trained model that captions images. Get one from ``Captioner.load``."""
 
     def __init__(
-        self, model: CaptionModel, vocabulary: Vocabulary, search: Mapping[str, Any], rendering: Rendering
+        self,
+        model: CaptionModel,
+        vocabulary: Vocabulary,
+        search: Mapping[str, Any],
+        rendering: Rendering,
+        compute: Compute,
     ) -> None:
-        self.model, self.vocabulary, self._search, self._rendering = model, vocabulary, search, rendering
+        self.model, self.vocabulary = model, vocabulary
+        self._search, self._rendering, self._compute = search, rendering, compute
 
     @classmethod
     def load(
@@ -40,6 +46,7 @@ class Captioner:
         folder: str | Path,
         *,
         device: str | None = None,
+        precision: str = "fp32",
         plugins: Sequence[str | Path] = (),
         bands: Sequence[int] | None = None,
         stretch: Sequence[float] | None = None,
@@ -49,6 +56,7 @@ class Captioner:
         Args:
             folder: A run's ``model/``, or the run's folder.
             device: By default a CUDA GPU if there is one, and else the CPU.
+            precision: ``"bf16"`` or ``"fp16"``, for a GPU; or ``"bf16"``, for a CPU that has it.
             plugins: The one-file plugins that the model was trained with.
             bands: The bands to show as red, green and blue, from 1, in place of the model's own.
             stretch: The values to show as black and white, in place of the model's own.
@@ -60,7 +68,8 @@ class Captioner:
             raise ModelFolderError(f"{stored.path} holds a {stored.config['model'].get('type')}, not a captioner.")
         given = {name: value for name, value in (("bands", bands), ("stretch", stretch)) if value is not None}
         rendering = construct(Rendering, stored.config.get("rendering", {}) | given, "rendering")
-        return cls(stored.model().to(pick_device(device)), stored.vocabulary(), stored.config["search"], rendering)
+        compute = Compute(pick_device(device), precision)
+        return cls(stored.model().to(compute.device), stored.vocabulary(), stored.config["search"], rendering, compute)
 
     def caption(
         self,
@@ -113,9 +122,7 @@ class Captioner:
                 torch.manual_seed(seed)
             for batch in read_ahead(self._read, pictures, batch_size):
                 readable = [inputs for inputs in batch if not isinstance(inputs, DataError)]
-                captions = iter(
-                    describe(self.model, self.vocabulary, search, self._see(readable), attention) if readable else []
-                )
+                captions = iter(self._describe(readable, search, attention) if readable else [])
                 yield from (inputs if isinstance(inputs, DataError) else next(captions) for inputs in batch)
 
     def _searcher(self, decoding: Mapping[str, Any]) -> Search:
@@ -130,9 +137,10 @@ class Captioner:
             return error
 
     @torch.no_grad()
-    def _see(self, inputs: list[list[Tensor]]) -> Visual:
-        visual, device = Visual(), next(self.model.parameters()).device
-        for backbone, pixels in zip(self.model.backbones(), zip(*inputs, strict=True), strict=True):
-            seen = backbone(torch.stack(pixels).to(device))
-            visual = visual.merge(as_stored(seen) if backbone in self.model.frozen_backbones() else seen)
-        return visual
+    def _describe(self, inputs: list[list[Tensor]], search: Search, attention: bool) -> list[Caption]:
+        visual = Visual()
+        with self._compute.autocast():
+            for backbone, pixels in zip(self.model.backbones(), zip(*inputs, strict=True), strict=True):
+                seen = backbone(self._compute.put(torch.stack(pixels)))
+                visual = visual.merge(as_stored(seen) if backbone in self.model.frozen_backbones() else seen)
+            return describe(self.model, self.vocabulary, search, visual, attention)

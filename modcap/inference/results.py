@@ -71,4 +71,4 @@ def _attention(weights: torch.Tensor, visual: Visual, image: int) -> Attention:
     if visual.mask is None or visual.boxes is None:
         return Attention(grid, values[:, :0], np.zeros((0, 4)))
     real = visual.mask[image].cpu().numpy()
-    return Attention(grid, values[:, cells:][:, real], visual.boxes[image].cpu().numpy()[real])
+    return Attention(grid, values[:, cells:][:, real], visual.boxes[image].float().cpu().numpy()[real])

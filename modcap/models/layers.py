@@ -27,7 +27,7 @@ def merge_heads(x: Tensor) -> Tensor:
 
 def attend(query: Tensor, key: Tensor, value: Tensor, visible: Tensor | None = None) -> Tensor:
     """Fused scaled dot-product attention. ``visible`` is ``True`` for the keys that a query may see."""
-    if query.device.type != "cpu":
+    if not (query.is_cpu and query.requires_grad):
         return F.scaled_dot_product_attention(query, key, value, visible)
     # On a CPU, the bf16 kernel's backward pass takes many times as long as the fp32 one's.
     with torch.autocast("cpu", enabled=False):

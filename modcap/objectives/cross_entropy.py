@@ -3,6 +3,7 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from modcap.distributed import batch_mean
 from modcap.models.caption import CaptionModel
 from modcap.models.decoders.base import Decoder
 from modcap.registry import LOSSES
@@ -29,5 +30,4 @@ def cross_entropy(decoder: Decoder, encoded: Visual, batch: Batch, label_smoothi
     keep = targets != PAD
     logits = decoder.logits_at(encoded, inputs, keep)
     losses = F.cross_entropy(logits, targets[keep], reduction="none", label_smoothing=label_smoothing)
-    weights = batch.weights[:, None].expand_as(keep)[keep]
-    return (losses * weights).sum() / weights.sum()
+    return batch_mean(losses, batch.weights[:, None].expand_as(keep)[keep])

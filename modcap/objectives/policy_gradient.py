@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from modcap.distributed import batch_mean
 from modcap.models.caption import CaptionModel
 from modcap.models.decoders.base import Decoder
 from modcap.objectives.cross_entropy import cross_entropy
@@ -67,8 +68,8 @@ class PolicyGradient(nn.Module, ABC):
         log_probs = self._log_policy(model.decoder, encoded, rollouts)
         chosen = log_probs.gather(1, tokens[rollouts.real][:, None])[:, 0]
         with torch.set_grad_enabled(bool(self.entropy_weight)):
-            entropy = -(log_probs.exp() * log_probs).sum(dim=-1).mean()
-        terms["loss_policy"] = -(advantages * chosen).mean() - self.entropy_weight * entropy
+            entropy = -batch_mean((log_probs.exp() * log_probs).sum(dim=-1))
+        terms["loss_policy"] = -batch_mean(advantages * chosen) - self.entropy_weight * entropy
         model.train(training)
         if self.xe_weight:
             terms["loss_xe"] = self.xe_weight * cross_entropy(model.decoder, model.encoder(batch.visual), batch)
@@ -126,14 +127,13 @@ class A2C(PolicyGradient):
         self, rollouts: Rollouts, batch: Batch, decoder: Decoder, encoded: Visual
     ) -> tuple[Tensor, dict[str, Tensor]]:
         inputs, real, rewards = rollouts
-        values = (
-            self.critic(map_tensors(Tensor.detach, batch.visual), inputs) * real
-        )  # After the end token, the value is 0.
+        # After the end token, the value is 0.
+        values = self.critic(map_tensors(Tensor.detach, batch.visual), inputs) * real
         now = values.detach()
         errors = rewards + self.discount * F.pad(now[:, 1:], (0, 1)) - now
         advantages = discounted_sums(errors, self.discount * self.gae_lambda)
         terms = {
-            "loss_value": F.mse_loss(values[real], (now + advantages)[real]),
+            "loss_value": batch_mean((values - (now + advantages))[real] ** 2),
             "explained_variance": explained_variance(now[real], discounted_sums(rewards, self.discount)[real]),
         }
         if self.center:

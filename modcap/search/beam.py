@@ -57,9 +57,10 @@ class BeamSearch(Search):
 
             # More words only lower a total, so this is the best rank that the image can still reach.
             reach = totals[:, 0] / (self.max_length + 1) ** self.length_penalty
-            stay = (reach > finished.ranks[images, -1]).nonzero()[:, 0]
+            hopeful = reach > finished.ranks[images, -1]
             if self.beam_size == 1:  # Greedy search stops at its first end token, whatever the penalty.
-                stay = stay[finished.ranks[images[stay], 0].isinf()]
+                hopeful &= finished.ranks[images, 0].isinf()
+            stay = hopeful.nonzero()[:, 0]  # The step's one wait for a GPU.
             if not len(stay):
                 break
             rows = parent.gather(1, live)[stay] + stay[:, None] * beams

@@ -57,12 +57,15 @@ class DetrRegions(Backbone):
         return [HubFile(self.weights, name) for name in ("config.json", "model.safetensors")]
 
     def load_pretrained(self) -> None:
-        if self.weights is not None:
-            files = [file.fetch() for file in self.downloads()]
-            published = type(self.detr).from_pretrained(
-                files[0].parent if files else self.weights, use_safetensors=True
-            )
-            self.detr.load_state_dict(published.state_dict())
+        from transformers import logging
+
+        if self.weights is None:
+            return
+        files = [file.fetch() for file in self.downloads()]
+        # The published file has batch norm's step counters, which transformers would list as unexpected.
+        logging.set_verbosity_error()
+        published = type(self.detr).from_pretrained(files[0].parent if files else self.weights, use_safetensors=True)
+        self.detr.load_state_dict(published.state_dict())
 
     def forward(self, pixels: Tensor) -> Visual:
         """``pixels`` are bytes ``(batch, 3, height, width)``."""

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from modcap.engine.config import parse_options, shipped_configs
-from modcap.engine.runner import check_runner
+from modcap.engine.runner_config import check_runner
 from modcap.engine.stages import resolve
 from modcap.models.build import build_model
 

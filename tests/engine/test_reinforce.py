@@ -57,7 +57,7 @@ def test_a_prerequisite_can_be_tested(cli, tiny, tmp_path):
 def test_policy_and_critic_are_clipped_apart():
     task = torch.nn.ModuleDict({"model": torch.nn.Linear(1, 1, bias=False)})
     task["objective"] = torch.nn.ModuleDict({"critic": torch.nn.Linear(1, 1, bias=False)})
-    wrapper = build_optim_wrapper(task, resolve("a2c/coco", {}).config["optim_wrapper"])
+    wrapper = build_optim_wrapper(task, {"type": "Updater", **resolve("a2c/coco", {}).config["optim_wrapper"]})
     wrapper.backward((0.5 * task.model.weight + 100 * task.objective.critic.weight).sum())
     wrapper.step()
     assert [parameter.grad.item() for parameter in task.parameters()] == pytest.approx([0.5, 1])

@@ -88,13 +88,6 @@ def test_stored_features_are_the_live_ones_and_follow_the_weights(tiny, scenes):
     assert stored_features(backbone, scenes.val, compute, Rendering()).folder != store.folder
 
 
-@pytest.mark.cuda
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
-def test_a_gpu_is_picked_and_trains(cli, tiny, tmp_path, precision):
-    assert "on cuda" in cli("train", tiny, "--work-dir", tmp_path, "--cfg-options", f"precision={precision}").err
-    assert read(tmp_path / "metrics.json")["val"]["CIDEr"] > 0
-
-
 def test_tensorboard_takes_one_line(cli, tiny, tmp_path):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
-from mmengine.model import BaseModel
+from mmengine.model import BaseDataPreprocessor, BaseModel
 from torch import Tensor, nn
 
 from modcap.data.augmentation import build_augmentation
@@ -41,7 +41,7 @@ class Task(BaseModel):
     held_out = "val"
 
     def __init__(self, config: dict[str, Any], splits: Splits, compute: Compute) -> None:
-        super().__init__()
+        super().__init__(BaseDataPreprocessor(non_blocking=compute.device.type == "cuda"))
         self.config, self.splits, self.compute = config, splits, compute
         self.rendering = Rendering(**config["rendering"])
 
@@ -68,10 +68,8 @@ class Task(BaseModel):
 
     def forward(self, *fields: Any, mode: str) -> dict[str, Tensor] | list[Any]:
         """MMEngine hands over the batch field by field."""
-        if mode == "predict":
-            return self.predict(Batch(*fields))
         with self.compute.autocast():
-            return self.loss(Batch(*fields))
+            return (self.predict if mode == "predict" else self.loss)(Batch(*fields))
 
     def init_weights(self) -> None:
         """Do nothing: the Runner would otherwise initialise pretrained weights again."""

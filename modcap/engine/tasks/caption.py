@@ -58,7 +58,7 @@ class CaptionTask(Task):
                 sources[slot].load_into(backbone, slot)
 
         self.objective = LOSSES.build(config["loss"], "loss", vocabulary=self.vocabulary, records=splits["train"])
-        self.captioner = Captioner(self.model, self.vocabulary, config["search"], self.rendering)
+        self.captioner = Captioner(self.model, self.vocabulary, config["search"], self.rendering, compute)
         self.scorer = Scorer(["BLEU", "ROUGE_L", "CIDEr"])
 
     @classmethod

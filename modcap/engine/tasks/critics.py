@@ -10,6 +10,7 @@ from torch import Tensor
 from modcap.data.batches import Batches
 from modcap.data.records import Record, Splits
 from modcap.devices import Compute
+from modcap.distributed import batch_mean
 from modcap.downloads import Resource
 from modcap.engine.features import stored_features
 from modcap.engine.tasks.base import Task
@@ -111,7 +112,7 @@ class ValueTask(_CriticTask):
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         values, returns, real = self._values_and_returns(batch)
-        return {"loss_value": F.mse_loss(values[real], returns[real])}
+        return {"loss_value": batch_mean((values - returns)[real] ** 2)}
 
     def predict(self, batch: Batch) -> list[Tensor]:
         values, returns, real = (x.view(len(batch.indices), -1).cpu() for x in self._values_and_returns(batch))

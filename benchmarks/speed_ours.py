@@ -1,0 +1,73 @@
+"""modcap's side of speed.py."""
+
+import torch
+from speed_work import BEAM, DIM, DROPOUT, HEADS, IMAGES, LAYERS, SAMPLES, SIDE, STEPS, WORDS, Job, Work
+from torch import nn
+from torch.amp import GradScaler
+from torch.nn.utils.rnn import pad_sequence
+
+from modcap.data.batches import caption_rows
+from modcap.devices import Compute
+from modcap.engine.optimizer import Updater
+from modcap.models.backbones.base import Backbone
+from modcap.models.caption import CaptionModel
+from modcap.models.encoders.attention import Vanilla
+from modcap.models.encoders.encoder import Encoder
+from modcap.objectives.cider import CiderReward
+from modcap.objectives.cross_entropy import CrossEntropy
+from modcap.objectives.policy_gradient import SelfCritical
+from modcap.registry import DECODERS
+from modcap.search.beam import BeamSearch
+from modcap.structures import Batch, Visual, map_tensors
+from modcap.text.vocabulary import END
+
+
+class _Stored(Backbone):
+    def forward(self, pixels: torch.Tensor) -> Visual:
+        return Visual(pixels, SIDE, SIDE)
+
+
+class Ours:
+    def __init__(self, work: Work, compute: Compute, lstm: bool) -> None:
+        self.work, self.compute = work, compute
+        encoder = Encoder(DIM, DIM, block=lambda: Vanilla(DIM, HEADS), num_layers=0 if lstm else LAYERS)
+        spec = {"type": "AttentionLSTM", "semantic_layers": 0} if lstm else {"type": "Transformer", "num_layers": LAYERS}
+        decoder = DECODERS.build(spec, dim=DIM, grid_dim=DIM, vocab_size=WORDS, num_heads=HEADS, dropout=DROPOUT)
+        decoder.classifier.bias.data[END] = -30
+        self.model = CaptionModel(encoder, decoder, _Stored()).to(work.device)
+        batch = Batch(torch.arange(IMAGES), _Stored()(work.features), None, *caption_rows(work.captions[:IMAGES]))
+        self.batch = map_tensors(lambda x: x.to(work.device), batch)
+
+    def train(self) -> Job:
+        return self._update(CrossEntropy())
+
+    def self_critical(self) -> Job:
+        return self._update(SelfCritical(self._reward(), "greedy", samples=SAMPLES, max_length=STEPS - 1))
+
+    def beam(self) -> Job:
+        search = BeamSearch(BEAM, max_length=STEPS - 1)  # The end token takes the last step.
+
+        def job() -> None:
+            with torch.no_grad(), self.compute.autocast():
+                search(self.model.eval().decoder, self.model.encoder(self.batch.visual))
+
+        return job
+
+    def cider(self) -> Job:
+        rows = [torch.tensor([*words, END]) for own in self.work.samples for words in own]
+        reward, tokens = self._reward(), pad_sequence(rows, batch_first=True).to(self.work.device)
+        return lambda: reward(self.batch, tokens)
+
+    def _reward(self) -> CiderReward:
+        return CiderReward(self.work.vocabulary, self.work.records).to(self.work.device)
+
+    def _update(self, objective: nn.Module) -> Job:
+        updater = Updater(torch.optim.Adam(self.model.parameters(), 1e-6, fused=True))
+        updater.scaler = GradScaler(self.work.device.type, enabled=self.compute.precision == "fp16")
+
+        def job() -> None:
+            with self.compute.autocast():
+                terms = objective(self.model.train(), self.batch)
+            updater.update_params(sum(term for name, term in terms.items() if "loss" in name))
+
+        return job

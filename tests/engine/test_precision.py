@@ -1,0 +1,49 @@
+import json
+
+import pytest
+import torch
+from torch.amp import GradScaler
+
+from modcap import Captioner
+from modcap.engine.optimizer import Updater
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.parametrize("device", DEVICES)
+def test_16_bits_learn_and_caption_as_they_scored(cli, tiny, scenes, tmp_path, device, precision):
+    flags = ["--device", device, "--precision", precision]
+    cli("train", tiny, "--work-dir", tmp_path, *flags, "--cfg-options", "init_from.backbone=None")
+    losses = [point["loss"] for point in json.loads((tmp_path / "history.json").read_text())["train"]]
+    assert losses[-1] < losses[0] / 2
+    printed = cli("caption", tmp_path, *(record.image for record in scenes.test), *flags).out
+    predictions = json.loads((tmp_path / "predictions.json").read_text())
+    assert [line.split("\t")[1] for line in printed.splitlines()] == [entry["caption"] for entry in predictions]
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.parametrize("device", DEVICES)
+def test_16_bits_change_confidences_a_little(trained, scenes, device, precision):
+    images = [record.image for record in scenes.test]
+    exact, rounded = (
+        [caption.confidence for caption in Captioner.load(trained, device=device, precision=each).caption(images)]
+        for each in ("fp32", precision)
+    )
+    assert rounded != exact
+    assert rounded == pytest.approx(exact, abs=0.05)
+
+
+@pytest.mark.cuda
+def test_a_gpu_is_picked(cli, tiny, tmp_path):
+    assert "on cuda" in cli("train", tiny, "--work-dir", tmp_path).err
+
+
+def test_scaling_saves_a_small_gradient_and_skips_an_overflow():
+    weight = torch.nn.Parameter(torch.zeros(()))
+    updater = Updater(torch.optim.SGD([weight], lr=1e9), clip_grad={"max_norm": 1e-5})
+    updater.scaler = GradScaler("cpu")
+    updater.update_params(weight.half().float() * 1e-9)
+    assert weight.item() == pytest.approx(-1, rel=0.02)
+    updater.update_params(weight.half().float() * 1e9)
+    assert weight.item() == pytest.approx(-1, rel=0.02)
