@@ -31,7 +31,9 @@ class Ours:
     def __init__(self, work: Work, compute: Compute, lstm: bool) -> None:
         self.work, self.compute = work, compute
         encoder = Encoder(DIM, DIM, block=lambda: Vanilla(DIM, HEADS), num_layers=0 if lstm else LAYERS)
-        spec = {"type": "AttentionLSTM", "semantic_layers": 0} if lstm else {"type": "Transformer", "num_layers": LAYERS}
+        spec = (
+            {"type": "AttentionLSTM", "semantic_layers": 0} if lstm else {"type": "Transformer", "num_layers": LAYERS}
+        )
         decoder = DECODERS.build(spec, dim=DIM, grid_dim=DIM, vocab_size=WORDS, num_heads=HEADS, dropout=DROPOUT)
         decoder.classifier.bias.data[END] = -30
         self.model = CaptionModel(encoder, decoder, _Stored()).to(work.device)

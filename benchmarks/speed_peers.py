@@ -37,6 +37,7 @@ class ImageCaptioning:
             max_length=STEPS,
             label_smoothing=0,
             structure_loss_type=None,
+            use_ppo=0,
             sc_sample_method="greedy",
             train_sample_method="sample",
             **dict.fromkeys(["sc_beam_size", "train_beam_size", "cider_reward_weight"], 1),

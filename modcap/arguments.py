@@ -32,6 +32,12 @@ def parameters(target: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     return found
 
 
+def _takes_any_name(target: Callable[..., Any]) -> bool:
+    """Whether ``**kwargs`` go somewhere other than a base class, so that their names cannot be known."""
+    own = inspect.signature(target).parameters
+    return any(p.kind is p.VAR_KEYWORD for p in own.values()) and parameters(target).keys() <= own.keys()
+
+
 def check_keys(given: Iterable[str], known: Collection[str], where: str) -> None:
     for key in given:
         if key not in known:
@@ -42,6 +48,8 @@ def check_arguments(target: Callable[..., Any], arguments: Mapping[str, Any], wh
     """Refuse unknown names, and values of the wrong type where the type is a plain one."""
     known = parameters(target)
     for name, value in arguments.items():
+        if name not in known and _takes_any_name(target):
+            continue
         if name not in known:
             raise ConfigError(f'{where}: {target.__name__} has no argument "{name}". {suggest(name, known)}')
         annotation = known[name].annotation

@@ -59,7 +59,7 @@ def all_shares(own: Sequence[T]) -> list[T]:
     """The inverse of ``own_share``: every process's items, in the order that they were dealt."""
     missing = object()
     turns = zip_longest(*dist.all_gather_object(list(own)), fillvalue=missing)
-    return [item for turn in turns for item in turn if item is not missing]  # type: ignore[misc]
+    return [item for turn in turns for item in turn if item is not missing]
 
 
 def batch_mean(values: Tensor, weights: Tensor | None = None) -> Tensor:

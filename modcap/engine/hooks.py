@@ -144,4 +144,5 @@ class CheckpointHook(Hook):
 def _pending_gradients(model: torch.nn.Module) -> dict[str, torch.Tensor]:
     """An epoch can end in the middle of an accumulation, when the processes have not yet averaged theirs."""
     shares = dist.all_gather_object({name: p.grad.cpu() for name, p in model.named_parameters() if p.grad is not None})
-    return {name: sum(own[name] for own in shares if name in own) / len(shares) for name in set().union(*shares)}
+    names = set().union(*shares)
+    return {name: torch.stack([own[name] for own in shares if name in own]).sum(dim=0) / len(shares) for name in names}

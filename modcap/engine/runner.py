@@ -86,6 +86,7 @@ def _loader(
 
 class _Validation(BaseMetric):
     default_prefix = ""
+    results: list[Any]
 
     def __init__(self, task: Task) -> None:
         super().__init__()
@@ -96,7 +97,7 @@ class _Validation(BaseMetric):
 
     def evaluate(self, size: int) -> dict[str, float]:
         """MMEngine's would pass the results through pickle files in the current folder."""
-        results, self.results = all_shares(self.results), list[Any]()
+        results, self.results = all_shares(self.results), []
         return once(lambda: self.compute_metrics(results))
 
     def compute_metrics(self, results: list[Any]) -> dict[str, float]:

@@ -60,7 +60,7 @@ def score(
 
 def finish(stage: Stage, run: Run, device: torch.device) -> None:
     """Score the held-out splits and, for a captioner, write what its readers and ``compare`` need."""
-    config, results = stage.settings(), {}
+    config, results = stage.settings(), dict[str, Scored]()
     for split in (split for split in ("val", "test") if split in stage.splits):
         log(f"Scoring the {split} split")
         results[split] = score(run, config, stage.splits, split, device, run.predictions(split))

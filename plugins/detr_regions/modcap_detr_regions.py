@@ -64,6 +64,7 @@ class DetrRegions(Backbone):
         files = [file.fetch() for file in self.downloads()]
         # The published file has batch norm's step counters, which transformers would list as unexpected.
         logging.set_verbosity_error()
+        logging.disable_progress_bar()
         published = type(self.detr).from_pretrained(files[0].parent if files else self.weights, use_safetensors=True)
         self.detr.load_state_dict(published.state_dict())
 

@@ -64,9 +64,10 @@ def test_two_processes_equal_one_with_twice_the_batch(cli, tiny, tmp_path, monke
 
 def test_every_stage_of_a2c_runs_in_two_processes_and_resumes(tiny, scenes, tmp_path):
     pytest.importorskip("mmdet")
+    policy = tmp_path / "policy.py"
+    policy.write_text(f"_base_ = [{str(tiny.with_name('a2c_xe.py'))!r}]\ninit_from = dict(backbone='@scene')")
     options = [
-        "prerequisites.policy.config=a2c_xe.py",
-        "prerequisites.policy.init_from.backbone=@scene",
+        f"prerequisites.policy.config={policy}",
         "prerequisites.policy.prerequisites.scene.train_cfg.max_epochs=1",
         "optim_wrapper.accumulative_counts=3",  # An epoch's 4 batches end in the middle of one.
         "custom_hooks=[{type: Killer}]",

@@ -16,7 +16,7 @@ def outcome(run):
     [
         ("pcsftr.py", "prerequisites.scene.", 5),
         ("pcsftr.py", "", 9),
-        ("reinforce.py", "prerequisites.reward.", 1),
+        ("reinforce.py", "prerequisites.reward.", 3),
         ("reinforce.py", "", 9),
     ],
 )

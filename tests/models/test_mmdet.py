@@ -76,12 +76,16 @@ def test_a_checkpoint_loads_without_running_what_it_pickles(tmp_path, old_format
             return exec, (f"open({str(tmp_path / 'ran')!r}, 'w')",)
 
     weights = MMDetRegions(SMALL).detector.state_dict()
-    extra = {"meta": {"CLASSES": ("a",)}} if old_format else {"message_hub": [HistoryBuffer([1.0], [1]), Trap()]}
+    extra = {"meta": {"CLASSES": ("a",)}, "message_hub": [HistoryBuffer([1.0], [1]), Trap()]}
     torch.save({"state_dict": weights, **extra}, tmp_path / "a.pth", _use_new_zipfile_serialization=not old_format)
     backbone = MMDetRegions(SMALL, weights=str(tmp_path / "a.pth"))
     backbone.load_pretrained()
     assert_close(backbone.detector.state_dict(), weights)
     assert not (tmp_path / "ran").exists()
+
+    (tmp_path / "a.pth").write_bytes((tmp_path / "a.pth").read_bytes()[:-100])
+    with pytest.raises(ModcapError, match="is damaged"):
+        backbone.load_pretrained()
 
 
 @pytest.mark.parametrize("through", ["nms", "config file"])
@@ -93,6 +97,7 @@ def test_a_model_folder_cannot_run_code_through_its_detector(tmp_path, through):
     (tmp_path / "config.json").write_text(
         json.dumps(dict(format_version=1, search={}, model=dict(type="CaptionModel", regions=regions)))
     )
+    (tmp_path / "vocabulary.json").write_text("[]")
     with pytest.raises(ModcapError, match=r"not one of mmdet's own|written out in full"):
         Captioner.load(tmp_path)
     assert not (tmp_path / "ran").exists()

@@ -1,13 +1,15 @@
 """Finding mmdet's checkpoints, and reading them without running what they pickle."""
 
+from collections import OrderedDict
 from pathlib import Path
-from pickle import UnpicklingError
-from typing import Any
+from pickle import Unpickler, UnpicklingError
+from typing import Any, BinaryIO
 from zipfile import is_zipfile
 
 import safetensors.torch
 import torch
 import yaml
+from safetensors import SafetensorError
 from torch import Tensor
 
 from modcap.downloads import Download
@@ -35,13 +37,53 @@ class _Inert:
         pass
 
 
+class _OldFormat(Unpickler):
+    """Reads the format before PyTorch 1.6, which most of the zoo has and torch 2.16 no longer loads safely.
+
+    A file is three pickles of header, one of the content, one that lists the storages, and then their bytes.
+    """
+
+    def __init__(self, file: BinaryIO, storages: dict[str, Tensor]) -> None:
+        super().__init__(file)
+        self.storages = storages
+
+    def find_class(self, module: str, name: str) -> Any:
+        known = {
+            "OrderedDict": OrderedDict,
+            "_rebuild_tensor_v2": lambda storage, offset, size, stride, *_: storage.as_strided(size, stride, offset),
+            "FloatStorage": torch.float32,
+            "HalfStorage": torch.float16,
+            "DoubleStorage": torch.float64,
+            "LongStorage": torch.int64,
+        }
+        return known.get(name, _Inert)
+
+    def persistent_load(self, storage: Any) -> Tensor:
+        _, dtype, key, _, length, _ = storage
+        return self.storages.setdefault(key, torch.empty(length, dtype=dtype))
+
+
+def _read_old_format(path: Path) -> Any:
+    storages: dict[str, Tensor] = {}
+    with path.open("rb") as file:
+        *_, content, keys = (_OldFormat(file, storages).load() for _ in range(5))
+        for key in keys:
+            file.read(8)  # Its length again.
+            if file.readinto(storages[key].numpy().data) != storages[key].nbytes:
+                raise EOFError
+    return content
+
+
 def read_checkpoint(path: Path) -> dict[str, Tensor]:
     try:
         if path.suffix == ".safetensors":
             return safetensors.torch.load_file(path)
-        foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path) if is_zipfile(path) else []
-        with torch.serialization.safe_globals([(_Inert, name) for name in foreign]):
-            content = torch.load(path, map_location="cpu", weights_only=True)
-    except (UnpicklingError, safetensors.SafetensorError, RuntimeError, ValueError, EOFError) as error:
+        if is_zipfile(path):
+            foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+            with torch.serialization.safe_globals([(_Inert, name) for name in foreign]):
+                content = torch.load(path, map_location="cpu", weights_only=True)
+        else:
+            content = _read_old_format(path)
+    except (UnpicklingError, SafetensorError, RuntimeError, ValueError, TypeError, LookupError, EOFError) as error:
         raise DataError(f"{path} is damaged, or cannot be read without running code from it.") from error
     return {name.removeprefix("module."): value for name, value in content.get("state_dict", content).items()}

@@ -40,13 +40,13 @@ class Timm(Backbone):
         if not timm.is_model(self.name):
             raise ValueError(f'timm has no model "{name}". {suggest(name.partition(".")[0], timm.list_models())}')
         try:
-            self.published: Any = timm.get_pretrained_cfg(self.name)
+            published: Any = timm.get_pretrained_cfg(self.name)
         except RuntimeError as error:
             tags = timm.list_pretrained(self.name.partition(".")[0] + ".*")
             raise ValueError(f'timm has no weights "{name}". {suggest(name, tags)}') from error
-        self.options: dict[str, Any] = ({"img_size": image_size} if self.published.fixed_input_size else {}) | (
-            options or {}
-        )
+        self.published = published
+        sized = {"img_size": image_size} if published.fixed_input_size else {}
+        self.options: dict[str, Any] = sized | (options or {})
         self.network = self._create(pretrained=False).to(memory_format=torch.channels_last)
         self.dim = self.network.num_features
 
