@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from modcap.models.decoders.words import CausalTransformer, Packing
 from modcap.models.layers import masked_mean
+from modcap.models.linear import Linear
 from modcap.registry import MODELS
 from modcap.structures import Visual
 from modcap.text.vocabulary import PAD
@@ -19,7 +20,7 @@ class MeanFeatures(nn.ModuleList):
 
     def __init__(self, dim: int, grid_dim: int | None, region_dim: int | None, dropout: float = 0.0) -> None:
         widths = filter(None, (grid_dim, region_dim))
-        super().__init__(nn.Sequential(nn.LayerNorm(w), nn.Dropout(dropout), nn.Linear(w, dim)) for w in widths)
+        super().__init__(nn.Sequential(nn.LayerNorm(w), nn.Dropout(dropout), Linear(w, dim)) for w in widths)
 
     def forward(self, visual: Visual) -> list[Tensor]:
         """One ``(images, dim)`` for each."""
@@ -45,7 +46,7 @@ class RewardNetwork(nn.Module):
         self.image = MeanFeatures(dim, grid_dim, region_dim, dropout)
         self.embedding = nn.Embedding(vocab_size, dim)
         self.semantic = CausalTransformer(dim, num_layers, num_heads, ff_ratio=2, dropout=dropout)
-        self.text = nn.Linear(dim, dim)
+        self.text = Linear(dim, dim)
 
     def embed_images(self, visual: Visual) -> Tensor:
         """Unit vectors ``(images, dim)``."""
@@ -77,7 +78,7 @@ class ValueNetwork(nn.Module):
         self.image = MeanFeatures(dim, grid_dim, region_dim)
         self.embedding = nn.Embedding(vocab_size, dim)
         self.lstm = nn.LSTM(dim, dim, batch_first=True)
-        self.head = nn.Sequential(nn.Linear((len(self.image) + 1) * dim, dim), nn.ReLU(), nn.Linear(dim, 1))
+        self.head = nn.Sequential(Linear((len(self.image) + 1) * dim, dim), nn.ReLU(), Linear(dim, 1))
 
     def forward(self, visual: Visual, tokens: Tensor) -> Tensor:
         """The value ``(rows, length)`` after each of ``tokens``, which begin with the start token."""

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from modcap.models.linear import Linear
+
 M = TypeVar("M", bound=nn.Module)
 
 
@@ -64,8 +66,8 @@ class FeedForward(nn.Sequential):
     def __init__(self, dim: int, ratio: int, dropout: float) -> None:
         super().__init__(
             nn.LayerNorm(dim),
-            nn.Linear(dim, dim * ratio),
+            Linear(dim, dim * ratio),
             nn.ReLU(inplace=True),
-            nn.Linear(dim * ratio, dim),
+            Linear(dim * ratio, dim),
             nn.Dropout(dropout),
         )

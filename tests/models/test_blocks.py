@@ -120,9 +120,10 @@ def test_the_lstm_decoder_is_equations_7_to_11():
     decoder, visual = AttentionLSTM(8, 9, 8, 8, num_heads=2).eval(), random_visual(3, 8, regions=True)
     tokens = torch.tensor([[1, 4, 5, 6]] * 3)
 
-    def lstm(own, inputs):
+    def lstm(own, inputs, *steady):
         reference = torch.nn.LSTM(inputs.shape[1], 8)
-        reference.weight_ih_l0, reference.bias_ih_l0 = own.input.weight, own.input.bias
+        reference.weight_ih_l0 = torch.nn.Parameter(torch.cat([own.input.weight, *steady], dim=1))
+        reference.bias_ih_l0 = own.input.bias
         reference.weight_hh_l0, reference.bias_hh_l0 = own.recurrent.weight, torch.nn.Parameter(torch.zeros(32))
         return reference(inputs)[0]
 
@@ -131,7 +132,8 @@ def test_the_lstm_decoder_is_equations_7_to_11():
 
     words, grid, regions = decoder.embedding(tokens[1]), visual.grid[1], visual.regions[1, :2]
     semantics, _ = decoder.semantic(words, Packing(1, 4), decoder.semantic.begin(1))
-    h = decoder.first_norm(lstm(decoder.first, torch.cat([words, grid.mean(0).expand(4, -1), semantics], 1)))
+    inputs = torch.cat([words, semantics, grid.mean(0).expand(4, -1)], dim=1)
+    h = decoder.first_norm(lstm(decoder.first, inputs, decoder.first_image.weight))
     seen = look(decoder.attentions["top_down"], h, grid), look(decoder.attentions["bottom_up"], h, regions)
     expected = decoder.classifier(decoder.second_norm(lstm(decoder.second, torch.cat([*seen, h], 1))))
     assert_close(decoder(visual, tokens)[1], expected, atol=1e-4, rtol=1e-4)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from modcap.models.decoders.words import KeysValues, Packing
 from modcap.models.layers import attend, check_heads, merge_heads, split_heads
+from modcap.models.linear import Linear
 from modcap.structures import Visual
 
 
@@ -17,9 +18,9 @@ class CrossMHA(nn.Module):
         super().__init__()
         check_heads(dim, num_heads)
         self.num_heads = num_heads
-        self.query = nn.Linear(dim, dim)
-        self.key_value = nn.Linear(dim, 2 * dim)
-        self.out = nn.Linear(dim, dim)
+        self.query = Linear(dim, dim)
+        self.key_value = Linear(dim, 2 * dim)
+        self.out = Linear(dim, dim)
 
     def remember(self, features: Tensor) -> KeysValues:
         """Keys and values of ``features``, ``(images, positions, dim)``."""

@@ -11,6 +11,7 @@ from modcap.models.decoders.cross import CrossMHA, recorded_weights
 from modcap.models.decoders.packed import PackedDecoder
 from modcap.models.decoders.words import CausalTransformer, Packing
 from modcap.models.layers import masked_mean
+from modcap.models.linear import Linear
 from modcap.registry import DECODERS
 from modcap.structures import Visual
 
@@ -22,13 +23,19 @@ class PackedLSTM(nn.Module):
 
     def __init__(self, in_dim: int, dim: int) -> None:
         super().__init__()
-        self.input = nn.Linear(in_dim, 4 * dim)
-        self.recurrent = nn.Linear(dim, 4 * dim, bias=False)
+        self.input = Linear(in_dim, 4 * dim)
+        self.recurrent = Linear(dim, 4 * dim, bias=False)
 
-    def forward(self, x: Tensor, packing: Packing, memory: Memory) -> tuple[Tensor, Memory]:
-        """``x`` and the result are packed, ``(tokens, in_dim)`` and ``(tokens, dim)``."""
+    def forward(
+        self, x: Tensor, packing: Packing, memory: Memory, steady: Tensor | None = None
+    ) -> tuple[Tensor, Memory]:
+        """``x`` and the result are packed, ``(tokens, in_dim)`` and ``(tokens, dim)``.
+
+        ``steady``, ``(rows, 4 * dim)``, is the projection of a further input that is the same at every step.
+        """
         (hidden, cell), outputs = memory, []
-        for gates in packing.unpack(self.input(x)).unbind(dim=1):
+        inputs = packing.unpack(self.input(x))
+        for gates in (inputs if steady is None else inputs + steady[:, None]).unbind(dim=1):
             enter, keep, candidate, show = (gates + self.recurrent(hidden)).chunk(4, dim=-1)
             cell = keep.sigmoid() * cell + enter.sigmoid() * candidate.tanh()
             hidden = show.sigmoid() * cell.tanh()
@@ -62,14 +69,14 @@ class AttentionLSTM(PackedDecoder):
         super().__init__()
         self.embedding = nn.Embedding(vocab_size, dim)
         self.semantic = CausalTransformer(dim, semantic_layers, num_heads, ff_ratio, dropout)
-        self.first = PackedLSTM(3 * dim, dim)
+        self.first, self.first_image = PackedLSTM(2 * dim, dim), Linear(dim, 4 * dim, bias=False)
         sources = {"top_down": grid_dim, "bottom_up": region_dim}
         self.attentions = nn.ModuleDict({name: CrossMHA(dim, num_heads) for name, width in sources.items() if width})
         self.second = PackedLSTM((len(self.attentions) + 1) * dim, dim)
         # An LSTM's output is far smaller than the unit-variance features that it is joined with.
         self.first_norm, self.second_norm = nn.LayerNorm(dim), nn.LayerNorm(dim)
         self.dropout = nn.Dropout(dropout)
-        self.classifier = nn.Linear(dim, vocab_size)
+        self.classifier = Linear(dim, vocab_size)
 
     def start(self, visual: Visual) -> State:
         sources = [(x, mask) for x, mask in ((visual.grid, None), (visual.regions, visual.mask)) if x is not None]
@@ -77,19 +84,18 @@ class AttentionLSTM(PackedDecoder):
         images = [(a.remember(x), mask) for a, (x, mask) in zip(attentions, sources, strict=True)]
         mean = masked_mean(*sources[0])
         blank = (torch.zeros_like(mean), torch.zeros_like(mean))
-        return State(images, (mean, self.semantic.begin(len(mean)), blank, blank))
+        return State(images, (self.first_image(mean), self.semantic.begin(len(mean)), blank, blank))
 
     def attention(self, visual: Visual, tokens: Tensor) -> Tensor:
         return torch.cat(recorded_weights(self, visual, tokens), dim=-1) / len(self.attentions)
 
     def read(self, state: State, tokens: Tensor, packing: Packing) -> tuple[Tensor, State]:
-        mean, past, first, second = state.own
+        image, past, first, second = state.own
         words = self.dropout(self.embedding(packing.pack(tokens)))
         semantics, past = self.semantic(words, packing, past)
-        image = packing.pack(mean[:, None].expand(-1, packing.length, -1))
-        hidden, first = self.first(torch.cat([words, image, semantics], dim=-1), packing, first)
+        hidden, first = self.first(torch.cat([words, semantics], dim=-1), packing, first, image)
         query = self.first_norm(hidden)
         seen = [a(query, packing, *source) for a, source in zip(self.attentions.values(), state.shared, strict=True)]
         hidden, second = self.second(self.dropout(torch.cat([*seen, query], dim=-1)), packing, second)
         logits = self.classifier(self.dropout(self.second_norm(hidden)))
-        return logits, State(state.shared, (mean, past, first, second))
+        return logits, State(state.shared, (image, past, first, second))

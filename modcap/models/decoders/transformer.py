@@ -8,6 +8,7 @@ from modcap.models.decoders.cross import CrossMHA, recorded_weights
 from modcap.models.decoders.packed import PackedDecoder
 from modcap.models.decoders.words import KeysValues, MaskMHA, Packing
 from modcap.models.layers import FeedForward, Layers, masked_mean
+from modcap.models.linear import Linear
 from modcap.registry import DECODERS
 from modcap.structures import Visual
 
@@ -56,7 +57,7 @@ class Transformer(PackedDecoder):
         self.dropout = nn.Dropout(dropout)
         self.layers = Layers(DecoderLayer(dim, num_heads, ff_ratio, dropout) for _ in range(num_layers))
         self.norm = nn.LayerNorm(dim)
-        self.classifier = nn.Linear(dim, vocab_size)
+        self.classifier = Linear(dim, vocab_size)
 
     def prefix(self, features: Tensor, mask: Tensor | None) -> Tensor:
         """What self-attention sees before the first word, ``(images, length, dim)``: nothing."""

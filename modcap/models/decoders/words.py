@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from modcap.models.layers import FeedForward, Layers, attend, check_heads, merge_heads, sinusoids, split_heads
+from modcap.models.linear import Linear
 
 KeysValues = tuple[Tensor, Tensor]  # Each (rows, heads, length, dim / heads).
 Past = tuple[list[KeysValues], Tensor]  # Each layer's keys and values, and each row's count of words, (rows, 1).
@@ -47,8 +48,8 @@ class MaskMHA(nn.Module):
         super().__init__()
         check_heads(dim, num_heads)
         self.num_heads = num_heads
-        self.qkv = nn.Linear(dim, 3 * dim)
-        self.out = nn.Linear(dim, dim)
+        self.qkv = Linear(dim, 3 * dim)
+        self.out = Linear(dim, dim)
 
     def begin(self, prefix: Tensor) -> KeysValues:
         """The past before any word: keys and values of ``prefix``, ``(rows, length >= 0, dim)``."""

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from modcap.models.layers import attend, check_heads, merge_heads, split_heads
+from modcap.models.linear import Linear
 from modcap.registry import ENCODER_BLOCKS
 
 
@@ -20,8 +21,8 @@ class PMSA(nn.Module):
         super().__init__()
         check_heads(dim, num_heads)
         self.num_heads = num_heads
-        self.qkv = nn.Linear(dim, 3 * dim, bias=self.bias)
-        self.out = nn.Linear(dim, dim, bias=self.bias)
+        self.qkv = Linear(dim, 3 * dim, bias=self.bias)
+        self.out = Linear(dim, dim, bias=self.bias)
 
     def forward(self, x: Tensor, height: int, width: int) -> Tensor:
         """``x`` and the result are ``(batch, positions, dim)``."""
@@ -49,7 +50,7 @@ class CMSA(nn.Module):
         if num_heads is not None and num_heads < 1:
             raise ValueError("num_heads must be at least 1, or None for one head per row.")
         self.num_heads = num_heads
-        self.out = nn.Linear(dim, dim, bias=False)
+        self.out = Linear(dim, dim, bias=False)
 
     def forward(self, x: Tensor, height: int, width: int) -> Tensor:
         """``x`` and the result are ``(batch, positions, dim)``."""

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from modcap.models.layers import FeedForward, sinusoids
+from modcap.models.linear import Linear
 from modcap.structures import Visual
 
 
@@ -77,7 +78,7 @@ class Encoder(nn.Module):
 def _projection(in_dim: int | None, dim: int, dropout: float) -> nn.Module:
     if in_dim is None:
         return nn.Identity()
-    linear = nn.Identity() if in_dim == dim else nn.Linear(in_dim, dim)
+    linear = nn.Identity() if in_dim == dim else Linear(in_dim, dim)
     return nn.Sequential(linear, nn.LayerNorm(dim), nn.Dropout(dropout))
 
 

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from modcap.models.linear import Linear
 from modcap.registry import ENCODER_BLOCKS
 
 
@@ -28,10 +29,10 @@ class Bottleneck(nn.Sequential):
         if not 1 <= reduction <= dim:
             raise ValueError(f"reduction must lie between 1 and the width {dim}.")
         super().__init__(
-            nn.Linear(dim, dim // reduction, bias=False),
+            Linear(dim, dim // reduction, bias=False),
             ChannelNorm(dim // reduction),
             nn.ReLU(),
-            nn.Linear(dim // reduction, dim, bias=False),
+            Linear(dim // reduction, dim, bias=False),
             ChannelNorm(dim),
         )
 

@@ -1,0 +1,51 @@
+"""A linear layer that is fast on CPUs."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+_AVX512 = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+_LEAST_PRODUCTS = 2**22  # Below this many multiplications, oneDNN's set-up costs more than it saves.
+
+
+class Linear(nn.Linear):
+    """``nn.Linear``, with its large fp32 products on a CPU done by oneDNN, as torch's convolutions are.
+
+    torch's own go to MKL, which reaches half the rate on AMD's processors with AVX-512.
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        plain_fp32 = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+        large = x.numel() * self.out_features >= _LEAST_PRODUCTS
+        if _AVX512 and torch.backends.mkldnn.enabled and plain_fp32 and large:
+            return _OneDNNLinear.apply(x.contiguous(), self.weight, self.bias)
+        return super().forward(x)
+
+
+class _OneDNNLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.save_for_backward(x, weight)
+        return _linear(x, weight, bias).detach()  # As a view, it could not be changed in place.
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), needed = context.saved_tensors, context.needs_input_grad
+        return (
+            _linear(gradient.contiguous(), weight.T) if needed[0] else None,
+            _linear(_rounded_rows(gradient).T, _rounded_rows(x).T) if needed[1] else None,
+            gradient.reshape(-1, len(weight)).sum(dim=0) if needed[2] else None,
+        )
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+def _rounded_rows(x: Tensor) -> Tensor:
+    """oneDNN compiles a kernel for each length of a sum. With rows of zeros added, few lengths occur."""
+    rows = x.reshape(-1, x.shape[-1])
+    return F.pad(rows, (0, 0, 0, missing)) if (missing := -len(rows) % 32) else rows
