@@ -1,5 +1,6 @@
 """The command line. Nothing heavy is imported until a command runs."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -13,6 +14,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run one command. A user's mistake ends in a message and exit status 1."""
     # Huge pages for large tensors spare a convolutional network on a CPU most of its page faults.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    # Importing torch makes a million lasting objects. Searching them for garbage takes a third of the start.
+    gc.set_threshold(100_000)
     parsed = build_parser().parse_args(arguments)
     options = vars(parsed[parsed.subcommand])
     try:
