@@ -4,6 +4,7 @@ _base_ = ["../_base_/pcsftr.py"]
 
 dataset = dict(type="UCM")
 published = "PCSFTr"
+model = dict(encoder=dict(ff_ratio=1), decoder=dict(ff_ratio=2))
 
 # The paper has batches of 8 at a rate of 3e-5. Our 8 images bring five captions each, which makes a fifth
 # of the updates that 8 image-caption pairs would, so the rate is five times the paper's.
@@ -11,3 +12,5 @@ train_dataloader = dict(batch_size=8)
 optim_wrapper = dict(optimizer=dict(type="Adam", lr=5 * 3e-5, fused=True))
 param_scheduler = dict(type="StepLR", step_size=3, gamma=0.8)
 train_cfg = dict(max_epochs=20)
+# At a rate that never falls far, scores swing from epoch to epoch. Those of the weights' running mean do not.
+custom_hooks = [dict(type="EMAHook", momentum=0.003)]

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 from mmengine import dist
-from mmengine.hooks import Hook
+from mmengine.hooks import EMAHook, Hook
 from mmengine.runner import Runner, set_random_seed
 
 from modcap.console import log, progress_bar
@@ -105,6 +105,8 @@ class CheckpointHook(Hook):
         runner.optim_wrapper.load_state_dict(saved["optimizer"])
         for scheduler, state in zip(runner.param_schedulers or [], saved["schedulers"], strict=True):
             scheduler.load_state_dict(state)
+        for average, state in zip(_averages(runner), saved["averages"], strict=True):
+            average.load_state_dict(state)
         runner.train_loop._epoch, runner.train_loop._iter = saved["epoch"], saved["iter"]
         self.history.update(saved["history"])
         self.best = saved["best"]
@@ -126,6 +128,7 @@ class CheckpointHook(Hook):
             "gradients": gradients,
             "optimizer": runner.optim_wrapper.state_dict(),
             "schedulers": [scheduler.state_dict() for scheduler in runner.param_schedulers or []],
+            "averages": [average.state_dict() for average in _averages(runner)],
             "epoch": runner.epoch,
             "iter": runner.iter,
             "history": self.history,
@@ -139,6 +142,10 @@ class CheckpointHook(Hook):
     def after_train(self, runner: Runner) -> None:
         runner.task.load_state_dict(self.best["weights"], strict=False)
         log(f"Keeping epoch {self.best['epoch']}, with validation {runner.task.best_by} {100 * self.best['score']:.1f}")
+
+
+def _averages(runner: Runner) -> list[torch.nn.Module]:
+    return [hook.ema_model for hook in runner.hooks if isinstance(hook, EMAHook)]
 
 
 def _pending_gradients(model: torch.nn.Module) -> dict[str, torch.Tensor]:

@@ -21,12 +21,12 @@ def outcome(run):
     ],
 )
 def test_a_killed_and_resumed_run_equals_an_unbroken_one(cli, tiny, tmp_path, monkeypatch, config, stage, update):
-    command = ["train", tiny.with_name(config), "--device", "cpu"]
-    cli(*command, "--work-dir", tmp_path / "unbroken")
+    command, average = ["train", tiny.with_name(config), "--device", "cpu"], "{type: EMAHook, momentum: 0.2}"
+    cli(*command, "--work-dir", tmp_path / "unbroken", "--cfg-options", f"{stage}custom_hooks=[{average}]")
 
     monkeypatch.setenv("MODCAP_CACHE", str(tmp_path / "cache"))
     command += ["--work-dir", tmp_path / "run", "--plugin", tiny.with_name("killer.py")]
-    command += ["--cfg-options", stage + "custom_hooks=[{type: Killer}]"]
+    command += ["--cfg-options", f"{stage}custom_hooks=[{average}, {{type: Killer}}]"]
     killed = subprocess.run([sys.executable, "-m", "modcap", *command], env=os.environ | {"KILL_AT": str(update)})
     assert killed.returncode == -signal.SIGKILL
     if not stage:
