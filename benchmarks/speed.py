@@ -20,6 +20,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from modcap.cli.tables import print_comparison
 from modcap.devices import Compute, pick_device
+from modcap.models.linear import Linear
 
 ROWS = {
     "train": "Transformer training step",
@@ -60,15 +61,20 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--device")
     parser.add_argument("--precision", default="fp32")
+    parser.add_argument("--no-onednn", action="store_true", help="Leave modcap's products to the peers' library.")
     options = parser.parse_args()
     compute = Compute(pick_device(options.device), options.precision)
     work, square = Work(compute.device), torch.randn(2048, 2048, device=compute.device)
-    rate = 2 * 2048**3 / seconds({"product": lambda: square @ square}, 9, compute.device)["product"]
+    torch.backends.mkldnn.enabled = not options.no_onednn
+    layer = Linear(2048, 2048, device=compute.device).requires_grad_(False)
+    products = {"torch": lambda: square @ square, "modcap": lambda: layer(square)}
+    rate = 2 * 2048**3 / min(seconds(products, 9, compute.device).values())
 
     table = []
     for row in options.rows:
         jobs = contenders(row, work, options.peer, compute)
-        with FlopCounterMode(display=False) as arithmetic:
+        # The counter knows torch's own products only.
+        with torch.backends.mkldnn.flags(enabled=False), FlopCounterMode(display=False) as arithmetic:
             jobs["modcap"]()
         speeds = {name: IMAGES / took for name, took in seconds(jobs, options.rounds, compute.device).items()}
         ours, flops = speeds.pop("modcap"), arithmetic.get_total_flops()

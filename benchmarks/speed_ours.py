@@ -30,7 +30,9 @@ class _Stored(Backbone):
 class Ours:
     def __init__(self, work: Work, compute: Compute, lstm: bool) -> None:
         self.work, self.compute = work, compute
-        encoder = Encoder(DIM, DIM, block=lambda: Vanilla(DIM, HEADS), num_layers=0 if lstm else LAYERS)
+        encoder = Encoder(
+            DIM, DIM, block=lambda: Vanilla(DIM, HEADS), num_layers=0 if lstm else LAYERS, dropout=DROPOUT
+        )
         spec = (
             {"type": "AttentionLSTM", "semantic_layers": 0} if lstm else {"type": "Transformer", "num_layers": LAYERS}
         )

@@ -12,7 +12,8 @@ from modcap.text.vocabulary import SPECIAL, Vocabulary
 
 Job = Callable[[], object]
 
-IMAGES, SIDE, DIM, LAYERS, HEADS, WORDS, DROPOUT = 32, 7, 512, 3, 8, 3000, 0.1
+# No dropout: the contenders apply it in different places, which would be unequal work.
+IMAGES, SIDE, DIM, LAYERS, HEADS, WORDS, DROPOUT = 32, 7, 512, 3, 8, 3000, 0.0
 BEAM, STEPS, SAMPLES = 3, 20, 5
 
 

@@ -10,6 +10,7 @@ from modcap.errors import ConfigError, suggest
 
 T = TypeVar("T")
 
+_MODULE = "torch.nn.modules.module"  # The constructor of nn.Module has **kwargs, and refuses them all.
 _PLAIN: dict[type, tuple[type, ...]] = {
     int: (int,),
     float: (int, float),
@@ -23,7 +24,7 @@ def parameters(target: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     """The named arguments of ``target``, with those that a class's ``**kwargs`` pass to its base."""
     found: dict[str, inspect.Parameter] = {}
     for owner in getattr(target, "__mro__", [target]):
-        if owner is object or owner.__module__ == "torch.nn.modules.module":
+        if owner is object or owner.__module__ == _MODULE:
             break
         own = inspect.signature(owner).parameters.values()
         found |= {p.name: p for p in own if p.name not in found and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
@@ -34,8 +35,9 @@ def parameters(target: Callable[..., Any]) -> dict[str, inspect.Parameter]:
 
 def _takes_any_name(target: Callable[..., Any]) -> bool:
     """Whether ``**kwargs`` go somewhere other than a base class, so that their names cannot be known."""
-    own = inspect.signature(target).parameters
-    return any(p.kind is p.VAR_KEYWORD for p in own.values()) and parameters(target).keys() <= own.keys()
+    own, constructor = inspect.signature(target).parameters, getattr(target, "__init__", None)
+    is_open = any(p.kind is p.VAR_KEYWORD for p in own.values()) and getattr(constructor, "__module__", "") != _MODULE
+    return is_open and parameters(target).keys() <= own.keys()
 
 
 def check_keys(given: Iterable[str], known: Collection[str], where: str) -> None:

@@ -11,6 +11,8 @@ import torch
 from mmengine import dist
 from torch import Tensor
 
+from modcap.errors import ModcapError
+
 T = TypeVar("T")
 
 # The others wait while the first process downloads or scores. torchrun ends them all if one fails.
@@ -35,9 +37,15 @@ def launched(device: torch.device) -> Iterator[torch.device]:
 
 
 def once(function: Callable[[], T]) -> T:
-    """Call ``function`` in the first process alone. The others wait for it, and get its result."""
-    result: list[Any] = [function() if dist.is_main_process() else None]
+    """Call ``function`` in the first process alone. The others wait for it, and get its result or its complaint."""
+    result: list[Any] = [None]
+    try:
+        result[0] = function() if dist.is_main_process() else None
+    except ModcapError as error:
+        result[0] = error
     dist.broadcast_object_list(result)
+    if isinstance(result[0], ModcapError):
+        raise result[0]
     return result[0]
 
 

@@ -7,4 +7,4 @@ model = dict(type="Detector")
 
 train_dataloader = dict(batch_size=8)
 optim_wrapper = dict(optimizer=dict(type="AdamW", lr=3e-3, weight_decay=0.05, fused=True))
-train_cfg = dict(max_epochs=6, val_interval=2)
+train_cfg = dict(max_epochs=12, val_interval=3)

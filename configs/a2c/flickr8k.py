@@ -7,6 +7,7 @@ prerequisites = dict(
     policy=dict(config="a2c/flickr8k_xe"), reward=dict(model=dict(dim=256)), value=dict(model=dict(dim=128))
 )
 loss = dict(xe_weight=0.02)
+search = dict(length_penalty=0.5)
 
 val_dataloader = dict(batch_size=100)
 train_cfg = dict(max_epochs=2)

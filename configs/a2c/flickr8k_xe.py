@@ -10,6 +10,7 @@ model = dict(
     encoder=dict(dropout=0.2),
     decoder=dict(dropout=0.2),
 )
+search = dict(length_penalty=0.5)
 
 train_dataloader = dict(batch_size=32)
 val_dataloader = dict(batch_size=100)

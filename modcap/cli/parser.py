@@ -39,7 +39,9 @@ def build_parser() -> ArgumentParser:
         sub.add_argument("--plugin", action="append", metavar="FILE", help="A one-file plugin; may be repeated.")
         if device:
             sub.add_argument("--device", help="cpu, cuda, cuda:1... By default a GPU if there is one.")
-            about = "By default fp32, or what the config says. 16 bits pay on GPUs, and on CPUs that have bf16."
+            about = (
+                "By default fp32 or, in train and test, the config's. 16 bits pay on GPUs, and on CPUs that have bf16."
+            )
             sub.add_argument("--precision", choices=["fp32", "bf16", "fp16"], help=about)
         subcommands.add_subcommand(name, sub, help=summary)
         return sub
@@ -48,7 +50,7 @@ def build_parser() -> ArgumentParser:
     train.add_argument("config", help="A config file, or a shipped config such as pcsftr/ucm.")
     train.add_argument("--work-dir", metavar="DIR", help="The run's folder. By default runs/CONFIG-seedN.")
     earlier = train.add_mutually_exclusive_group()
-    earlier.add_argument("--resume", action="store_true", help="Go on from the last finished epoch.")
+    earlier.add_argument("--resume", action="store_true", help="Go on from the last validation.")
     earlier.add_argument("--overwrite", action="store_true", help="Replace the run that the folder holds.")
     train.add_argument("--seed", type=int, metavar="N", help="By default the config's, which is 0.")
     train.add_argument("--cfg-options", nargs="+", action="extend", metavar="KEY=VALUE", help="Override config keys.")

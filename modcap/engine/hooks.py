@@ -127,7 +127,7 @@ class CheckpointHook(Hook):
             "weights": runner.task.learned_state(),
             "gradients": gradients,
             "optimizer": runner.optim_wrapper.state_dict(),
-            "schedulers": [scheduler.state_dict() for scheduler in runner.param_schedulers or []],
+            "schedulers": [_plain(scheduler.state_dict()) for scheduler in runner.param_schedulers or []],
             "averages": [average.state_dict() for average in _averages(runner)],
             "epoch": runner.epoch,
             "iter": runner.iter,
@@ -142,6 +142,11 @@ class CheckpointHook(Hook):
     def after_train(self, runner: Runner) -> None:
         runner.task.load_state_dict(self.best["weights"], strict=False)
         log(f"Keeping epoch {self.best['epoch']}, with validation {runner.task.best_by} {100 * self.best['score']:.1f}")
+
+
+def _plain(state: dict[str, Any]) -> dict[str, Any]:
+    """Without the functions that a scheduler keeps. It makes them anew, and the safe loader would refuse them."""
+    return {name: value for name, value in state.items() if not callable(value)}
 
 
 def _averages(runner: Runner) -> list[torch.nn.Module]:

@@ -22,7 +22,7 @@ from torch.utils.data import DataLoader
 from modcap.data.batches import Batches
 from modcap.distributed import all_shares, once
 from modcap.engine.hooks import CheckpointHook, History, ProgressHook, ReseedHook, SameBuffersHook
-from modcap.engine.runner_config import BATCH_SIZE
+from modcap.engine.runner_config import BATCH_SIZE, wrapper_config
 from modcap.engine.tasks.base import Task
 
 
@@ -120,7 +120,7 @@ def fit(task: Task, name: str, folder: Path) -> History:
             train_cfg={"by_epoch": True, **config["train_cfg"]},
             val_cfg={},
             val_evaluator=Evaluator([_Validation(task)]),
-            optim_wrapper=mmengine.ConfigDict({"type": "Updater", **config["optim_wrapper"]}),
+            optim_wrapper=mmengine.ConfigDict(wrapper_config(config["optim_wrapper"])),
             param_scheduler=config["param_scheduler"] or None,
             default_hooks={**config["default_hooks"], "checkpoint": None},
             custom_hooks=[

@@ -1,13 +1,14 @@
 """The config keys that go to MMEngine's Runner."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import mmengine.runner  # noqa: F401
 from mmengine import registry
+from mmengine.hooks import EMAHook
 
 import modcap.engine.optimizer  # noqa: F401
-from modcap.arguments import check_arguments, check_keys
+from modcap.arguments import check_arguments, check_keys, parameters
 from modcap.errors import ConfigError, suggest
 
 RUNNER_DEFAULTS: dict[str, Any] = {
@@ -22,6 +23,16 @@ RUNNER_DEFAULTS: dict[str, Any] = {
     "visualizer": None,
 }
 BATCH_SIZE = 32
+_PARAMWISE = (
+    *("custom_keys", "bypass_duplicate", "bias_lr_mult", "dcn_offset_lr_mult"),
+    *("bias_decay_mult", "norm_decay_mult", "dwconv_decay_mult", "flat_decay_mult"),
+)
+
+
+def wrapper_config(section: Mapping[str, Any]) -> dict[str, Any]:
+    """``optim_wrapper``, with ours in place of MMEngine's plain wrapper."""
+    kind = section.get("type", "OptimWrapper")
+    return {**section, "type": "Updater" if kind == "OptimWrapper" else kind}
 
 
 def check_runner(config: Mapping[str, Any]) -> None:
@@ -44,9 +55,12 @@ def check_runner(config: Mapping[str, Any]) -> None:
         raise ConfigError(f"the seed must be a whole number from 0 to {2**32 - 1}, not {seed!r}.")
     check_keys(_section(config, "default_hooks"), ["logger"], "default_hooks")
 
-    wrapper = {"type": "Updater", **_section(config, "optim_wrapper")}
-    for key in ("paramwise_cfg", "constructor"):
-        wrapper.pop(key, None)
+    wrapper = wrapper_config(_section(config, "optim_wrapper"))
+    if wrapper["type"] == "AmpOptimWrapper":
+        raise ConfigError("optim_wrapper.type: in place of AmpOptimWrapper, pass --precision bf16 or fp16.")
+    by_parameter = wrapper.pop("paramwise_cfg", None) or {}
+    if not wrapper.pop("constructor", None):
+        check_keys(by_parameter, _PARAMWISE, "optim_wrapper.paramwise_cfg")
     _check_part(registry.OPTIM_WRAPPERS, wrapper, "optim_wrapper")
     _check_part(registry.OPTIMIZERS, wrapper.get("optimizer"), "optim_wrapper.optimizer")
     check_keys(
@@ -56,9 +70,16 @@ def check_runner(config: Mapping[str, Any]) -> None:
     )
     schedulers = config["param_scheduler"]
     for scheduler in [schedulers] if isinstance(schedulers, dict) else schedulers:
-        _check_part(registry.PARAM_SCHEDULERS, scheduler, "param_scheduler", ignore="convert_to_iter_based")
+        _check_part(registry.PARAM_SCHEDULERS, scheduler, "param_scheduler", ignore=["convert_to_iter_based"])
+        own = parameters(registry.PARAM_SCHEDULERS.module_dict[scheduler["type"]]).values()
+        given = (*scheduler, "optimizer", "param_name")  # MMEngine supplies these two.
+        if missing := [p.name for p in own if p.default is p.empty and p.name not in given]:
+            raise ConfigError(f"param_scheduler: {scheduler['type']} needs {' and '.join(missing)}.")
     for hook in [*config["custom_hooks"], *filter(None, config["default_hooks"].values())]:
-        _check_part(registry.HOOKS, hook, "hooks", ignore="priority")
+        _check_part(registry.HOOKS, hook, "hooks", ignore=["priority"])
+        if hook["type"] == "EMAHook":  # It hands the arguments that it does not know to its averaged model.
+            average = hook | {"type": hook.get("ema_type", "ExponentialMovingAverage")}
+            _check_part(registry.MODELS, average, "hooks", ignore=["priority", *parameters(EMAHook)])
     if config["visualizer"] is not None:
         _check_part(registry.VISUALIZERS, {"type": "Visualizer", **config["visualizer"]}, "visualizer")
         for backend in config["visualizer"].get("vis_backends", []):
@@ -71,8 +92,8 @@ def _section(config: Mapping[str, Any], key: str) -> dict[str, Any]:
     return config[key]
 
 
-def _check_part(parts: Any, spec: Any, where: str, ignore: str = "") -> None:
+def _check_part(parts: Any, spec: Any, where: str, ignore: Sequence[str] = ()) -> None:
     name = str(spec.get("type")) if isinstance(spec, dict) else str(spec)
     if name not in parts.module_dict or not isinstance(spec, dict):
         raise ConfigError(f'{where}: "{name}" is no {parts.name} type. {suggest(name, parts.module_dict)}')
-    check_arguments(parts.module_dict[name], {k: v for k, v in spec.items() if k not in ("type", ignore)}, where)
+    check_arguments(parts.module_dict[name], {k: v for k, v in spec.items() if k not in ("type", *ignore)}, where)

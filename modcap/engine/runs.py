@@ -46,8 +46,8 @@ class Run:
             self.refuse_unless(resume)
             if not self.record.exists() or self.read()["key"] != key:
                 raise ConfigError(
-                    f"{self.folder} was trained with another config, seed or data, so it cannot be resumed. "
-                    "Repeat the first command, or pass another --work-dir."
+                    f"{self.folder} was trained with another config, seed, data or number of processes, so it cannot "
+                    "be resumed. Repeat the first command, or pass another --work-dir."
                 )
             return
         write_json(self.record, {"format_version": FORMAT_VERSION, "name": name, "key": key, "config": config})

@@ -95,6 +95,8 @@ class Stage:
         config = {name: value for name, value in self.config.items() if name not in ignored}
         if get_world_size() > 1:  # Each process brings a batch.
             config["processes"] = get_world_size()
+        if not config.get("augmentation"):  # Then loader processes draw no random numbers.
+            config["train_dataloader"] = {k: v for k, v in config["train_dataloader"].items() if k != "num_workers"}
         if not config["rendering"]:
             del config["rendering"]
         config["init_from"] = {part: {"path": source} for part, source in config.get("init_from", {}).items()}

@@ -103,6 +103,7 @@ def _share(stage: Stage, run: Run) -> None:
     shared = Run(stage.cache_folder)
     with locked(shared.record):
         if not shared.model.exists():
+            write_json(shared.record, run.read())
             with atomic(shared.model) as copy:
                 shutil.copytree(run.model, copy)
 

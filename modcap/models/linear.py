@@ -3,7 +3,6 @@
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 _AVX512 = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
@@ -20,24 +19,25 @@ class Linear(nn.Linear):
         plain_fp32 = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
         large = x.numel() * self.out_features >= _LEAST_PRODUCTS
         if _AVX512 and torch.backends.mkldnn.enabled and plain_fp32 and large:
-            return _OneDNNLinear.apply(x.contiguous(), self.weight, self.bias)
+            return _OneDNNLinear.apply(x, self.weight, self.bias)
         return super().forward(x)
 
 
 class _OneDNNLinear(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        context.save_for_backward(x, weight)
-        return _linear(x, weight, bias).detach()  # As a view, it could not be changed in place.
+        rows = _rounded_rows(x)
+        context.save_for_backward(rows, weight)
+        return _shaped_like(x, _linear(rows, weight, bias)).detach()  # As a view, it could not be changed in place.
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight), needed = context.saved_tensors, context.needs_input_grad
+        (x, weight), needed, rows = context.saved_tensors, context.needs_input_grad, _rounded_rows(gradient)
         return (
-            _linear(gradient.contiguous(), weight.T) if needed[0] else None,
-            _linear(_rounded_rows(gradient).T, _rounded_rows(x).T) if needed[1] else None,
-            gradient.reshape(-1, len(weight)).sum(dim=0) if needed[2] else None,
+            _shaped_like(gradient, _linear(rows, weight.T)) if needed[0] else None,
+            _linear(rows.T, x.T) if needed[1] else None,
+            rows.sum(dim=0) if needed[2] else None,
         )
 
 
@@ -46,6 +46,14 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 def _rounded_rows(x: Tensor) -> Tensor:
-    """oneDNN compiles a kernel for each length of a sum. With rows of zeros added, few lengths occur."""
-    rows = x.reshape(-1, x.shape[-1])
-    return F.pad(rows, (0, 0, 0, missing)) if (missing := -len(rows) % 32) else rows
+    """``x`` as a matrix, with up to a sixteenth more rows of zeros.
+
+    oneDNN compiles and keeps a kernel for each shape. One for each batch's count of tokens would cost gigabytes.
+    """
+    rows = x.reshape(-1, x.shape[-1]).contiguous()
+    missing = -len(rows) % 2 ** max(0, len(rows).bit_length() - 5)
+    return torch.cat([rows, rows.new_zeros(missing, rows.shape[1])]) if missing else rows
+
+
+def _shaped_like(x: Tensor, rows: Tensor) -> Tensor:
+    return rows[: x.shape[:-1].numel()].view(*x.shape[:-1], -1)

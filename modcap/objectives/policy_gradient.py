@@ -34,6 +34,8 @@ class PolicyGradient(nn.Module, ABC):
         reward: What the tokens earn.
         samples: Captions drawn for each image.
         max_length: A sample that reaches this many words is ended there.
+        temperature: Below 1, the policy is a sharper form of the model, and its samples are nearer to what a search
+            finds. Training then spends fewer updates on words that a search would never pick.
         entropy_weight: A bonus for staying undecided, against collapse to a few captions.
         xe_weight: A cross-entropy term on the references, against gaming the reward.
     """
@@ -43,12 +45,13 @@ class PolicyGradient(nn.Module, ABC):
         reward: nn.Module,
         samples: int = 5,
         max_length: int = 20,
+        temperature: float = 1.0,
         entropy_weight: float = 0.0,
         xe_weight: float = 0.0,
     ) -> None:
         super().__init__()
         self.reward, self.samples, self.entropy_weight, self.xe_weight = reward, samples, entropy_weight, xe_weight
-        self.sampling = Sampling(n_best=samples, max_length=max_length)
+        self.sampling = Sampling(n_best=samples, temperature=temperature, max_length=max_length)
 
     @abstractmethod
     def advantages(
@@ -82,7 +85,7 @@ class PolicyGradient(nn.Module, ABC):
 
     def _log_policy(self, decoder: Decoder, encoded: Visual, rollouts: Rollouts) -> Tensor:
         """Log-probabilities ``(tokens, vocabulary)`` under the rules that the sampling kept."""
-        logits = decoder.logits_at(encoded, rollouts.inputs, rollouts.real).float()
+        logits = decoder.logits_at(encoded, rollouts.inputs, rollouts.real).float() / self.sampling.temperature
         position, word = rollouts.real.nonzero()[:, 1:], torch.arange(logits.shape[1], device=logits.device)
         never = (word == PAD) | (word == START) | (word == UNKNOWN)
         banned = never | torch.where(word == END, position == 0, position == self.sampling.max_length)

@@ -9,7 +9,7 @@ model = dict(
     regions=dict(image_size=64, min_score=0.05),
 )
 init_from = dict(backbone=None)
-prerequisites = dict(detector=dict(train_cfg=dict(max_epochs=2)))
+prerequisites = dict(detector=dict(train_cfg=dict(max_epochs=2, val_interval=1)))
 vocabulary = dict(min_count=1)
 train_dataloader = dict(batch_size=8)
 optim_wrapper = dict(optimizer=dict(lr=2e-2))

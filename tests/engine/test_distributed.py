@@ -61,6 +61,9 @@ def test_two_processes_equal_one_with_twice_the_batch(cli, tiny, tmp_path, monke
     assert read(two / "history.json")["val"] == read(one / "history.json")["val"]
     assert read(two / "predictions.json") == read(one / "predictions.json")
 
+    assert torchrun("test", two, "--output", tmp_path / "again.json").returncode == 0
+    assert read(tmp_path / "again.json") == read(one / "predictions.json")
+
 
 def test_every_stage_of_a2c_runs_in_two_processes_and_resumes(tiny, scenes, tmp_path):
     pytest.importorskip("mmdet")

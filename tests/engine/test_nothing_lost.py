@@ -36,19 +36,25 @@ def test_a_full_disk_is_named_and_spoils_nothing(cli, tiny, trained, scenes, tmp
     assert not list(tmp_path.glob(".partial*"))
 
 
-@pytest.mark.parametrize("target", ["Timm-", "metrics.json"], ids=["features", "scoring"])
-def test_a_kill_just_before_a_result_is_whole(cli, tiny, trained, tmp_path, monkeypatch, target):
+@pytest.mark.parametrize(
+    ("config", "target"),
+    [("pcsftr.py", "features/Timm-"), ("pcsftr.py", "/metrics.json"), ("reinforce.py", "value-[0-9a-f]+/model")],
+    ids=["features", "scoring", "value"],
+)
+def test_a_kill_just_before_a_result_is_whole(cli, tiny, tmp_path, monkeypatch, config, target):
+    command = ["train", tiny.with_name(config), "--device", "cpu", "--work-dir"]
+    cli(*command, tmp_path / "unbroken")
     monkeypatch.setenv("MODCAP_CACHE", str(tmp_path / "cache"))
     script = (
-        "import os, sys; from modcap.cli import main;"
-        f"sys.addaudithook(lambda event, a: event == 'os.rename' and os.path.basename(a[1]).startswith({target!r})"
+        "import os, re, sys; from modcap.cli import main;"
+        f"sys.addaudithook(lambda event, a: event == 'os.rename' and re.search({target!r}, str(a[1]))"
         " and os.kill(os.getpid(), 9)); main(sys.argv[1:])"
     )
-    command = ["train", tiny, "--work-dir", tmp_path / "run", "--device", "cpu"]
+    command.append(tmp_path / "run")
     assert subprocess.run([sys.executable, "-c", script, *command]).returncode == -signal.SIGKILL
     assert list(tmp_path.rglob(".partial*"))
     cli(*command, "--resume")
-    assert weights(tmp_path / "run") == weights(trained)
+    assert weights(tmp_path / "run") == weights(tmp_path / "unbroken")
     assert not list(tmp_path.rglob(".partial*"))
 
 

@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from pycocoevalcap.meteor import meteor
 from pycocoevalcap.spice import get_stanford_models, spice
 
 from modcap.errors import ConfigError, ModcapError
@@ -37,11 +38,13 @@ def java(tmp_path, monkeypatch):
 
 
 @pytest.mark.skipif(not shutil.which("java"), reason="METEOR needs Java")
-def test_meteors_separators_in_a_caption_are_only_text():
+def test_meteor_takes_separators_as_text_and_writes_nothing_into_the_install():
+    before = sorted(Path(meteor.__file__).parent.rglob("*"))
     scores = Scorer("METEOR")(
         ["a red\nboat", "two ||| planes\r"], [["a red\N{LINE SEPARATOR}boat"], ["two ||| planes"]]
     )
     assert scores["METEOR"] == pytest.approx(1)
+    assert sorted(Path(meteor.__file__).parent.rglob("*")) == before
 
 
 @pytest.mark.parametrize("metric", ["METEOR", "SPICE"])

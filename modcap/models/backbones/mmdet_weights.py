@@ -36,6 +36,9 @@ class _Inert:
     def __setstate__(self, state: Any) -> None:
         pass
 
+    def __setitem__(self, key: Any, value: Any) -> None:
+        pass
+
 
 class _OldFormat(Unpickler):
     """Reads the format before PyTorch 1.6, which most of the zoo has and torch 2.16 no longer loads safely.
@@ -51,6 +54,10 @@ class _OldFormat(Unpickler):
         known = {
             "OrderedDict": OrderedDict,
             "_rebuild_tensor_v2": lambda storage, offset, size, stride, *_: storage.as_strided(size, stride, offset),
+            "_rebuild_parameter": lambda tensor, *_: tensor,
+            "BoolStorage": torch.bool,
+            "ByteStorage": torch.uint8,
+            "IntStorage": torch.int32,
             "FloatStorage": torch.float32,
             "HalfStorage": torch.float16,
             "DoubleStorage": torch.float64,
@@ -86,4 +93,6 @@ def read_checkpoint(path: Path) -> dict[str, Tensor]:
             content = _read_old_format(path)
     except (UnpicklingError, SafetensorError, RuntimeError, ValueError, TypeError, LookupError, EOFError) as error:
         raise DataError(f"{path} is damaged, or cannot be read without running code from it.") from error
+    if not isinstance(content, dict):
+        raise DataError(f"{path} holds a whole pickled object, which is code. Save its state_dict().")
     return {name.removeprefix("module."): value for name, value in content.get("state_dict", content).items()}
