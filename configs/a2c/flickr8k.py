@@ -6,9 +6,9 @@ dataset = dict(type="Flickr8k")
 prerequisites = dict(
     policy=dict(config="a2c/flickr8k_xe"), reward=dict(model=dict(dim=256)), value=dict(model=dict(dim=128))
 )
-loss = dict(xe_weight=0.02, temperature=0.5, max_length=16)
+loss = dict(xe_weight=0.5, temperature=0.5, max_length=16)
 search = dict(length_penalty=0.5)
 
 val_dataloader = dict(batch_size=100)
-optim_wrapper = dict(optimizer=dict(lr=1.5e-4))
-train_cfg = dict(max_epochs=4)
+optim_wrapper = dict(optimizer=dict(lr=2e-4))
+train_cfg = dict(max_epochs=2)
