@@ -75,7 +75,8 @@ def main() -> None:
         jobs = contenders(row, work, options.peer, compute)
         # The counter knows torch's own products only.
         with torch.backends.mkldnn.flags(enabled=False), FlopCounterMode(display=False) as arithmetic:
-            jobs["modcap"]()
+            if row != "self-critical":  # It cannot follow a step that decodes without gradients first.
+                jobs["modcap"]()
         speeds = {name: IMAGES / took for name, took in seconds(jobs, options.rounds, compute.device).items()}
         ours, flops = speeds.pop("modcap"), arithmetic.get_total_flops()
         table.append(
