@@ -65,7 +65,7 @@ def main() -> None:
     options = parser.parse_args()
     compute = Compute(pick_device(options.device), options.precision)
     work, square = Work(compute.device), torch.randn(2048, 2048, device=compute.device)
-    torch.backends.mkldnn.enabled = not options.no_onednn
+    torch.backends.mkldnn.set_flags(not options.no_onednn)
     layer = Linear(2048, 2048, device=compute.device).requires_grad_(False)
     products = {"torch": lambda: square @ square, "modcap": lambda: layer(square)}
     rate = 2 * 2048**3 / min(seconds(products, 9, compute.device).values())
@@ -74,7 +74,7 @@ def main() -> None:
     for row in options.rows:
         jobs = contenders(row, work, options.peer, compute)
         # The counter knows torch's own products only.
-        with torch.backends.mkldnn.flags(enabled=False), FlopCounterMode(display=False) as arithmetic:
+        with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None), FlopCounterMode(display=False) as arithmetic:
             if row != "self-critical":  # It cannot follow a step that decodes without gradients first.
                 jobs["modcap"]()
         speeds = {name: IMAGES / took for name, took in seconds(jobs, options.rounds, compute.device).items()}

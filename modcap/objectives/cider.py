@@ -16,6 +16,7 @@ from modcap.text.vocabulary import END, PAD, SPECIAL, Vocabulary
 
 ORDERS = 4
 SIGMA = 6.0
+_IMAGES_AT_ONCE = 256
 
 
 @REWARDS.register_module()
@@ -38,6 +39,11 @@ class CiderReward(nn.Module):
 
         self.references = [_padded([encode(caption) for caption in record.captions]) for record in records]
         self.rarity = _Rarity(self.references, base=len(SPECIAL) + len(numbers))
+        self.norms = [
+            norms
+            for first in range(0, len(records), _IMAGES_AT_ONCE)
+            for norms in self._norms(_stacked(self.references[first : first + _IMAGES_AT_ONCE]).long())
+        ]
 
     def forward(self, batch: Batch, tokens: Tensor) -> Tensor:
         return (tokens == END) * self.scores(batch.indices.tolist(), tokens).float()[:, None]
@@ -45,22 +51,28 @@ class CiderReward(nn.Module):
     def scores(self, images: Sequence[int], tokens: Tensor) -> Tensor:
         """CIDEr-D ``(rows,)`` of image-major captions of the records numbered ``images``."""
         own = [self.references[image] for image in images]
-        width = max(ORDERS, *(captions.shape[1] for captions in own))
-        wanted = pad_sequence([F.pad(x, (0, width - x.shape[1])) for x in own], batch_first=True).to(tokens)[:, None]
+        wanted = _stacked(own).to(tokens)[:, None]
+        wanted_norms = pad_sequence([self.norms[image][: len(self.references[image])] for image in images], True)
         tokens = F.pad(tokens if self.score_end else tokens.masked_fill(tokens == END, PAD), (0, ORDERS - 1))
         said = tokens.view(len(images), -1, 1, tokens.shape[1])  # Axes: image, caption, reference, position.
 
         similarity = torch.zeros((), device=tokens.device)
-        orders = zip(self._terms(said), self._terms(wanted), _matches(said, wanted), strict=True)
-        for (weight, count, norm), (_, _, wanted_norm), matches in orders:
+        orders = zip(
+            self._terms(said), wanted_norms.to(tokens.device)[:, None].unbind(-1), _matches(said, wanted), strict=True
+        )
+        for (weight, count, norm), wanted_norm, matches in orders:
             # A sum over positions meets an n-gram `count` times, and the formula only once.
-            overlap = (weight**2 * count.minimum(matches) * matches / count).sum(dim=-1)
+            overlap = (weight**2 / count * count.minimum(matches) * matches).sum(dim=-1)
             similarity = similarity + overlap / (norm * wanted_norm).clamp(min=1e-300)
         # pycocoevalcap takes the number of bigrams as a caption's length.
         said_length, wanted_length = (((x != PAD).sum(dim=-1) - 1).clamp(min=0).double() for x in (said, wanted))
         similarity = similarity * torch.exp(-((said_length - wanted_length) ** 2) / (2 * SIGMA**2))
         counts = similarity.new_tensor([len(captions) for captions in own])
         return (10 / ORDERS * similarity.sum(dim=-1) / counts[:, None]).flatten()
+
+    def _norms(self, captions: Tensor) -> Tensor:
+        """The TF-IDF norm of each order, as the last axis."""
+        return torch.stack([norm for _, _, norm in self._terms(captions)], dim=-1)
 
     def _terms(self, captions: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """For each order: the rarity and the count of the n-gram at each position, and the TF-IDF norm."""
@@ -73,13 +85,25 @@ def _padded(captions: list[list[int]]) -> Tensor:
     return torch.tensor([caption + [PAD] * (width - len(caption)) for caption in captions], dtype=torch.int32)
 
 
+def _stacked(references: Sequence[Tensor]) -> Tensor:
+    """``(images, captions, length)``, padded."""
+    count, width = (max(captions.shape[axis] for captions in references) for axis in (0, 1))
+    stack = references[0].new_full((len(references), count, max(ORDERS, width)), PAD)
+    for place, captions in zip(stack.numpy(), references, strict=True):
+        place[: len(captions), : captions.shape[1]] = captions.numpy()
+    return stack
+
+
 def _matches(left: Tensor, right: Tensor) -> Iterator[Tensor]:
     """For each order: how often the n-gram at each position of ``left`` occurs in ``right``."""
-    same_word = same = left[..., :, None] == right[..., None, :]
+    pairs = torch.broadcast_shapes(left.shape[:-1], right.shape[:-1])
+    # Captions are short and pairs are many, so with pairs as the last axis the loops are long enough to vectorise.
+    left, right = (x.int().movedim(-1, 0).expand(-1, *pairs).flatten(1).contiguous() for x in (left, right))
+    same_word = same = (left[:, None] == right).view(torch.uint8)
     for n in range(ORDERS):
         if n:
-            same = same[..., :-1, :-1] & same_word[..., n:, n:]
-        yield same.sum(dim=-1, dtype=torch.int16)
+            same = same[:-1, :-1] & same_word[n:, n:]
+        yield same.sum(dim=1, dtype=torch.uint8).T.view(*pairs, -1)  # A caption has under 256 tokens.
 
 
 class _Rarity(nn.Module):
@@ -110,7 +134,9 @@ class _Rarity(nn.Module):
         for n in range(ORDERS):
             keys, last = self.get_buffer(f"keys{n}"), captions[..., n:]
             wanted = rows[..., : last.shape[-1]] * self.base + last
-            rows = torch.searchsorted(keys, wanted)
+            # Searching is most of the reward's time, so it is spared padding and n-grams with an unknown start.
+            sought = (wanted >= 0) & (last != PAD)
+            rows = torch.zeros_like(wanted).masked_scatter_(sought, torch.searchsorted(keys, wanted[sought]))
             known = keys[rows] == wanted
             yield self.get_buffer(f"rarity{n}")[rows].where(known, self.unseen) * (last != PAD)
             rows = rows.where(known, -1)
