@@ -103,7 +103,7 @@ def _matches(left: Tensor, right: Tensor) -> Iterator[Tensor]:
     for n in range(ORDERS):
         if n:
             same = same[:-1, :-1] & same_word[n:, n:]
-        yield same.sum(dim=1, dtype=torch.uint8).T.view(*pairs, -1)  # A caption has under 256 tokens.
+        yield same.sum(dim=1, dtype=torch.uint8).T.contiguous().double().view(*pairs, -1)  # Under 256 tokens.
 
 
 class _Rarity(nn.Module):
@@ -137,6 +137,6 @@ class _Rarity(nn.Module):
             # Searching is most of the reward's time, so it is spared padding and n-grams with an unknown start.
             sought = (wanted >= 0) & (last != PAD)
             rows = torch.zeros_like(wanted).masked_scatter_(sought, torch.searchsorted(keys, wanted[sought]))
-            known = keys[rows] == wanted
-            yield self.get_buffer(f"rarity{n}")[rows].where(known, self.unseen) * (last != PAD)
+            known = keys.take(rows) == wanted
+            yield self.get_buffer(f"rarity{n}").take(rows).where(known, self.unseen) * (last != PAD)
             rows = rows.where(known, -1)
