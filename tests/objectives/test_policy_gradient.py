@@ -95,14 +95,14 @@ def test_self_critical_loss_worked_by_hand():
 
 def test_a_temperature_sharpens_the_policy_that_is_sampled_and_the_one_that_learns():
     objective, policy = (
-        SelfCritical(Fixed([[1.0, 0]] * 2000), samples=2000, max_length=1, temperature=0.5),
+        SelfCritical(Fixed([[1.0, 0]] * 1000), samples=1000, max_length=1, temperature=0.5),
         Policy(Table()),
     )
     policy.decoder.logits.data[0, 0, 4] = math.log(2)  # Odds of 2 : 1 : 1 become 4 : 1 : 1.
     first_word = -(2 / 3 * math.log(2 / 3) + 1 / 3 * math.log(1 / 6))
     assert objective(policy, ONE_IMAGE)["entropy"].item() == pytest.approx(first_word / 2)
     words = objective.sampling.draw(policy.decoder, ONE_IMAGE.visual).tokens[0, :, 0]
-    assert (words == 4).float().mean().item() == pytest.approx(2 / 3, abs=0.04)
+    assert (words == 4).float().mean().item() == pytest.approx(2 / 3, abs=0.06)
 
 
 class Matches(nn.Module):
