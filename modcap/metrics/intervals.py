@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 from pycocoevalcap.bleu.bleu_scorer import BleuScorer
-from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
-from modcap.metrics.scorers import tokenized
+from modcap.metrics.scorers import cider_by_image, tokenized
 
 RESAMPLES = 1000
 
@@ -17,7 +16,7 @@ class ImageScores:
 
     def __init__(self, predictions: Sequence[str], references: Sequence[Sequence[str]]) -> None:
         wanted, said = tokenized(predictions, references)
-        self.cider = Cider().compute_score(wanted, said)[1]
+        self.cider = cider_by_image(wanted, said)
         rouge = Rouge().compute_score(wanted, said)[1]
         bleu = []
         for image, captions in wanted.items():

@@ -3,10 +3,13 @@
 A scorer maps tokenised references and predictions, both keyed by image, to named scores.
 """
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
 
+import numpy as np
 from pycocoevalcap.bleu.bleu import Bleu
-from pycocoevalcap.cider.cider import Cider
+from pycocoevalcap.cider.cider_scorer import CiderScorer, cook_refs, cook_test
 from pycocoevalcap.rouge.rouge import Rouge
 
 from modcap.errors import ConfigError, DataError, suggest
@@ -42,7 +45,21 @@ class CIDEr:
                 "CIDEr weighs an n-gram by how few images have it, so on one image it is always 0. "
                 "Score more images, or choose other metrics."
             )
-        return {"CIDEr": float(Cider().compute_score(references, predictions)[0])}
+        return {"CIDEr": float(cider_by_image(references, predictions).mean())}
+
+
+def cider_by_image(references: Captions, predictions: Captions) -> np.ndarray:
+    """pycocoevalcap's scorer, given one image's n-grams at a time. Holding them all takes gigabytes."""
+    scorer = CiderScorer()
+    scorer.document_frequency, scorer.crefs = Counter(), map(cook_refs, references.values())
+    scorer.compute_doc_freq()
+    scorer.crefs, scorer.ctest = _Cooked(references.values()), (cook_test(predictions[key][0]) for key in references)
+    return np.array(scorer.compute_cider())
+
+
+class _Cooked(list[list[str]]):
+    def __iter__(self) -> Iterator[Any]:
+        return map(cook_refs, super().__iter__())
 
 
 class Scorer:
