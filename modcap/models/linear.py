@@ -5,20 +5,21 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-_AVX512 = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+_CPU = getattr(torch.cpu, "get_capabilities", dict)()  # An older torch does not tell.
+_SLOW_MKL = torch.backends.mkldnn.is_available() and "AMD" in _CPU.get("cpu_name", "") and _CPU.get("avx512_f", False)
 _LEAST_PRODUCTS = 2**22  # Below this many multiplications, oneDNN's set-up costs more than it saves.
 
 
 class Linear(nn.Linear):
-    """``nn.Linear``, with its large fp32 products on a CPU done by oneDNN, as torch's convolutions are.
+    """``nn.Linear``, with its large fp32 products done by oneDNN on AMD's processors with AVX-512.
 
-    torch's own go to MKL, which reaches half the rate on AMD's processors with AVX-512.
+    torch's own go to MKL, which reaches half the rate there. On Intel's, MKL is the faster.
     """
 
     def forward(self, x: Tensor) -> Tensor:
         plain_fp32 = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
         large = x.numel() * self.out_features >= _LEAST_PRODUCTS
-        if _AVX512 and torch.backends.mkldnn.enabled and plain_fp32 and large:
+        if _SLOW_MKL and torch.backends.mkldnn.enabled and plain_fp32 and large:
             return _OneDNNLinear.apply(x, self.weight, self.bias)
         return super().forward(x)
 

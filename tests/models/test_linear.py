@@ -5,6 +5,13 @@ from torch.testing import assert_close
 
 from modcap.models.linear import Linear
 
+pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs a torch with oneDNN")
+
+
+@pytest.fixture(autouse=True)
+def _on_any_processor(monkeypatch):
+    monkeypatch.setattr("modcap.models.linear._SLOW_MKL", True)
+
 
 @pytest.mark.parametrize("bias", [True, False])
 @pytest.mark.parametrize("rows", [(3,), (128,), (131,), (5, 49)])
