@@ -5,7 +5,6 @@ _base_ = ["ucm_fast.py"]
 dataset = dict(type="Custom")
 published = None
 model = dict(backbone=dict(image_size=224))
-prerequisites = dict(scene=dict(train_cfg=dict(max_epochs=5)))
 
 train_dataloader = dict(batch_size=8)
 train_cfg = dict(max_epochs=20)

@@ -4,7 +4,7 @@ _base_ = ["../_base_/pcsftr.py"]
 
 dataset = dict(type="UCM")
 published = "PCSFTr"
-model = dict(encoder=dict(ff_ratio=1), decoder=dict(ff_ratio=2))
+model = dict(backbone=dict(frozen_stages=3), encoder=dict(ff_ratio=1), decoder=dict(ff_ratio=2))
 
 # The paper has batches of 8 at a rate of 3e-5. Our 8 images bring five captions each, which makes a fifth
 # of the updates that 8 image-caption pairs would, so the rate is five times the paper's.

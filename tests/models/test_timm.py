@@ -20,6 +20,18 @@ def test_weights_from_a_file_give_timms_own_features(tmp_path, name, save):
     torch.testing.assert_close(visual.grid[0, 4], source.forward_features((pixels / 255 - mean) / std)[0, :, 1, 1])
 
 
+def test_frozen_stages_keep_their_weights_and_statistics():
+    backbone = Timm("test_resnet", None, frozen_stages=2).train()
+    before = {name: value.clone() for name, value in backbone.network.state_dict().items()}
+    backbone(torch.randint(256, (2, 3, 64, 64), dtype=torch.uint8)).grid.sum().backward()
+    torch.optim.SGD(backbone.parameters(), lr=1).step()
+    after = backbone.network.state_dict()
+    changed = {name.partition(".")[0] for name, value in before.items() if not value.equal(after[name])}
+    assert changed == {"layer2", "layer3", "layer4"}
+    with pytest.raises(ValueError, match="has 5 stages"):
+        Timm("test_resnet", None, frozen_stages=6)
+
+
 def test_a_weight_file_cannot_run_code(tmp_path):
     class Touch:
         def __reduce__(self):

@@ -24,6 +24,7 @@ class Timm(Backbone):
         weights: ``"pretrained"`` for the weights of that name, a file, or ``None`` for random ones.
         image_size: Side of the input.
         options: More arguments for the architecture, such as ``output_stride``.
+        frozen_stages: This many of the lowest stages, of which the stem is the first, never learn.
     """
 
     def __init__(
@@ -32,6 +33,7 @@ class Timm(Backbone):
         weights: str | None = "pretrained",
         image_size: int = 224,
         options: dict[str, Any] | None = None,
+        frozen_stages: int = 0,
     ) -> None:
         import timm
 
@@ -49,6 +51,20 @@ class Timm(Backbone):
         self.options: dict[str, Any] = sized | (options or {})
         self.network = self._create(pretrained=False).to(memory_format=torch.channels_last)
         self.dim = self.network.num_features
+        self._frozen: list[str] = []
+        if frozen_stages:
+            stages = timm.models.group_parameters(self.network, self.network.group_matcher(coarse=True))
+            if not 0 < frozen_stages <= len(stages):
+                raise ValueError(f"{self.name} has {len(stages)} stages, so {frozen_stages} cannot be frozen.")
+            self._frozen = [name for stage in sorted(stages)[:frozen_stages] for name in stages[stage]]
+        for name in self._frozen:
+            self.network.get_parameter(name).requires_grad_(False)
+
+    def train(self, mode: bool = True) -> "Timm":
+        super().train(mode)
+        for name in self._frozen:  # Their batch norms keep their statistics too.
+            self.network.get_submodule(name.rpartition(".")[0]).training = False
+        return self
 
     def _create(self, **loading: Any) -> Any:
         import timm
