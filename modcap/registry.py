@@ -92,15 +92,19 @@ def _arguments(spec: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in spec.items() if key != "type"}
 
 
-BACKBONES = Registry("backbones", "models.backbones.timm", "models.backbones.mmdet", "models.backbones.precomputed")
+BACKBONES = Registry(
+    "backbones", *(f"models.backbones.{name}" for name in ("timm", "hugging_face", "mmdet", "precomputed"))
+)
 ENCODER_BLOCKS = Registry("encoder_blocks", "models.encoders.attention", "models.encoders.fusion")
 DECODERS = Registry("decoders", "models.decoders.transformer", "models.decoders.lstm")
 LOSSES = Registry("losses", "objectives.cross_entropy", "objectives.policy_gradient")
 REWARDS = Registry("rewards", "objectives.rewards", "objectives.cider")
 DATASETS = Registry("datasets", "data.remote_sensing", "data.photographs", "data.generated", "data.custom")
-SEARCHES = Registry("searches", "search.beam", "search.sampling")
+SEARCHES = Registry("searches", "search.beam", "search.sampling", "search.consensus")
 METRICS = Registry("metrics", "metrics.scorers")
-MODELS = Registry("models", "models.caption", "models.scene", "models.detector", "models.critics", "models.neighbours")
+MODELS = Registry(
+    "models", *(f"models.{name}" for name in ("caption", "scene", "detector", "critics", "neighbours", "ensemble"))
+)
 
 REGISTRIES = {
     registry.name: registry

@@ -10,13 +10,20 @@ from torchvision.transforms import v2
 from modcap.arguments import construct
 from modcap.errors import ConfigError, suggest
 
+ORIENTATIONS = 8
+
+
+def oriented(image: Tensor, orientation: int) -> Tensor:
+    """One of the flips and quarter turns of ``(..., height, width)``. Number 0 is the image as it is."""
+    mirror, turns = divmod(orientation, 4)
+    return torch.rot90(image.flip(-1) if mirror else image, turns, (-2, -1))
+
 
 class RandomOrientation(nn.Module):
     """One of the eight flips and quarter turns, all of which suit a view from above."""
 
     def forward(self, image: Tensor) -> Tensor:
-        mirror, turns = divmod(int(torch.randint(8, ())), 4)
-        return torch.rot90(image.flip(-1) if mirror else image, turns, (-2, -1))
+        return oriented(image, int(torch.randint(ORIENTATIONS, ())))
 
 
 def build_augmentation(specs: Sequence[Mapping[str, Any]]) -> nn.Sequential:

@@ -12,7 +12,7 @@ from torch.utils.data import Dataset
 from modcap.data.images import Picture
 from modcap.data.records import Record
 from modcap.data.rendering import Rendering
-from modcap.data.store import FeatureStore
+from modcap.data.store import AnyStore, FeatureStore
 from modcap.structures import Batch, Visual
 from modcap.text.vocabulary import END, PAD, START, Vocabulary
 
@@ -33,7 +33,7 @@ class Batches(Dataset[Batch]):
     def __init__(
         self,
         records: Sequence[Record],
-        stores: Sequence[FeatureStore] = (),
+        stores: Sequence[FeatureStore | AnyStore] = (),
         read: Callable[[Picture], Tensor] | None = None,
         rendering: Rendering | None = None,
         vocabulary: Vocabulary | None = None,

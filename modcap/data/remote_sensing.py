@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from modcap.data.annotations import read_annotations
-from modcap.data.records import CaptionDataset, Record, dataset_root
+from modcap.data.records import CaptionDataset, Record, dataset_root, with_splits
 from modcap.downloads import Download, Resource
 from modcap.errors import DataError
 from modcap.files import read_text
@@ -15,7 +15,7 @@ class UCM(CaptionDataset):
     """UCM-Captions (Qu et al. 2016): 2,100 aerial images of 21 scenes (Yang and Newsam 2010).
 
     ``root`` holds ``dataset.json``, and the images either numbered in ``imgs/`` or by scene in
-    ``UCMerced_LandUse/Images/``.
+    ``UCMerced_LandUse/Images/``. ``split_seed`` replaces the dataset's own split with a random 8:1:1 one.
     """
 
     CAPTIONS = (
@@ -35,8 +35,8 @@ class UCM(CaptionDataset):
         *("sparseresidential", "storagetanks", "tenniscourt"),
     )
 
-    def __init__(self, root: str = "ucm") -> None:
-        self.root = dataset_root(root)
+    def __init__(self, root: str = "ucm", split_seed: int | None = None) -> None:
+        self.root, self.split_seed = dataset_root(root), split_seed
 
     def downloads(self) -> list[Resource]:
         captions = Download(self.CAPTIONS[0], self.root / "dataset.json", self.CAPTIONS[1])
@@ -53,7 +53,9 @@ class UCM(CaptionDataset):
             scene = self.SCENES[scene_number]
             by_scene = self.root / "UCMerced_LandUse" / "Images" / scene / f"{scene}{within:02}.tif"
             records.append(record._replace(scene=scene, image=record.image if numbered else by_scene))
-        return records
+        if self.split_seed is None:
+            return records
+        return with_splits([record._replace(split=None) for record in records], self.split_seed)
 
 
 @DATASETS.register_module()

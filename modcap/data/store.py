@@ -46,6 +46,20 @@ class FeatureStore:
         return _widened(Visual(height=self.layout["height"], width=self.layout["width"], **fields))
 
 
+class AnyStore:
+    """Stores of the same images, seen in different ways. Each image is read from one of them at random."""
+
+    def __init__(self, stores: Sequence[FeatureStore]) -> None:
+        self.stores = stores
+
+    def __getitem__(self, indices: Sequence[int]) -> Visual:
+        choices = torch.randint(len(self.stores), (len(indices),)).tolist()
+        images = [self.stores[choice][[index]] for choice, index in zip(choices, indices, strict=True)]
+        return Visual._make(
+            torch.cat(field) if isinstance(field[0], torch.Tensor) else field[0] for field in zip(*images, strict=True)
+        )
+
+
 def as_stored(visual: Visual) -> Visual:
     """Round live features as the store does, so that a new image is captioned like a stored one."""
     return _widened(_halved(visual))

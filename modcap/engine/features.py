@@ -7,6 +7,7 @@ from dataclasses import astuple
 import torch
 
 from modcap.console import log, track
+from modcap.data.augmentation import oriented
 from modcap.data.images import Picture, read_ahead
 from modcap.data.records import Record
 from modcap.data.rendering import Rendering
@@ -23,26 +24,25 @@ _PIXELS_PER_BATCH = {"cpu": 8 * 224**2, "gpu": 64 * 224**2}
 
 
 def stored_features(
-    backbone: Backbone, records: Sequence[Record], compute: Compute, rendering: Rendering
+    backbone: Backbone, records: Sequence[Record], compute: Compute, rendering: Rendering, orientation: int = 0
 ) -> FeatureStore:
     """The store of these images' features, which is filled first unless an earlier run did so."""
     spec = backbone.portable_spec()
     images = [backbone.identify(record.image) for record in records]
-    key = digest(
-        [_VERSION, spec, plugin_sources(spec), _weights_digest(backbone), compute.precision, astuple(rendering), images]
-    )
+    seen = [astuple(rendering), images, *[orientation] * bool(orientation)]
+    key = digest([_VERSION, spec, plugin_sources(spec), weights_digest(backbone), compute.precision, *seen])
     folder = cache_dir() / "features" / f"{spec['type']}-{key}"
     with together(locked(folder)):
         if not once(folder.exists):
             log(f"Extracting {spec['type']} features of {len(records)} images")
             with together(atomic(folder)) as partial:
                 once(partial.mkdir)
-                layout = FeatureStore.write(partial, _extract(backbone, records, compute, rendering))
+                layout = FeatureStore.write(partial, _extract(backbone, records, compute, rendering, orientation))
                 once(lambda: write_json(partial / "layout.json", layout))
     return FeatureStore(folder)
 
 
-def _weights_digest(backbone: Backbone) -> str:
+def weights_digest(backbone: Backbone) -> str:
     hasher = hashlib.sha256()
     for name, value in backbone.state_dict().items():
         hasher.update(name.encode())
@@ -51,7 +51,7 @@ def _weights_digest(backbone: Backbone) -> str:
 
 
 def _extract(
-    backbone: Backbone, records: Sequence[Record], compute: Compute, rendering: Rendering
+    backbone: Backbone, records: Sequence[Record], compute: Compute, rendering: Rendering, orientation: int
 ) -> Iterator[tuple[int, Visual]]:
     """This process's batches, each with the place of its first image."""
     size = max(1, _PIXELS_PER_BATCH["cpu" if compute.device.type == "cpu" else "gpu"] // backbone.image_size**2)
@@ -60,5 +60,5 @@ def _extract(
     backbone.to(compute.device).eval()
     for first, pixels in zip(track(firsts, "Features"), read_ahead(backbone.read, pictures, size), strict=True):
         with torch.no_grad(), compute.autocast():
-            visual = backbone(compute.put(torch.stack(pixels)))
+            visual = backbone(oriented(compute.put(torch.stack(pixels)), orientation))
         yield first, visual

@@ -38,7 +38,7 @@ _UNHASHED = (
     "default_hooks",
     "val_dataloader",
 )
-_PATH_KEYS = ("weights", "path", "config", "policy", "network", "critic")
+_PATH_KEYS = ("weights", "path", "config", "policy", "network", "critic", "members")
 _STRETCH_SAMPLE = 100
 _VERSION = 1  # Raise it when the same config and data come to train another model.
 

@@ -9,6 +9,7 @@ from torch import nn
 from modcap.arguments import check_keys, construct, parameters
 from modcap.errors import ConfigError
 from modcap.models.backbones.base import Backbone
+from modcap.models.decoders.base import Decoder
 from modcap.models.encoders.encoder import Encoder
 from modcap.registry import BACKBONES, DECODERS, ENCODER_BLOCKS, MODELS
 
@@ -27,12 +28,18 @@ def build_model(spec: Mapping[str, Any], **context: Any) -> Any:
             backbone.spec = dict(spec[slot])
             context[width] = backbone.dim
     if has_decoder:
-        dim = context["dim"] = arguments.pop("dim", None)
-        if not isinstance(dim, int) or dim < 1:
-            raise ConfigError(f"model.dim: expected the width of the encoder and decoder, not {dim!r}.")
-        arguments["encoder"] = _build_encoder(dict(spec.get("encoder") or {}), context)
-        arguments["decoder"] = DECODERS.build(spec.get("decoder"), "model.decoder", **context)
+        context["dim"] = arguments.pop("dim", None)
+        arguments["encoder"], arguments["decoder"] = build_encoder_decoder(spec, context)
     return construct(model_class, arguments, "model", **context)
+
+
+def build_encoder_decoder(spec: Mapping[str, Any], context: dict[str, Any]) -> tuple[Encoder, Decoder]:
+    """What a captioner has above its backbones. ``context`` has their widths and ``vocab_size``."""
+    if not isinstance(dim := spec.get("dim"), int) or dim < 1:
+        raise ConfigError(f"model.dim: expected the width of the encoder and decoder, not {dim!r}.")
+    context = context | {"dim": dim}
+    encoder = _build_encoder(dict(spec.get("encoder") or {}), context)
+    return encoder, DECODERS.build(spec.get("decoder"), "model.decoder", **context)
 
 
 def _build_encoder(arguments: dict[str, Any], context: dict[str, Any]) -> Encoder:

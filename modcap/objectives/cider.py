@@ -11,11 +11,10 @@ from torch.nn.utils.rnn import pad_sequence
 from modcap.data.records import Record
 from modcap.registry import REWARDS
 from modcap.structures import Batch
+from modcap.text.ngrams import ORDERS, SIGMA, matches
 from modcap.text.tokenizer import tokenize
 from modcap.text.vocabulary import END, PAD, SPECIAL, Vocabulary
 
-ORDERS = 4
-SIGMA = 6.0
 _IMAGES_AT_ONCE = 256
 
 
@@ -58,11 +57,11 @@ class CiderReward(nn.Module):
 
         similarity = torch.zeros((), device=tokens.device)
         orders = zip(
-            self._terms(said), wanted_norms.to(tokens.device)[:, None].unbind(-1), _matches(said, wanted), strict=True
+            self._terms(said), wanted_norms.to(tokens.device)[:, None].unbind(-1), matches(said, wanted), strict=True
         )
-        for (weight, count, norm), wanted_norm, matches in orders:
+        for (weight, count, norm), wanted_norm, found in orders:
             # A sum over positions meets an n-gram `count` times, and the formula only once.
-            overlap = (weight**2 / count * count.minimum(matches) * matches).sum(dim=-1)
+            overlap = (weight**2 / count * count.minimum(found) * found).sum(dim=-1)
             similarity = similarity + overlap / (norm * wanted_norm).clamp(min=1e-300)
         # pycocoevalcap takes the number of bigrams as a caption's length.
         said_length, wanted_length = (((x != PAD).sum(dim=-1) - 1).clamp(min=0).double() for x in (said, wanted))
@@ -76,7 +75,7 @@ class CiderReward(nn.Module):
 
     def _terms(self, captions: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """For each order: the rarity and the count of the n-gram at each position, and the TF-IDF norm."""
-        for weight, count in zip(self.rarity(captions), _matches(captions, captions), strict=True):
+        for weight, count in zip(self.rarity(captions), matches(captions, captions), strict=True):
             yield weight, count, (weight**2 * count).sum(dim=-1).sqrt()
 
 
@@ -92,18 +91,6 @@ def _stacked(references: Sequence[Tensor]) -> Tensor:
     for place, captions in zip(stack.numpy(), references, strict=True):
         place[: len(captions), : captions.shape[1]] = captions.numpy()
     return stack
-
-
-def _matches(left: Tensor, right: Tensor) -> Iterator[Tensor]:
-    """For each order: how often the n-gram at each position of ``left`` occurs in ``right``."""
-    pairs = torch.broadcast_shapes(left.shape[:-1], right.shape[:-1])
-    # Captions are short and pairs are many, so with pairs as the last axis the loops are long enough to vectorise.
-    left, right = (x.int().movedim(-1, 0).expand(-1, *pairs).flatten(1).contiguous() for x in (left, right))
-    same_word = same = (left[:, None] == right).view(torch.uint8)
-    for n in range(ORDERS):
-        if n:
-            same = same[:-1, :-1] & same_word[n:, n:]
-        yield same.sum(dim=1, dtype=torch.uint8).T.contiguous().double().view(*pairs, -1)  # Under 256 tokens.
 
 
 class _Rarity(nn.Module):

@@ -43,6 +43,12 @@ def test_ucm_in_either_layout(tmp_path, images):
     assert records[0].captions == ("A farm .",)
 
 
+def test_ucm_split_at_random(real_data):
+    own, first, again, second = ([r.split for r in UCM(split_seed=seed).read()] for seed in (None, 0, 0, 1))
+    assert Counter(first) == {"train": 1680, "val": 210, "test": 210}
+    assert own != first == again != second
+
+
 def test_missing_images_are_named_together(tmp_path):
     write_ucm(tmp_path, ["imgs/100.tif"])
     with pytest.raises(DataError, match=r"not found: .*101.tif; .*2100.tif"):

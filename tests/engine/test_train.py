@@ -66,6 +66,24 @@ def test_a_backbone_can_be_trained_with_augmentation(cli, tiny, trained, tmp_pat
     assert tracked in (7, 14, 21)
 
 
+def test_a_frozen_backbone_is_stored_in_every_orientation(tiny, scenes):
+    options = {"augmentation": [{"type": "RandomOrientation"}], "init_from.backbone": None}
+    stage = resolve(str(tiny), options)
+    task = stage.task(stage.settings(), stage.splits, Compute(torch.device("cpu")))
+    pixels = task.model.backbone.read(Picture(scenes.train[3].image))
+    views = torch.stack([side.rot90(turns, (1, 2)) for side in (pixels, pixels.flip(1)) for turns in range(4)])
+    live = task.model.backbone(views).grid.flatten(1)
+    distances = torch.cdist(task.batches("train").__getitems__([3] * 80).visual.grid.flatten(1), live)
+    assert set(distances.argmin(dim=1).tolist()) == set(range(8))
+    assert distances.amin(dim=1).max() < 2e-3 * live[0].norm()
+    assert len(task.batches("val").__getitems__([3] * 8).visual.grid.unique(dim=0)) == 1
+
+
+def test_a_frozen_backbone_takes_no_other_augmentation(cli, tiny, tmp_path):
+    option = "augmentation=[{type: ColorJitter}]"
+    assert "train_backbone" in cli("train", tiny, "--work-dir", tmp_path, "--cfg-options", option, fails=True).err
+
+
 def test_the_model_kept_has_the_averaged_weights_that_were_validated(cli, tiny, tmp_path):
     cli("train", tiny, "--work-dir", tmp_path, "--cfg-options", "custom_hooks=[{type: EMAHook, momentum: 0.1}]")
     best = max(epoch["CIDEr"] for epoch in read(tmp_path / "history.json")["val"])

@@ -1,16 +1,19 @@
 """Training a captioner: the one place where a model, an objective and a search meet."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 from torch import Tensor
 
 from modcap.arguments import check_arguments, check_keys, construct
-from modcap.data.augmentation import build_augmentation
+from modcap.data.augmentation import ORIENTATIONS, RandomOrientation, build_augmentation
 from modcap.data.batches import Batches
 from modcap.data.records import Record, Splits
+from modcap.data.store import AnyStore
 from modcap.devices import Compute
 from modcap.downloads import Resource, local_file
+from modcap.engine.features import stored_features
 from modcap.engine.prediction import caption_batch, model_batches, with_live_features
 from modcap.engine.tasks.base import Task
 from modcap.errors import ConfigError
@@ -64,14 +67,15 @@ class CaptionTask(Task):
     @classmethod
     def check(cls, config: Mapping[str, Any]) -> list[Resource]:
         check_keys(config["init_from"], ["model", *BACKBONE_SLOTS], "init_from")
-        check_arguments(_vocabulary, config["vocabulary"], "vocabulary")
         LOSSES.check(config["loss"], "loss")
-        SEARCHES.build(config["search"], "search")
-        Scorer(config["metrics"])
-        published_scores(config["published"], config["dataset"]["type"])
+        check_scoring(config)
         model = build_model(config["model"], vocab_size=len(SPECIAL) + 1)
-        if len(build_augmentation(config["augmentation"])) and not model.train_backbone:
-            raise ConfigError("augmentation needs model.train_backbone=True: frozen features are stored only once.")
+        changes = [type(change) for change in build_augmentation(config["augmentation"])]
+        if changes and not model.train_backbone and (changes != [RandomOrientation] or model.regions is not None):
+            raise ConfigError(
+                "this augmentation needs model.train_backbone=True. Frozen features are stored, so they take "
+                "only RandomOrientation, in a model without regions."
+            )
         folders = [local_file(source) for source in config["init_from"].values() if isinstance(source, str)]
         return [*folders, *(file for backbone in _pretrained(model, config) for file in backbone.downloads())]
 
@@ -81,6 +85,9 @@ class CaptionTask(Task):
             batches.vocabulary = self.vocabulary
             if self.model.backbone is not None and self.model.train_backbone:
                 batches.read = self.reader(self.model.backbone, split)
+            elif self.model.backbone is not None and self.config["augmentation"]:
+                view = partial(stored_features, self.model.backbone, self.splits[split], self.compute, self.rendering)
+                batches.stores = [AnyStore([view(orientation) for orientation in range(ORIENTATIONS)])]
         return batches
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
@@ -91,6 +98,14 @@ class CaptionTask(Task):
 
     def score(self, results: Sequence[str], records: Sequence[Record]) -> dict[str, float]:
         return self.scorer(results, [record.captions for record in records])
+
+
+def check_scoring(config: Mapping[str, Any]) -> None:
+    """Check the keys that every captioner has, whether it is trained or not."""
+    check_arguments(_vocabulary, config["vocabulary"], "vocabulary")
+    SEARCHES.build(config["search"], "search")
+    Scorer(config["metrics"])
+    published_scores(config["published"], config["dataset"]["type"])
 
 
 def _vocabulary(

@@ -1,0 +1,96 @@
+"""A Hugging Face vision Transformer as a grid backbone."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from modcap.downloads import HubFile, Resource, fetch_all, local_file
+from modcap.files import read_json
+from modcap.models.backbones.base import Backbone, normalize
+from modcap.registry import BACKBONES
+from modcap.structures import Visual
+
+_FAMILIES = ("dinov2", "vit")
+# Only these reach transformers, as some other keys of its configs make it fetch code.
+_SHAPE = (
+    *("hidden_size", "num_hidden_layers", "num_attention_heads", "mlp_ratio", "intermediate_size", "hidden_act"),
+    *("image_size", "patch_size", "layer_norm_eps", "qkv_bias", "use_swiglu_ffn"),
+)
+
+
+@BACKBONES.register_module()
+class HuggingFace(Backbone):
+    """A DINOv2 or ViT model's patches, each joined to the class token. It needs the ``hf`` extra.
+
+    Args:
+        weights: A model on the Hugging Face Hub, a folder that holds one, or ``None`` for random weights.
+        image_size: Side of the input.
+        grid: The patches are averaged to a square of this side; ``None`` keeps them all.
+        architecture: The model's ``model_type``, sizes, ``image_mean`` and ``image_std``. By default, from ``weights``.
+    """
+
+    def __init__(
+        self,
+        weights: str | None = "facebook/dinov2-small",
+        image_size: int = 224,
+        grid: int | None = None,
+        architecture: dict[str, Any] | None = None,
+    ) -> None:
+        try:
+            from transformers import AutoConfig, AutoModel
+        except ModuleNotFoundError as error:
+            raise ValueError('it needs transformers. In modcap\'s folder, run: pip install ".[hf]"') from error
+
+        super().__init__()
+        self.weights, self.image_size, self.grid = weights, image_size, grid
+        given = architecture or self._published()
+        if (family := given.get("model_type")) not in _FAMILIES:
+            raise ValueError(f"expected a model of type {' or '.join(_FAMILIES)}, not {family}. Timm has many others.")
+        shape = {key: given[key] for key in _SHAPE if key in given}
+        self.colours = {key: given.get(key, [0.5] * 3) for key in ("image_mean", "image_std")}
+        self.architecture = {"model_type": family, **shape, **self.colours}
+        self.extras = {"add_pooling_layer": False} if family == "vit" else {}
+        self.network = AutoModel.from_config(AutoConfig.for_model(family, **shape), **self.extras)
+        self.side = image_size // self.network.config.patch_size
+        if not 1 <= (self.side if grid is None else grid) <= self.side:
+            raise ValueError(
+                f"an image of {image_size} pixels has {self.side} patches a side, so grid cannot be {grid}."
+            )
+        self.dim = 2 * self.network.config.hidden_size
+
+    def _files(self, *names: str) -> list[Resource]:
+        if self.weights is None:
+            return []
+        folder = Path(self.weights).expanduser()
+        return [local_file(folder / name) if folder.is_dir() else HubFile(self.weights, name) for name in names]
+
+    def _published(self) -> dict[str, Any]:
+        fetch_all(files := self._files("config.json", "preprocessor_config.json"))
+        return {key: value for file in files for key, value in read_json(file.fetch()).items()}
+
+    def downloads(self) -> list[Resource]:
+        return self._files("config.json", "model.safetensors")
+
+    def load_pretrained(self) -> None:
+        from transformers import logging
+
+        if files := [file.fetch() for file in self.downloads()]:
+            logging.set_verbosity_error()  # It would list a classifier's weights as unexpected.
+            logging.disable_progress_bar()
+            published = type(self.network).from_pretrained(
+                files[0].parent, config=self.network.config, use_safetensors=True, **self.extras
+            )
+            self.network.load_state_dict(published.state_dict())
+
+    def portable_spec(self) -> dict[str, Any]:
+        return super().portable_spec() | {"architecture": self.architecture}
+
+    def forward(self, pixels: Tensor) -> Visual:
+        """``pixels`` are bytes ``(batch, 3, height, width)``."""
+        tokens = self.network(normalize(pixels, *self.colours.values()), interpolate_pos_encoding=True)[0]
+        side = self.grid or self.side
+        patches = F.adaptive_avg_pool2d(tokens[:, 1:].mT.unflatten(2, (self.side, self.side)), side).flatten(2).mT
+        return Visual(torch.cat([patches, tokens[:, :1].expand_as(patches)], dim=2), side, side)

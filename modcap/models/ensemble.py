@@ -1,0 +1,66 @@
+"""Several captioners as one, which any search can decode."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from modcap.models.backbones.base import Backbone
+from modcap.models.build import build_encoder_decoder
+from modcap.models.caption import CaptionModel
+from modcap.models.decoders.base import Decoder, State
+from modcap.registry import MODELS
+from modcap.structures import Visual
+
+
+class _Mixture(Decoder):
+    """The mean of the members' word probabilities. It reads the backbones' features, as each has its own encoder."""
+
+    def __init__(self, members: Iterable[tuple[nn.Module, Decoder]]) -> None:
+        super().__init__()
+        self.members: Any = nn.ModuleList(map(nn.ModuleList, members))
+
+    def forward(self, visual: Visual, tokens: Tensor) -> Tensor:
+        return _log_mean([decoder(encoder(visual), tokens) for encoder, decoder in self.members])
+
+    def start(self, visual: Visual) -> State:
+        return _joined([decoder.start(encoder(visual)) for encoder, decoder in self.members])
+
+    def step(self, state: State, token: Tensor) -> tuple[Tensor, State]:
+        steps = [decoder.step(State(*own), token) for (_, decoder), *own in zip(self.members, *state, strict=True)]
+        return _log_mean([logits for logits, _ in steps]), _joined([own for _, own in steps])
+
+    def attention(self, visual: Visual, tokens: Tensor) -> Tensor | None:
+        maps = [decoder.attention(encoder(visual), tokens) for encoder, decoder in self.members]
+        return None if any(own is None for own in maps) else torch.stack(maps).mean(dim=0)
+
+
+def _log_mean(logits: list[Tensor]) -> Tensor:
+    return torch.stack(logits).float().log_softmax(dim=-1).logsumexp(dim=0) - math.log(len(logits))
+
+
+def _joined(states: list[State]) -> State:
+    return State([state.shared for state in states], [state.own for state in states])
+
+
+@MODELS.register_module()
+class Ensemble(CaptionModel):
+    """Captioners with one vocabulary and the same frozen backbones, which vote on each word.
+
+    Args:
+        members: In a config, their prerequisites or model folders. In a model folder, their architectures.
+    """
+
+    def __init__(
+        self,
+        members: Sequence[Mapping[str, Any]],
+        vocab_size: int,
+        backbone: Backbone | None = None,
+        regions: Backbone | None = None,
+    ) -> None:
+        widths = {"grid_dim": backbone, "region_dim": regions}
+        context = {"vocab_size": vocab_size} | {name: part.dim for name, part in widths.items() if part is not None}
+        mixture = _Mixture(build_encoder_decoder(member, context) for member in members)
+        super().__init__(nn.Identity(), mixture, backbone, regions)

@@ -1,0 +1,66 @@
+"""Minimum Bayes risk decoding."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from modcap.models.decoders.base import Decoder
+from modcap.registry import SEARCHES
+from modcap.search.base import Hypotheses, Search
+from modcap.search.beam import BeamSearch
+from modcap.structures import Visual
+from modcap.text.ngrams import ORDERS, SIGMA, matches
+from modcap.text.vocabulary import END, PAD
+
+MAX_CANDIDATES = 100
+
+
+@SEARCHES.register_module()
+class Consensus(Search):
+    """Of a wide beam's captions, the one that agrees most with them all, each weighed by its probability.
+
+    Args:
+        candidates: The width of the beam. Its captions are also the voters.
+        length_penalty: That of the beam.
+        temperature: Above 1 makes the votes more equal.
+        n_best: How many captions to give for an image, at most ``candidates``.
+    """
+
+    def __init__(
+        self,
+        candidates: int = 16,
+        length_penalty: float = 0.0,
+        temperature: float = 1.0,
+        n_best: int = 1,
+        **limits: Any,
+    ) -> None:
+        super().__init__(**limits)
+        if not (1 <= n_best <= candidates <= MAX_CANDIDATES and temperature > 0):
+            raise ValueError(f"expected 1 <= n_best <= candidates <= {MAX_CANDIDATES} and temperature > 0.")
+        self.beam = BeamSearch(candidates, length_penalty, n_best=candidates, **limits)
+        self.temperature, self.n_best = temperature, n_best
+
+    def __call__(self, decoder: Decoder, visual: Visual) -> Hypotheses:
+        tokens, log_probs = self.beam(decoder, visual)
+        votes = (log_probs / self.temperature).softmax(dim=1)
+        words = tokens.masked_fill(tokens == END, PAD)
+        # An image at a time, as every pair of positions in every pair of its captions is compared.
+        support = (torch.stack([_agreement(own) for own in words]) * votes[:, None]).sum(dim=2)
+        best = support.where(log_probs.isfinite(), -1).argsort(descending=True, stable=True)[:, : self.n_best]
+        return Hypotheses(tokens.take_along_dim(best[..., None], dim=1), log_probs.gather(1, best))
+
+
+def _agreement(words: Tensor) -> Tensor:
+    """CIDEr-D of each caption against each other, from 0 to 1. With no corpus at hand, all n-grams weigh the same."""
+    words = F.pad(words, (0, ORDERS - 1), value=PAD)
+    total = torch.zeros((), device=words.device)
+    for n, (count, found) in enumerate(zip(matches(words, words), matches(words[:, None], words[None]), strict=True)):
+        real = words[:, n:] != PAD
+        norm = (count * real).sum(dim=1).sqrt().clamp(min=1)
+        # A sum over positions meets an n-gram `count` times, and the formula only once.
+        overlap = ((real / count)[:, None] * count[:, None].minimum(found) * found).sum(dim=2)
+        total = total + overlap / (norm[:, None] * norm)
+    length = (words != PAD).sum(dim=1)
+    return total / ORDERS * torch.exp(-((length[:, None] - length) ** 2) / (2 * SIGMA**2))
