@@ -1,12 +1,15 @@
 """Choosing the device and the precision."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
 from modcap.errors import ConfigError
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+CPU: Mapping[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()  # An older torch does not tell.
 
 
 def pick_device(name: str | None = None) -> torch.device:
@@ -17,6 +20,15 @@ def pick_device(name: str | None = None) -> torch.device:
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise ConfigError(f'the device "{name}" is not available here. Try --device cpu.') from error
+
+
+def hardware(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    threads = torch.get_num_threads()
+    return (
+        f"{CPU.get('cpu_name', 'CPU')}, {threads} thread{'s' * (threads > 1)}" if device.type == "cpu" else str(device)
+    )
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,7 @@ def build_parser() -> ArgumentParser:
 
     test = command("test", "Score a run's model on a split of its dataset.", device=True)
     test.add_argument("run_dir", help="A finished run's folder.")
-    test.add_argument("--split", default="test", metavar="NAME", help="train, val or test.")
+    test.add_argument("--split", default="test", metavar="NAME", help="Such as train, val or test.")
     test.add_argument("--output", metavar="FILE", help="Write the predictions here, in COCO's results form.")
     test.add_argument("--json", action="store_true", help="Print the scores as JSON.")
 
@@ -116,7 +116,7 @@ def build_parser() -> ArgumentParser:
 
     compare = command("compare", "Show finished runs side by side, each tested against the first.")
     compare.add_argument("run_dirs", nargs="+", help="The runs' folders.")
-    compare.add_argument("--split", default="test", metavar="NAME", help="val or test.")
+    compare.add_argument("--split", default="test", metavar="NAME", help="Such as val or test.")
     compare.add_argument(
         "--format", default="terminal", choices=["terminal", "markdown", "latex"], help="The table's form."
     )

@@ -25,16 +25,16 @@ def read_splits(dataset: CaptionDataset, decode: bool = False) -> Splits:
     ``decode`` also opens every image, unless these very files have passed before.
     """
     name, records = type(dataset).__name__, dataset.read()
-    if problems := caption_problems(records) | image_problems(records, decode):
+    if problems := caption_problems(records, dataset.extra_splits) | image_problems(records, decode):
         lines = [f"- {problem}: {some(cases, 5, '; ')}" for problem, cases in problems.items()]
         cure = "`modcap inspect ANNOTATIONS --images DIR --json` lists them all."
         raise DataError("\n".join([f"the {name} dataset cannot be used until these are mended:", *lines, cure]))
-    names = SPLITS if any(record.split == "test" for record in records) else SPLITS[:2]
+    names = ["train", "val", *dataset.extra_splits, *["test"] * any(record.split == "test" for record in records)]
     return {split: select_split(records, split, name) for split in names}
 
 
-def caption_problems(records: Sequence[Record]) -> Problems:
-    splits = defaultdict(list)
+def caption_problems(records: Sequence[Record], extra_splits: Sequence[str] = ()) -> Problems:
+    splits, known = defaultdict(list), (*SPLITS, *extra_splits)
     for record in records:
         splits[record.image].append(record.split)
     ids = Counter(key for key, _ in {(str(record.id), record.image) for record in records})
@@ -51,7 +51,7 @@ def caption_problems(records: Sequence[Record]) -> Problems:
         "images listed twice": [image.name for image, own in splits.items() if len(set(own)) < len(own)],
         "ids used twice": [key for key, count in ids.items() if count > 1],
         "splits other than train, val and test": [
-            f"{r.image.name} ({r.split or 'none'})" for r in records if has_splits and r.split not in SPLITS
+            f"{r.image.name} ({r.split or 'none'})" for r in records if has_splits and r.split not in known
         ],
     }
     return {problem: cases for problem, cases in problems.items() if cases}

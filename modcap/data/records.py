@@ -52,7 +52,13 @@ def split_name(name: str) -> str:
 
 
 class CaptionDataset(ABC):
-    """Base of the datasets. The constructor touches no file."""
+    """Base of the datasets. The constructor touches no file.
+
+    Attributes:
+        extra_splits: Splits besides ``train``, ``val`` and ``test``. Like ``test``, they are only reported.
+    """
+
+    extra_splits: tuple[str, ...] = ()
 
     def downloads(self) -> list[Resource]:
         """The files that ``read`` needs."""

@@ -95,10 +95,12 @@ class RSICD(CaptionDataset):
     """RSICD (Lu et al. 2017): 10,921 images of 30 scenes. ``root`` holds ``dataset_rsicd.json`` and ``RSICD_images/``.
 
     Scenes come from the lists in ``txtclasses_rsicd/`` or, without those, from the file names that have one.
+    With ``hold_out``, a tenth of ``train`` becomes ``val``, and the dataset's own is reported as ``original_val``.
     """
 
-    def __init__(self, root: str = "rsicd") -> None:
-        self.root = dataset_root(root)
+    def __init__(self, root: str = "rsicd", hold_out: bool = False) -> None:
+        self.root, self.hold_out = dataset_root(root), hold_out
+        self.extra_splits = ("original_val",) * hold_out
 
     def downloads(self) -> list[Resource]:
         return _github(
@@ -115,7 +117,9 @@ class RSICD(CaptionDataset):
         for record in read_annotations(self.root / "dataset_rsicd.json", self.root / "RSICD_images"):
             scene = listed.get(record.image.name) or record.image.stem.rpartition("_")[0]
             records.append(record._replace(scene="playground" if scene == "playfields" else scene or None))
-        return records
+        if not self.hold_out:
+            return records
+        return with_splits([r._replace(split="original_val") if r.split == "val" else r for r in records], seed=0)
 
 
 @DATASETS.register_module()

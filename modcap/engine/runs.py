@@ -30,7 +30,7 @@ class Run:
     def claim(self, name: str, key: str, config: dict[str, Any], resume: bool, overwrite: bool) -> None:
         """Make the folder this run's. Earlier work in it is kept for ``resume``, or lost for ``overwrite``."""
         if overwrite:
-            predictions = map(self.predictions, ("val", "test"))
+            predictions = map(self.predictions, read_json(self.split) if self.split.exists() else ())
             for path in (
                 self.metrics,
                 self.checkpoint,

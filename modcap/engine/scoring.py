@@ -1,5 +1,6 @@
 """Scoring a run's model folder, so that the scores are those of what the user is given."""
 
+import time
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ from mmengine.runner import set_random_seed
 
 from modcap.console import log
 from modcap.data.records import Splits
-from modcap.devices import Compute
+from modcap.devices import Compute, hardware
 from modcap.distributed import once
 from modcap.engine.prediction import caption_batch, model_batches, predict_all
 from modcap.engine.runner_config import BATCH_SIZE
@@ -58,22 +59,24 @@ def score(
     return Scored(once(lambda: scorer(texts, [record.captions for record in records])), tuple(captions), parameters)
 
 
-def finish(stage: Stage, run: Run, device: torch.device) -> None:
+def finish(stage: Stage, run: Run, device: torch.device, started: float) -> None:
     """Score the held-out splits and, for a captioner, write what its readers and ``compare`` need."""
     config, results = stage.settings(), dict[str, Scored]()
-    for split in (split for split in ("val", "test") if split in stage.splits):
+    for split in (split for split in stage.splits if split != "train"):
         log(f"Scoring the {split} split")
         results[split] = score(run, config, stage.splits, split, device, run.predictions(split))
-    once(lambda: _write_results(stage, run, results))
+    effort = {"minutes": (time.monotonic() - started) / 60, "hardware": hardware(device)}
+    once(lambda: _write_results(stage, run, results, effort))
 
 
-def _write_results(stage: Stage, run: Run, results: dict[str, Scored]) -> None:
+def _write_results(stage: Stage, run: Run, results: dict[str, Scored], effort: dict[str, Any]) -> None:
     config = stage.settings()
     scores = {split: result.scores for split, result in results.items()}
     if "search" in config:
         training = [caption for record in stage.splits["train"] for caption in record.captions]
         variety = {split: diversity([c.text for c in result.captions], training) for split, result in results.items()}
-        write_json(run.summary, {"recipe": stage.recipe, "parameters": results["val"].parameters, "diversity": variety})
+        summary = {"recipe": stage.recipe, "parameters": results["val"].parameters, "diversity": variety}
+        write_json(run.summary, summary | effort)
         images = [
             {
                 "imgid": r.id,

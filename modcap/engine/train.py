@@ -1,6 +1,7 @@
 """Training from a config to a scored model folder, and scoring it again."""
 
 import shutil
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -34,7 +35,7 @@ def train(
     overwrite: bool = False,
 ) -> Run:
     """Run the missing prerequisites of ``config``, then the config itself."""
-    stage = resolve(config, options or {})
+    stage, started = resolve(config, options or {}), time.monotonic()
     run = Run(work_dir or Path("runs", f"{stage.name.replace('/', '-')}-seed{stage.config['randomness'].get('seed')}"))
     run.refuse_unless(resume or overwrite)
     with launched(pick_device(device)) as chosen:
@@ -44,18 +45,18 @@ def train(
         with together(locked(run.record)):
             once(lambda: run.claim(stage.name, stage.key, stage.settings(), resume, overwrite))
             if not once(run.metrics.exists):
-                _complete(stage, run, chosen)
+                _complete(stage, run, chosen, started)
     return run
 
 
-def _complete(stage: Stage, run: Run, device: torch.device) -> None:
+def _complete(stage: Stage, run: Run, device: torch.device, started: float) -> None:
     once(lambda: write_json(run.split, {split: [r.id for r in records] for split, records in stage.splits.items()}))
     if not once(run.model.exists):
         for prerequisite in stage.prerequisites():
             _provide(prerequisite, device)
         _learn(stage, run, device)
     once(lambda: _share(stage, run))
-    finish(stage, run, device)
+    finish(stage, run, device, started)
 
 
 def _check(final: Stage, device: torch.device) -> None:

@@ -5,8 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-_CPU = getattr(torch.cpu, "get_capabilities", dict)()  # An older torch does not tell.
-_SLOW_MKL = torch.backends.mkldnn.is_available() and "AMD" in _CPU.get("cpu_name", "") and _CPU.get("avx512_f", False)
+from modcap.devices import CPU
+
+_SLOW_MKL = torch.backends.mkldnn.is_available() and "AMD" in CPU.get("cpu_name", "") and CPU.get("avx512_f", False)
 _LEAST_PRODUCTS = 2**22  # Below this many multiplications, oneDNN's set-up costs more than it saves.
 
 

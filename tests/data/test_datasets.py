@@ -122,6 +122,22 @@ def test_karpathys_split_trains_on_restval(tmp_path, kind, file, folder):
     assert sizes(kind(str(tmp_path))) == {"train": 2, "val": 1, "test": 1}
 
 
+def test_rsicd_holds_its_validation_out_of_train(tmp_path):
+    given = {f"park_{number}.jpg": split for number, split in enumerate(["train"] * 30 + ["val"] * 4 + ["test"] * 5)}
+    entries = [{"filename": name, "split": split, "sentences": [{"raw": "A park ."}]} for name, split in given.items()]
+    (tmp_path / "dataset_rsicd.json").write_text(json.dumps({"images": entries}))
+    (tmp_path / "RSICD_images").mkdir()
+    for name in given:
+        (tmp_path / "RSICD_images" / name).touch()
+    splits = read_splits(RSICD(str(tmp_path), hold_out=True))
+    assert {split: Counter(given[record.image.name] for record in records) for split, records in splits.items()} == {
+        "train": {"train": 27},
+        "val": {"train": 3},
+        "original_val": {"val": 4},
+        "test": {"test": 5},
+    }
+
+
 def test_real_sydney_rsicd_and_nwpu(real_data):
     sydney, rsicd, nwpu = Sydney().read(), RSICD().read(), NWPU("nwpu_sample").read()
     assert Counter(record.split for record in sydney) == {"train": 497, "val": 58, "test": 58}
