@@ -67,7 +67,7 @@ def growth(folder: Path, images: str) -> None:
         train += [f"dataset.num_images={count}", "dataset.size=64"]
         measure(f"extraction, {count} images", *train, "train_dataloader.num_batch_per_epoch=1")
         measure(f"training, {count} images", *train)
-        (pictures,) = folder.glob(f"scenes/*-{count}x*")
+        (pictures,) = filter(Path.is_dir, folder.glob(f"scenes/*-{count}x*"))
         measure(f"captioning, {count} images", "caption", folder / "run", pictures)
 
 
