@@ -116,7 +116,9 @@ class RSICD(CaptionDataset):
         records = []
         for record in read_annotations(self.root / "dataset_rsicd.json", self.root / "RSICD_images"):
             scene = listed.get(record.image.name) or record.image.stem.rpartition("_")[0]
-            records.append(record._replace(scene="playground" if scene == "playfields" else scene or None))
+            scene = "playground" if scene == "playfields" else scene
+            captions = tuple(text for text in record.captions if text.strip() != ".")  # Three are a full stop alone.
+            records.append(record._replace(scene=scene or None, captions=captions))
         if not self.hold_out:
             return records
         return with_splits([r._replace(split="original_val") if r.split == "val" else r for r in records], seed=0)

@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from modcap.data.audit import read_splits
+from modcap.data.audit import caption_problems, read_splits
 from modcap.data.generated import COUNTS, GeneratedScenes, facts
 from modcap.data.photographs import COCO, Flickr8k, Flickr30k
 from modcap.data.remote_sensing import NWPU, RSICD, UCM, Sydney
@@ -145,4 +145,5 @@ def test_real_sydney_rsicd_and_nwpu(real_data):
     assert Counter(record.split for record in rsicd) == {"train": 8734, "val": 1094, "test": 1093}
     assert len({record.scene for record in rsicd}) == 30
     assert len(nwpu) == 120
+    assert [caption_problems(records) for records in (sydney, rsicd, nwpu)] == [{}, {}, {}]
     assert all(record.image.is_file() and len(record.captions) == 5 for record in nwpu)
