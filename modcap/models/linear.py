@@ -18,7 +18,9 @@ class Linear(nn.Linear):
     """
 
     def forward(self, x: Tensor) -> Tensor:
-        plain_fp32 = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+        if x.is_cpu and torch.is_autocast_enabled("cpu") and x.numel():  # torch hands these to oneDNN itself.
+            return _shaped_like(x, super().forward(_rounded_rows(x)))
+        plain_fp32 = x.is_cpu and x.dtype == torch.float32
         large = x.numel() * self.out_features >= _LEAST_PRODUCTS
         if _SLOW_MKL and torch.backends.mkldnn.enabled and plain_fp32 and large:
             return _OneDNNLinear.apply(x, self.weight, self.bias)

@@ -24,5 +24,7 @@ def test_values_and_gradients_are_those_of_torchs_own(rows, bias):
 
 
 def test_autocast_still_lowers_its_precision():
+    layer, x = Linear(200, 300), torch.randn(5, 49, 200)
     with torch.autocast("cpu", torch.bfloat16):
-        assert Linear(200, 300)(torch.randn(128, 200)).dtype == torch.bfloat16
+        assert layer(x).dtype == torch.bfloat16
+        assert_close(layer(x), F.linear(x, layer.weight, layer.bias))
