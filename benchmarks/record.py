@@ -2,27 +2,55 @@
 
 python benchmarks/record.py RUNS_DIR results/ablations/*.json
 
-A file gives a `label`, the arguments of `modcap train`, the `seeds` and the `splits` to report. Finished runs are kept.
+A file gives a `label`, the arguments of `modcap train`, the `seeds` and the `splits` to report. It may name a file
+beside it to be tested `against`, and a `published` method and dataset. Finished runs are kept.
 """
 
 import json
 import subprocess
 import sys
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
+import numpy as np
+
+from modcap.data.audit import read_splits
 from modcap.engine.comparison import compare
 from modcap.engine.runs import Run
 from modcap.files import read_json
+from modcap.metrics.predictions import align, read_predictions
+from modcap.metrics.scorers import Scorer
+from modcap.registry import DATASETS
+
+SHUFFLES = 20
 
 
 def runs_of(file: Path, folder: Path) -> dict[int, Run]:
     return {seed: Run(folder / file.parent.name / f"{file.stem}-seed{seed}") for seed in read_json(file)["seeds"]}
 
 
+def specific(run: Run) -> float:
+    """The validation CIDEr that is lost when captions are shuffled among the images of each scene."""
+    records, file = read_splits(DATASETS.build(run.read()["config"]["dataset"]))["val"], run.predictions("val")
+    said, references = np.array(align(read_predictions(file), records, file)), [record.captions for record in records]
+    scenes = np.array([record.scene or "" for record in records])
+    scorer, rng = Scorer("CIDEr"), np.random.default_rng(0)
+
+    def shuffled() -> list[str]:
+        mixed = said.copy()
+        for scene in np.unique(scenes):
+            mixed[scenes == scene] = rng.permutation(said[scenes == scene])
+        return mixed.tolist()
+
+    by_chance = fmean(scorer(shuffled(), references)["CIDEr"] for _ in range(SHUFFLES))
+    return scorer(said.tolist(), references)["CIDEr"] - by_chance
+
+
 def outcome(run: Run, splits: list[str]) -> dict[str, Any]:
     metrics, summary = read_json(run.metrics), read_json(run.summary)
     scores = {split: metrics[split] | summary["diversity"][split] for split in splits}
+    scores["val"]["specific"] = specific(run)
     rounded = {split: {name: round(100 * value, 2) for name, value in own.items()} for split, own in scores.items()}
     return rounded | {"minutes": round(summary["minutes"], 1), "hardware": summary["hardware"]}
 

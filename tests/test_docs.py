@@ -1,6 +1,7 @@
 """The docs' own code, run as a new user would. Only the sizes are shrunk."""
 
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -55,6 +56,13 @@ def test_the_command_reference_has_every_flag():
     for name, command in build_parser()._subcommands_action.choices.items():
         assert f"## {name}" in page
         assert [flag for flag in re.findall(r"--[a-z][\w-]+", command.format_usage()) if f"`{flag}" not in page] == []
+
+
+def test_the_results_page_shows_every_result_file():
+    script = runpy.run_path(str(ROOT / "benchmarks" / "results_page.py"))
+    page = script["PAGE"].read_text(encoding="utf-8")
+    assert script["filled"](page) == page, "Run: python benchmarks/results_page.py"
+    assert sorted(re.findall(r"<!-- results/(\w+) -->", page)) == sorted(p.name for p in (ROOT / "results").iterdir())
 
 
 def test_the_wheel_has_the_configs_and_the_reports_template(tmp_path):

@@ -1,0 +1,51 @@
+"""Fill the tables of docs/results.md from the files that record.py writes.
+
+python benchmarks/results_page.py
+
+The lines from `<!-- results/NAME -->` to `<!-- end -->` hold one table, with a row for each file of that folder.
+"""
+
+import re
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any
+
+from modcap.files import read_json
+from modcap.metrics.published import published_scores
+from modcap.metrics.scorers import display_name
+
+ROOT = Path(__file__).parents[1]
+PAGE = ROOT / "docs" / "results.md"
+_SCORES = ("Bleu_4", "CIDEr")
+
+
+def cells(result: dict[str, Any]) -> dict[str, str]:
+    runs, splits = result["runs"], result["splits"]
+    row = {"Recipe": result["label"]}
+    for score in _SCORES:
+        for split in splits:
+            values = [run[split][score] for run in runs]
+            spread = f" ± {stdev(values):.1f}" if len(values) > 1 else ""
+            row[f"{display_name(score)} {split}"] = f"{fmean(values):.1f}{spread}"
+    row["p"] = " / ".join(f"{p:.2f}" if p >= 0.01 else "< 0.01" for p in result.get("p", {}).values())
+    paper = published_scores(*result.get("published", (None, ""))).values()
+    row["Published"] = " / ".join(f"{100 * scores[score]:.1f}" for scores in paper for score in _SCORES)
+    for column, name in (("Distinct %", "distinct"), ("Specific", "specific")):
+        row[column] = f"{fmean(run['val'][name] for run in runs):.0f}" if name in runs[0]["val"] else ""
+    return row | {"Minutes": f"{max(run['minutes'] for run in runs):.0f}"}
+
+
+def table(folder: Path) -> str:
+    rows = [cells(read_json(file)) for file in sorted(folder.glob("*.json"))]
+    columns = [column for column in rows[0] if any(row[column] for row in rows)]
+    lines = [columns, ["---", *["---:"] * (len(columns) - 1)], *([row[column] for column in columns] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def filled(page: str) -> str:
+    block = re.compile(r"(<!-- (results/\w+) -->).*?(<!-- end -->)", re.DOTALL)
+    return block.sub(lambda found: f"{found[1]}\n\n{table(ROOT / found[2])}\n\n{found[3]}", page)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(filled(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
