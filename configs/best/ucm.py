@@ -4,7 +4,7 @@ _base_ = ["../pcsftr/ucm_fast.py"]
 
 model = dict(backbone=dict(_delete_=True, type="HuggingFace", weights="facebook/dinov2-base", grid=4))
 init_from = dict(backbone=None)
-search = dict(_delete_=True, type="Consensus", candidates=16, temperature=2.0)
+search = dict(_delete_=True, type="Consensus")
 
 train_cfg = dict(max_epochs=16)
 custom_hooks = [dict(type="EMAHook", ema_type="MomentumAnnealingEMA", momentum=0.003, gamma=3)]

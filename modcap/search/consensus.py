@@ -24,7 +24,7 @@ class Consensus(Search):
     Args:
         candidates: The width of the beam. Its captions are also the voters.
         length_penalty: That of the beam.
-        temperature: Above 1 makes the votes more equal.
+        vote_temperature: Above 1 makes the votes more equal.
         n_best: How many captions to give for an image, at most ``candidates``.
     """
 
@@ -32,19 +32,19 @@ class Consensus(Search):
         self,
         candidates: int = 16,
         length_penalty: float = 0.0,
-        temperature: float = 1.0,
+        vote_temperature: float = 2.0,
         n_best: int = 1,
         **limits: Any,
     ) -> None:
         super().__init__(**limits)
-        if not (1 <= n_best <= candidates <= MAX_CANDIDATES and temperature > 0):
-            raise ValueError(f"expected 1 <= n_best <= candidates <= {MAX_CANDIDATES} and temperature > 0.")
+        if not (1 <= n_best <= candidates <= MAX_CANDIDATES and vote_temperature > 0):
+            raise ValueError(f"expected 1 <= n_best <= candidates <= {MAX_CANDIDATES} and vote_temperature > 0.")
         self.beam = BeamSearch(candidates, length_penalty, n_best=candidates, **limits)
-        self.temperature, self.n_best = temperature, n_best
+        self.vote_temperature, self.n_best = vote_temperature, n_best
 
     def __call__(self, decoder: Decoder, visual: Visual) -> Hypotheses:
         tokens, log_probs = self.beam(decoder, visual)
-        votes = (log_probs / self.temperature).softmax(dim=1)
+        votes = (log_probs / self.vote_temperature).softmax(dim=1)
         words = tokens.masked_fill(tokens == END, PAD)
         # An image at a time, as every pair of positions in every pair of its captions is compared.
         support = (torch.stack([_agreement(own) for own in words]) * votes[:, None]).sum(dim=2)

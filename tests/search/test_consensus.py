@@ -4,6 +4,7 @@ import torch
 from modcap.models import Decoder
 from modcap.search.beam import BeamSearch
 from modcap.search.consensus import Consensus, _agreement
+from modcap.search.options import with_options
 from modcap.testing import random_visual
 from modcap.text.vocabulary import END, PAD
 
@@ -32,7 +33,7 @@ def test_the_caption_with_most_support_beats_the_likeliest():
 
 
 def test_a_cold_vote_gives_the_likeliest():
-    assert best(Consensus(4, temperature=0.01, max_length=5))[0] == (4, 5, 6)
+    assert best(Consensus(4, vote_temperature=0.01, max_length=5))[0] == (4, 5, 6)
 
 
 def test_more_candidates_than_there_are_captions():
@@ -48,3 +49,10 @@ def test_agreement_by_hand():
     # The word 4 is said twice and wanted once, or the reverse. CIDEr-D clips only what is said.
     expected = [1, ((1 + 1) / 12**0.5 + bigrams) / 4 * penalty, ((2 + 1) / 12**0.5 + bigrams) / 4 * penalty, 0.5]
     assert agreement.flatten().tolist() == pytest.approx(expected)
+
+
+def test_decoding_options_leave_a_consensus_for_their_own_search():
+    spec = {"type": "Consensus", "vote_temperature": 3, "max_length": 9}
+    assert with_options(spec, {"temperature": 0.8}) == {"type": "Sampling", "temperature": 0.8, "max_length": 9}
+    assert with_options(spec, {"beam_size": 2}) == {"type": "BeamSearch", "beam_size": 2, "max_length": 9}
+    assert with_options(spec, {"n_best": 2}) == spec | {"n_best": 2}
