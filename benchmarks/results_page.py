@@ -32,7 +32,8 @@ def cells(result: dict[str, Any]) -> dict[str, str]:
     row["Published"] = " / ".join(f"{100 * scores[score]:.1f}" for scores in paper for score in _SCORES)
     for column, name in (("Distinct %", "distinct"), ("Specific", "specific")):
         row[column] = f"{fmean(run['val'][name] for run in runs):.0f}" if name in runs[0]["val"] else ""
-    return row | {"Minutes": f"{max(run['minutes'] for run in runs):.0f}"}
+    minutes = sorted({round(pick(run["minutes"] for run in runs)) for pick in (min, max)})
+    return row | {"Minutes": " to ".join(map(str, minutes))}
 
 
 def table(folder: Path) -> str:
