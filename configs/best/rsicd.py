@@ -1,4 +1,4 @@
-"""Our best single model on RSICD."""
+"""The best recipe for UCM-Captions, on RSICD."""
 
 _base_ = ["ucm.py"]
 
