@@ -8,7 +8,7 @@ prerequisites = dict(
     reward=dict(model=dict(dim=64, dropout=0.0), train_dataloader=dict(batch_size=32)),
     value=dict(model=dict(dim=64)),
 )
-loss = dict(xe_weight=0.02)
+loss = dict(xe_weight=0.5)
 metrics = ["BLEU", "ROUGE_L", "CIDEr"]
 
 train_dataloader = dict(batch_size=16)
