@@ -3,10 +3,12 @@
 python benchmarks/record.py RUNS_DIR results/ablations/*.json
 
 A file gives a `label`, the arguments of `modcap train`, the `seeds` and the `splits` to report. It may name a file
-beside it to be tested `against`, and a `published` method and dataset. Finished runs are kept.
+beside it to be tested `against`, which is then trained too, and a `published` method and dataset. Finished runs are
+kept.
 """
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -26,8 +28,16 @@ from modcap.registry import DATASETS
 SHUFFLES = 20
 
 
-def runs_of(file: Path, folder: Path) -> dict[int, Run]:
-    return {seed: Run(folder / file.parent.name / f"{file.stem}-seed{seed}") for seed in read_json(file)["seeds"]}
+def trained(file: Path, folder: Path) -> list[Run]:
+    """A result file's runs, finished. They are named after their arguments, so a recipe in two tables trains once."""
+    result, runs = read_json(file), []
+    name = re.sub(r"[^\w.=]+", "-", result["train"])
+    for seed in result["seeds"]:
+        runs.append(run := Run(folder / f"{name}-seed{seed}"))
+        arguments = [*result["train"].split(), "--seed", str(seed), "--work-dir", str(run.folder), "--resume"]
+        # Its table of scores is hidden, as it has the test split's even while a recipe is being chosen.
+        subprocess.run([sys.executable, "-m", "modcap", "train", *arguments], check=True, stdout=subprocess.DEVNULL)
+    return runs
 
 
 def specific(run: Run) -> float:
@@ -56,14 +66,10 @@ def outcome(run: Run, splits: list[str]) -> dict[str, Any]:
 
 
 def record(file: Path, folder: Path) -> None:
-    result, runs = read_json(file), runs_of(file, folder)
-    for seed, run in runs.items():
-        arguments = [*result["train"].split(), "--seed", str(seed), "--work-dir", str(run.folder), "--resume"]
-        # Its table of scores is hidden, as it has the test split's even while a recipe is being chosen.
-        subprocess.run([sys.executable, "-m", "modcap", "train", *arguments], check=True, stdout=subprocess.DEVNULL)
-    result["runs"] = [outcome(run, result["splits"]) for run in runs.values()]
+    result, runs = read_json(file), trained(file, folder)
+    result["runs"] = [outcome(run, result["splits"]) for run in runs]
     if other := result.get("against"):
-        both = [*runs_of(file.with_stem(other), folder).values(), *runs.values()]
+        both = [*trained(file.with_stem(other), folder), *runs]
         result["p"] = {split: float(compare(both, split)[0].rows[1]["p vs first"]) for split in result["splits"]}
     file.write_text(json.dumps(result, indent=1) + "\n")
 
