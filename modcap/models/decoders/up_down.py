@@ -36,7 +36,7 @@ class AdditiveAttention(nn.Module):
 class UpDown(PackedDecoder):
     """An attention LSTM that chooses where to look, and a language LSTM that says what is there (Anderson et al.).
 
-    The grid and the regions are one set of features.
+    The grid and the regions are one set of features, and each LSTM's output is layer-normed.
 
     Args:
         attention_dim: Width of the attention's hidden layer; by default half of ``dim``.
@@ -50,6 +50,8 @@ class UpDown(PackedDecoder):
         self.attention_lstm = nn.LSTMCell(3 * dim, dim)
         self.look = AdditiveAttention(dim, attention_dim or (dim + 1) // 2)
         self.language_lstm = nn.LSTMCell(2 * dim, dim)
+        # An LSTM's output is far smaller than the unit-variance features. Without these norms, training stalls.
+        self.attention_norm, self.language_norm = nn.LayerNorm(dim), nn.LayerNorm(dim)
         self.dropout = nn.Dropout(dropout)
         self.classifier = Linear(dim, vocab_size)
 
@@ -69,11 +71,12 @@ class UpDown(PackedDecoder):
         outputs, looked = [], []
         for word in self.dropout(self.embedding(tokens)).unbind(dim=1):
             attending = self.attention_lstm(torch.cat([language[0], mean, word], dim=-1), attending)
-            seen, weights = self.look(attending[0], *state.shared)
-            language = self.language_lstm(torch.cat([seen, attending[0]], dim=-1), language)
+            query = self.attention_norm(attending[0])
+            seen, weights = self.look(query, *state.shared)
+            language = self.language_lstm(torch.cat([seen, query], dim=-1), language)
             outputs.append(language[0])
             looked.append(weights)
         if maps is not None:
             maps.append(torch.stack(looked, dim=1))
-        logits = self.classifier(self.dropout(packing.pack(torch.stack(outputs, dim=1))))
+        logits = self.classifier(self.dropout(self.language_norm(packing.pack(torch.stack(outputs, dim=1)))))
         return logits, State(state.shared, (mean, attending, language))
