@@ -216,7 +216,9 @@ VOCABULARIES = Registry("vocabularies", ["text.words", "text.subwords"], default
 VLM_FAMILIES = Registry("vlm_families", ["models.families"])
 LOSSES = Registry("losses", ["objectives.cross_entropy", "objectives.policy_gradient"], (*_DATA, "starting_model"))
 REWARDS = Registry("rewards", ["objectives.rewards", "objectives.cider", "objectives.siglip"], _DATA)
-DATASETS = Registry("datasets", ["data.remote_sensing", "data.photographs", "data.generated", "data.custom"])
+DATASETS = Registry(
+    "datasets", [f"data.{name}" for name in ("remote_sensing", "photographs", "generated", "custom", "subset")]
+)
 SEARCHES = Registry(
     "searches", [f"search.{name}" for name in ("beam", "sampling", "consensus", "rerank")], ("vocabulary", "generator")
 )

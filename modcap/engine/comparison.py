@@ -10,6 +10,7 @@ import numpy as np
 
 from modcap.data.annotations import read_annotations
 from modcap.data.records import Record, select_split
+from modcap.data.subset import whole_dataset
 from modcap.engine.runs import RunFolder
 from modcap.errors import ConfigError
 from modcap.metrics.intervals import ImageScores, paired_p_value
@@ -62,7 +63,8 @@ def compare(runs: Sequence[RunFolder], split: str) -> list[Comparison]:
             folds=len(run.folds()),
             splits=summary.get("splits") or (run.splits_digest() if run.split.exists() else None),
         )
-        tables[config["dataset"]["type"], len(records), digest(references)][summary["recipe"]].append(result)
+        dataset = whole_dataset(config["dataset"])["type"]
+        tables[dataset, len(records), digest(references)][summary["recipe"]].append(result)
 
     tables_of = Counter(dataset for dataset, _, _ in tables)
     comparisons = []

@@ -8,6 +8,7 @@ import yaml
 from huggingface_hub import ModelCard, try_to_load_from_cache
 
 from modcap.data.records import Splits
+from modcap.data.subset import whole_dataset
 from modcap.metrics.scorers import display_name
 from modcap.models.folder import ModelFolder
 from modcap.utils.files import atomic
@@ -37,7 +38,7 @@ def write_card(
         f"Licence: {licences[repository] or 'see its page'}."
         for repository, commit in commits.items()
     ]
-    dataset = config["dataset"]
+    dataset = whole_dataset(config["dataset"])
     data = Path(dataset["annotations"]).name if dataset["type"] == "Custom" else dataset["type"]
     sizes = ", ".join(f"{len(records)} {split}" for split, records in splits.items())
     columns = list(scores["val"])
