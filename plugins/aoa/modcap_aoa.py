@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from modcap.models import Decoder, State, all_features, masked_mean, with_features
+from modcap.models import Decoder, Linear, State, all_features, masked_mean, with_features
 from modcap.registry import DECODERS, ENCODERS
 from modcap.structures import Visual
 
@@ -18,8 +18,8 @@ class AoA(nn.Module):
         if num_heads < 1 or dim % num_heads:
             raise ValueError(f"num_heads must divide the width {dim}, and {num_heads} does not.")
         self.num_heads = num_heads
-        self.query, self.key, self.value = nn.Linear(dim, dim), nn.Linear(dim, dim), nn.Linear(dim, dim)
-        self.information, self.gate = nn.Linear(2 * dim, dim), nn.Linear(2 * dim, dim)
+        self.query, self.key, self.value = Linear(dim, dim), Linear(dim, dim), Linear(dim, dim)
+        self.information, self.gate = Linear(2 * dim, dim), Linear(2 * dim, dim)
         self.dropout = nn.Dropout(dropout)
 
     def remember(self, features: Tensor) -> KeysValues:
@@ -93,7 +93,7 @@ class AoADecoder(Decoder):
         self.norm = nn.LayerNorm(dim)
         self.aoa = AoA(dim, num_heads, dropout)
         self.dropout = nn.Dropout(dropout)
-        self.classifier = nn.Linear(dim, vocab_size)
+        self.classifier = Linear(dim, vocab_size)
 
     def start(self, visual: Visual) -> State:
         features, mask = all_features(visual)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from modcap import ModcapError
-from modcap.models import Decoder, State, all_features, sinusoids, with_features
+from modcap.models import Linear, PackedDecoder, Packing, State, all_features, with_features
 from modcap.registry import DECODERS, ENCODERS
 from modcap.structures import Visual
 
@@ -16,31 +16,33 @@ KeysValues = tuple[Tensor, Tensor]  # Each (batch, heads, positions, dim / heads
 
 
 class Attention(nn.Module):
-    """Multi-head attention, whose keys and values are made apart so that they can be kept."""
+    """Multi-head attention in steps, so that its linear layers can skip padding, and keys and values can be kept."""
 
     def __init__(self, dim: int, num_heads: int) -> None:
         super().__init__()
         if num_heads < 1 or dim % num_heads:
             raise ValueError(f"num_heads must divide the width {dim}, and {num_heads} does not.")
         self.num_heads = num_heads
-        self.query, self.key, self.value, self.out = (nn.Linear(dim, dim) for _ in range(4))
+        self.query, self.key, self.value, self.out = (Linear(dim, dim) for _ in range(4))
 
     def remember(self, x: Tensor) -> KeysValues:
         """Keys and values of ``x``, ``(batch, positions, dim)``."""
-        return self._heads(self.key(x)), self._heads(self.value(x))
+        return self.heads(self.key(x)), self.heads(self.value(x))
 
-    def forward(self, x: Tensor, source: KeysValues, visible: Tensor | None) -> tuple[Tensor, Tensor]:
-        """``x`` and the result are ``(batch, queries, dim)``. ``visible`` is ``True`` for the keys that a query sees.
-
-        Also gives the weights, ``(batch, heads, queries, positions)``.
-        """
-        key, value = source
-        scores = self._heads(self.query(x)) @ key.mT / key.shape[-1] ** 0.5
-        weights = (scores if visible is None else scores.where(visible, -torch.inf)).softmax(dim=-1)
-        return self.out((weights @ value).transpose(1, 2).flatten(2)), weights
-
-    def _heads(self, x: Tensor) -> Tensor:
+    def heads(self, x: Tensor) -> Tensor:
+        """From ``(batch, positions, dim)`` to ``(batch, heads, positions, dim / heads)``."""
         return x.unflatten(-1, (self.num_heads, -1)).transpose(1, 2)
+
+
+def _attend(query: Tensor, source: KeysValues, visible: Tensor | None) -> Tensor:
+    """What the heads find, joined as ``(batch, queries, dim)``. ``visible`` is ``True`` for the keys that they see."""
+    return F.scaled_dot_product_attention(query, *source, visible).transpose(1, 2).flatten(2)
+
+
+def _weights(query: Tensor, key: Tensor, visible: Tensor | None) -> Tensor:
+    """The heads' mean attention, ``(batch, queries, positions)``."""
+    scores = query @ key.mT / key.shape[-1] ** 0.5
+    return (scores if visible is None else scores.where(visible, -torch.inf)).softmax(dim=-1).mean(dim=1)
 
 
 def _joined(first: KeysValues, second: KeysValues) -> KeysValues:
@@ -59,7 +61,7 @@ class AddNorm(nn.Module):
 
 
 def _feed_forward(dim: int, ratio: int) -> nn.Module:
-    return nn.Sequential(nn.Linear(dim, dim * ratio), nn.ReLU(), nn.Linear(dim * ratio, dim))
+    return nn.Sequential(Linear(dim, dim * ratio), nn.ReLU(), Linear(dim * ratio, dim))
 
 
 class MemoryAttention(nn.Module):
@@ -76,7 +78,8 @@ class MemoryAttention(nn.Module):
         """``x`` and the result are ``(images, positions, dim)``. ``mask`` is ``True`` at the real positions."""
         memory = self.keys.expand(len(x), -1, -1, -1), self.values.expand(len(x), -1, -1, -1)
         visible = None if mask is None else F.pad(mask, (0, self.keys.shape[2]), value=True)[:, None, None]
-        return self.attention(x, _joined(self.attention.remember(x), memory), visible)[0]
+        own = self.attention
+        return own.out(_attend(own.heads(own.query(x)), _joined(own.remember(x), memory), visible))
 
 
 class EncoderLayer(nn.Module):
@@ -135,23 +138,26 @@ class MeshedAttention(nn.Module):
     def __init__(self, dim: int, num_heads: int, encoder_layers: int) -> None:
         super().__init__()
         self.attention = Attention(dim, num_heads)
-        self.gates = nn.ModuleList(nn.Linear(2 * dim, dim) for _ in range(encoder_layers))
+        self.gates = nn.ModuleList(Linear(2 * dim, dim) for _ in range(encoder_layers))
 
-    def forward(self, words: Tensor, image: list[KeysValues], mask: Tensor | None) -> tuple[Tensor, Tensor]:
-        """``words`` and the result are ``(rows, length, dim)``. ``mask`` is ``True`` at the image's real positions.
+    def forward(
+        self, words: Tensor, packing: Packing, image: list[KeysValues], mask: Tensor | None, maps: list[Tensor] | None
+    ) -> Tensor:
+        """``words`` and the result are packed, ``(tokens, dim)``. ``mask`` is ``True`` at the image's real positions.
 
-        Also gives the mean attention of the heads and the layers, ``(rows, length, positions)``.
+        ``maps``, if given, gains the attention to each layer, ``(rows, length, positions)``.
         """
+        own, by_row = self.attention, (packing.rows, packing.length, -1)
         # All of an image's words are one sequence of queries.
-        y = words.reshape(len(image[0][0]), -1, words.shape[-1])
+        query = own.heads(packing.unpack(own.query(words)).view(len(image[0][0]), -1, words.shape[-1]))
         visible = None if mask is None else mask[:, None, None]
-        total, maps = torch.zeros_like(y), []
+        total = torch.zeros_like(words)
         for gate, layer in zip(self.gates, image, strict=True):
-            found, weights = self.attention(y, layer, visible)
-            total = total + gate(torch.cat([y, found], dim=-1)).sigmoid() * found
-            maps.append(weights.detach().mean(dim=1))
-        looked = torch.stack(maps).mean(dim=0).view(*words.shape[:2], -1)
-        return total.view_as(words) / len(self.gates) ** 0.5, looked
+            found = own.out(packing.pack(_attend(query, layer, visible).reshape(by_row)))
+            total = total + gate(torch.cat([words, found], dim=-1)).sigmoid() * found
+            if maps is not None:
+                maps.append(_weights(query, layer[0], visible).view(by_row))
+        return total / len(self.gates) ** 0.5
 
 
 class DecoderLayer(nn.Module):
@@ -162,19 +168,26 @@ class DecoderLayer(nn.Module):
         self.feed_forward, self.after_feed_forward = _feed_forward(dim, ff_ratio), AddNorm(dim, dropout)
 
     def forward(
-        self, y: Tensor, past: KeysValues, image: list[KeysValues], mask: Tensor | None
-    ) -> tuple[Tensor, KeysValues, Tensor]:
-        """``y`` and the result are ``(rows, length, dim)``. Also gives ``past`` with ``y``, and the attention."""
-        words = _joined(past, self.attention.remember(y))
-        causal = y.new_ones(y.shape[1], words[0].shape[2], dtype=torch.bool).tril(past[0].shape[2])
-        y = self.after_attention(y, self.attention(y, words, causal)[0])
-        found, looked = self.mesh(y, image, mask)
-        y = self.after_mesh(y, found)
-        return self.after_feed_forward(y, self.feed_forward(y)), words, looked
+        self,
+        y: Tensor,
+        packing: Packing,
+        past: KeysValues,
+        image: list[KeysValues],
+        mask: Tensor | None,
+        maps: list[Tensor] | None,
+    ) -> tuple[Tensor, KeysValues]:
+        """``y`` and the result are packed, ``(tokens, dim)``. Also gives ``past`` with ``y`` added."""
+        own = self.attention
+        query, key, value = (own.heads(packing.unpack(linear(y))) for linear in (own.query, own.key, own.value))
+        words = _joined(past, (key, value))
+        causal = y.new_ones(packing.length, words[0].shape[2], dtype=torch.bool).tril(past[0].shape[2])
+        y = self.after_attention(y, own.out(packing.pack(_attend(query, words, causal))))
+        y = self.after_mesh(y, self.mesh(y, packing, image, mask, maps))
+        return self.after_feed_forward(y, self.feed_forward(y)), words
 
 
 @DECODERS.register_module()
-class MeshedDecoder(Decoder):
+class MeshedDecoder(PackedDecoder):
     """A Transformer decoder in which every layer attends to every layer of the encoder.
 
     Args:
@@ -200,7 +213,7 @@ class MeshedDecoder(Decoder):
         self.layers = nn.ModuleList(
             DecoderLayer(dim, num_heads, encoder_layers, ff_ratio, dropout) for _ in range(num_layers)
         )
-        self.classifier = nn.Linear(dim, vocab_size)
+        self.classifier = Linear(dim, vocab_size)
 
     def start(self, visual: Visual) -> State:
         features, mask = all_features(visual)
@@ -214,30 +227,17 @@ class MeshedDecoder(Decoder):
         images = [[layer.mesh.attention.remember(x) for x in read] for layer in layers]
         return State((images, mask), [layer.attention.remember(features[:, :0]) for layer in layers])
 
-    def step(self, state: State, token: Tensor) -> tuple[Tensor, State]:
-        y, _, state = self._read(state, token[:, None])
-        return self.classifier(y[:, 0]), state
-
-    def forward(self, visual: Visual, tokens: Tensor) -> Tensor:
-        return self.classifier(self._teacher_forced(visual, tokens)[0])
-
-    def logits_at(self, visual: Visual, tokens: Tensor, keep: Tensor) -> Tensor:
-        return self.classifier(self._teacher_forced(visual, tokens)[0][keep])
-
     def attention(self, visual: Visual, tokens: Tensor) -> Tensor:
-        return self._teacher_forced(visual, tokens)[1]
+        return torch.stack(self.attention_maps(visual, tokens)).mean(dim=0)
 
-    def _teacher_forced(self, visual: Visual, tokens: Tensor) -> tuple[Tensor, Tensor, State]:
-        return self._read(self.start(visual).repeat(len(tokens) // visual.images), tokens)
-
-    def _read(self, state: State, tokens: Tensor) -> tuple[Tensor, Tensor, State]:
-        """The last layer's result for ``tokens``, ``(rows, length)``; the layers' mean attention; and the new state."""
+    def read(
+        self, state: State, tokens: Tensor, packing: Packing, maps: list[Tensor] | None = None
+    ) -> tuple[Tensor, State]:
         (images, mask), pasts = state
-        places = pasts[0][0].shape[2] + torch.arange(tokens.shape[1], device=tokens.device)
-        y = self.dropout(self.embedding(tokens) + sinusoids(places, self.embedding.embedding_dim))
-        updated, maps = [], []
+        words_so_far = tokens.new_full((len(tokens), 1), pasts[0][0].shape[2])
+        y = self.dropout(packing.add_positions(self.embedding(packing.pack(tokens)), words_so_far))
+        updated = []
         for layer, past, image in zip(self.layers, pasts, images, strict=True):
-            y, past, looked = layer(y, past, image, mask)
+            y, past = layer(y, packing, past, image, mask, maps)
             updated.append(past)
-            maps.append(looked)
-        return y, torch.stack(maps).mean(dim=0), State(state.shared, updated)
+        return self.classifier(y), State(state.shared, updated)

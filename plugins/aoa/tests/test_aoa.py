@@ -51,11 +51,13 @@ def test_attention_is_spread_over_each_images_real_positions():
     assert_close(weights.sum(dim=-1), torch.ones(6, 4))
 
 
-def test_the_config_changes_only_the_encoder_and_the_decoder():
+def test_the_config_changes_only_the_encoder_with_its_rate_and_the_decoder():
     pytest.importorskip("modcap_detr_regions")
     stage, base = resolve(Path(__file__).parents[1] / "configs/flickr8k_aoa.py", {}), resolve("a2c/flickr8k_xe", {})
     check(stage)
     parts = {name: stage.config["model"][name] for name in ("encoder", "decoder")}
+    rates = stage.config["optim_wrapper"].pop("paramwise_cfg")
+    assert rates == {"custom_keys": {"encoder.layers": {"lr_mult": 0.1}}}
     assert stage.config == base.config | {"model": base.config["model"] | parts}
 
 

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 import modcap
 from modcap.engine.plan import check
 from modcap.engine.resolve import resolve
-from modcap.models import all_features
+from modcap.models import Packing, all_features
 from modcap.testing import check_decoder, check_encoder, random_visual
 
 
@@ -38,7 +38,7 @@ def test_the_mesh_is_a_gated_sum_over_encoder_layers():
     for gate, x in zip(mesh.gates, layers, strict=True):
         found = own.out(F.scaled_dot_product_attention(own.query(y), own.key(x), own.value(x)))
         expected = expected + torch.sigmoid(gate(torch.cat([y, found], dim=1))) * found
-    assert_close(mesh(y[None], [own.remember(x[None]) for x in layers], None)[0][0], expected / 3**0.5)
+    assert_close(mesh(y, Packing(1, 4), [own.remember(x[None]) for x in layers], None, None), expected / 3**0.5)
 
 
 def test_the_encoder_passes_on_its_layers_lowest_first():
