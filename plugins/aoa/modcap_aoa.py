@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from modcap.models import Decoder, Linear, State, all_features, masked_mean, with_features
+from modcap.models import Linear, PackedDecoder, Packing, State, all_features, masked_mean, with_features
 from modcap.registry import DECODERS, ENCODERS
 from modcap.structures import Visual
 
@@ -82,7 +82,7 @@ class AoAEncoder(nn.Module):
 
 
 @DECODERS.register_module()
-class AoADecoder(Decoder):
+class AoADecoder(PackedDecoder):
     """AoANet's decoder: an LSTM asks the image through AoA, and the answer gives the word and feeds the next step."""
 
     def __init__(self, dim: int, vocab_size: int, num_heads: int = 8, dropout: float = 0.1) -> None:
@@ -101,35 +101,23 @@ class AoADecoder(Decoder):
         blank = torch.zeros_like(mean)
         return State((self.aoa.remember(features), mask), (mean, blank, blank, blank))
 
-    def step(self, state: State, token: Tensor) -> tuple[Tensor, State]:
-        context, _, state = self._advance(state, token)
-        return self.classifier(self.dropout(context)), state
-
-    def forward(self, visual: Visual, tokens: Tensor) -> Tensor:
-        return self.classifier(self.dropout(self._unroll(visual, tokens)[0]))
-
-    def logits_at(self, visual: Visual, tokens: Tensor, keep: Tensor) -> Tensor:
-        return self.classifier(self.dropout(self._unroll(visual, tokens)[0][keep]))
-
     def attention(self, visual: Visual, tokens: Tensor) -> Tensor:
-        return self._unroll(visual, tokens)[1]
+        return self.attention_maps(visual, tokens)[0]
 
-    def _advance(self, state: State, token: Tensor) -> tuple[Tensor, Tensor, State]:
-        """Read one token per row. Gives the context ``(rows, dim)``, the heads' mean attention and the new state."""
+    def read(
+        self, state: State, tokens: Tensor, packing: Packing, maps: list[Tensor] | None = None
+    ) -> tuple[Tensor, State]:
         (image, mask), (mean, context, hidden, cell) = state
-        hidden, cell = self.lstm(
-            self.dropout(torch.cat([self.embedding(token), mean + context], dim=-1)), (hidden, cell)
-        )
-        # An image's rows are its queries.
-        context, weights = self.aoa(self.norm(hidden).unflatten(0, (len(image[0]), -1)), image, mask)
-        context = context.flatten(0, 1)
-        return context, weights.mean(dim=1).flatten(0, 1), State(state.shared, (mean, context, hidden, cell))
-
-    def _unroll(self, visual: Visual, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """The context and the attention after each of ``tokens``."""
-        state, contexts, maps = self.start(visual).repeat(len(tokens) // visual.images), [], []
+        contexts, looked = [], []
         for token in tokens.unbind(dim=1):
-            context, weights, state = self._advance(state, token)
+            inputs = self.dropout(torch.cat([self.embedding(token), mean + context], dim=-1))
+            hidden, cell = self.lstm(inputs, (hidden, cell))
+            # An image's rows are its queries.
+            context, weights = self.aoa(self.norm(hidden).unflatten(0, (len(image[0]), -1)), image, mask)
+            context = context.flatten(0, 1)
             contexts.append(context)
-            maps.append(weights)
-        return torch.stack(contexts, dim=1), torch.stack(maps, dim=1)
+            looked.append(weights)
+        if maps is not None:
+            maps.append(torch.stack([weights.mean(dim=1).flatten(0, 1) for weights in looked], dim=1))
+        logits = self.classifier(self.dropout(packing.pack(torch.stack(contexts, dim=1))))
+        return logits, State(state.shared, (mean, context, hidden, cell))
