@@ -69,6 +69,7 @@ def test_both_rl_objectives_go_on_from_it(tuned, tmp_path, loss):
 def test_new_adapters_learn_from_siglip_and_leave_the_starting_policy_behind(tuned, siglip, tmp_path):
     options = QUICK | {"init_from.model": str(tuned.model), "train_cfg.val_begin": 1}
     options |= {"loss.max_length": 4, "loss.samples": 2, "optim_wrapper.optimizer.lr": 0.1}
+    options |= {"loss.reward": {"type": "SigLIPReward"}, "loss.kl_weight": 0.02}
     run = modcap.train("vlm/flickr8k_rl", options=options, work_dir=tmp_path)
     assert read(run.folder / "history.json")["train"][-1]["kl"] > 0
 
