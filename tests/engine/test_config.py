@@ -177,9 +177,13 @@ def test_a_new_config_key_changes_no_hash_while_it_has_its_default(planned, tiny
     assert planned(tiny, {"later": 4}).keys.run != before.run
 
 
-@pytest.mark.parametrize("name", ["baseline/up_down", "baseline/transformer"])
-def test_a_baseline_changes_only_the_encoder_and_the_decoder(name):
+@pytest.mark.parametrize(
+    ("name", "rates"),
+    [("baseline/up_down", None), ("baseline/transformer", {"custom_keys": {"encoder.layers": {"lr_mult": 0.1}}})],
+)
+def test_a_baseline_changes_only_the_encoder_with_its_rate_and_the_decoder(name, rates):
     pytest.importorskip("modcap_detr_regions")
     config, base = resolve(name, {}).config, resolve("a2c/flickr8k_xe", {}).config
     parts = {part: config["model"][part] for part in ("encoder", "decoder")}
+    assert config["optim_wrapper"].pop("paramwise_cfg", None) == rates
     assert config == base | {"model": base["model"] | parts}
