@@ -6,16 +6,18 @@ from typing import TYPE_CHECKING, Any
 from modcap.errors import ModcapError
 
 if TYPE_CHECKING:
+    from modcap.cleaning import cache
     from modcap.engine.api import train
     from modcap.inference.captioner import Captioner
     from modcap.metrics.evaluation import evaluate
 
-__all__ = ["Captioner", "ModcapError", "evaluate", "train"]
+__all__ = ["Captioner", "ModcapError", "cache", "evaluate", "train"]
 __version__ = "0.1.0"
 
 # Importing torch takes seconds, which `modcap --help` should not pay, so these are imported on first use.
 _MODULES = {
     "Captioner": "modcap.inference.captioner",
+    "cache": "modcap.cleaning",
     "evaluate": "modcap.metrics.evaluation",
     "train": "modcap.engine.api",
 }

@@ -2,4 +2,5 @@
 
 from _launch import launch
 
-launch("test")
+if __name__ == "__main__":  # A loader process that is spawned imports this file again.
+    launch("test")

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -19,6 +20,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # Importing torch makes a million lasting objects. Searching them for garbage takes a third of the start.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)  # Python would search them again as it ends.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A console or a pipe may lack the letters of a caption.
+        sys.stdout.reconfigure(errors="backslashreplace")
     parsed = build_parser().parse_args(arguments)
     options = vars(parsed[parsed.subcommand])
     try:

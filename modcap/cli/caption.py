@@ -17,7 +17,7 @@ def add_arguments(command: ArgumentParser) -> None:
     summary = "Write photo.txt beside each photo, or under this folder."
     command.add_argument("--sidecar", nargs="?", const=True, metavar="DIR", help=summary)
     command.add_argument("--resume", action="store_true", help="Caption only what is new, changed or left undone.")
-    command.add_argument("--overwrite", action="store_true", help="Replace sidecars, or an unfinished job's output.")
+    command.add_argument("--overwrite", action="store_true", help="Replace files that are edited, or not modcap's.")
     command.add_argument("--tile", type=int, metavar="PIXELS", help="Caption each image in tiles of this side.")
     command.add_argument("--overlap", type=int, default=0, metavar="PIXELS", help="How much neighbouring tiles share.")
     add_rendering(command)

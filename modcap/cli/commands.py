@@ -7,10 +7,11 @@ from modcap.cli.evaluate import run_evaluate as run_evaluate
 from modcap.cli.serve import run_serve as run_serve
 from modcap.cli.train import run_train as run_train
 from modcap.errors import ConfigError, suggest
+from modcap.utils.files import typed_paths
 
 
 def run_test(
-    run_dir: str, split: str, output: str | None, json: bool, device: str | None, precision: str | None
+    run_dir: str, split: str, output: str | None, overwrite: bool, json: bool, device: str | None, precision: str | None
 ) -> None:
     from modcap.cli.tables import print_json, print_scores
     from modcap.data.records import split_name
@@ -20,7 +21,7 @@ def run_test(
     from modcap.utils.console import FIRST_PROCESS
 
     run, split = RunFolder(Path(run_dir)), split_name(split)
-    scores = score_run(run, split, device, Path(output) if output else None, precision)
+    scores = score_run(run, split, device, Path(output) if output else None, precision, overwrite)
     if not FIRST_PROCESS:
         return
     settings = run.read()["config"]
@@ -48,7 +49,8 @@ def run_compare(run_dirs: list[str], split: str, format: str) -> None:
     from modcap.engine.comparison import compare
     from modcap.engine.runs import RunFolder
 
-    for title, rows in compare([RunFolder(Path(folder)) for folder in run_dirs], split_name(split)):
+    runs = [RunFolder(folder) for name in run_dirs for folder in typed_paths(name)]
+    for title, rows in compare(runs, split_name(split)):
         print_comparison(title, rows, format)
 
 
@@ -64,6 +66,21 @@ def run_download(dataset: str) -> None:
     fetch_all(built.downloads())
     sizes = ", ".join(f"{len(records)} {split}" for split, records in read_splits(built).items())
     print(f"{names[dataset.lower()]} is ready: {sizes} images")
+
+
+def run_cache(clean: bool) -> None:
+    from rich.filesize import decimal
+
+    from modcap import cache
+
+    report = cache(clean=clean)
+    print(f"{report.folder}\n\n{'':<10}{'needed':>12}{'removed' if clean else 'not needed':>12}")
+    for kind in report.needed:
+        print(f"{kind:<10}{decimal(report.needed[kind]):>12}{decimal(report.unneeded[kind]):>12}")
+    if report.unfinished_runs:
+        print("\nUnfinished runs:", *report.unfinished_runs, sep="\n  ")
+    if not clean and (unneeded := sum(report.unneeded.values())):
+        print(f"\nTo free {decimal(unneeded)}, run: modcap cache --clean")
 
 
 def run_list(registry: str | None) -> None:

@@ -6,7 +6,7 @@ from jsonargparse import ArgumentParser
 
 from modcap.cli.flags import add_columns, named_columns
 from modcap.errors import ConfigError
-from modcap.utils.files import atomic
+from modcap.utils.overwriting import check_may_write, output_file
 
 _TABLES = (".json", ".jsonl", ".csv")
 
@@ -24,6 +24,7 @@ def add_arguments(command: ArgumentParser) -> None:
     )
     command.add_argument("--intervals", action="store_true", help="Add 95 percent bootstrap intervals.")
     command.add_argument("--per-image", metavar="FILE", help="Write each image's scores: .json, .jsonl or .csv.")
+    command.add_argument("--overwrite", action="store_true", help="Replace that file if it is edited, or not modcap's.")
     add_columns(command)
     command.add_argument(
         "--prediction-columns",
@@ -45,6 +46,7 @@ def run_evaluate(
     prediction_columns: list[str] | None,
     images: str | None,
     per_image: str | None,
+    overwrite: bool,
     json: bool,
 ) -> None:
     from modcap import evaluate
@@ -52,7 +54,9 @@ def run_evaluate(
     from modcap.inference.outputs import write_rows
 
     if per_image is not None:
-        _check_table(Path(per_image), [predictions, references])
+        if Path(per_image).suffix.lower() not in _TABLES:
+            raise ConfigError(f"--per-image {per_image}: expected a file that ends in {', '.join(_TABLES)}.")
+        check_may_write(Path(per_image), "--per-image", overwrite, [predictions, references])
     scores = evaluate(
         predictions,
         references,
@@ -65,7 +69,7 @@ def run_evaluate(
         per_image=per_image is not None,
     )
     if per_image is not None:
-        with atomic(Path(per_image)) as partial:
+        with output_file(Path(per_image)) as partial:
             write_rows(partial, Path(per_image).suffix, scores.per_image)
     if json:
         print_json(scores | ({"intervals": scores.intervals} if intervals else {}))
@@ -75,14 +79,3 @@ def run_evaluate(
         rows["95 % from"] = {name: low for name, (low, _) in scores.intervals.items()}
         rows["to"] = {name: high for name, (_, high) in scores.intervals.items()}
     print_scores(rows)
-
-
-def _check_table(path: Path, inputs: list[str | None]) -> None:
-    """Refuse, before any work, a ``--per-image`` file that could not be written, or that is an input."""
-    from modcap.inference.outputs import check_folder
-
-    if path.suffix.lower() not in _TABLES or path.is_dir():
-        raise ConfigError(f"--per-image {path}: expected a file that ends in {', '.join(_TABLES)}.")
-    if any(name and path.resolve() == Path(name).resolve() for name in inputs):
-        raise ConfigError(f"--per-image {path} would replace a file that is being scored. Name another.")
-    check_folder(path.resolve().parent, f"--per-image {path}")

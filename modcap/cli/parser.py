@@ -46,6 +46,7 @@ def build_parser() -> ArgumentParser:
     test.add_argument("run_dir", help="A finished run's folder.")
     test.add_argument("--split", default="test", metavar="NAME", help="Such as train, val or test.")
     test.add_argument("--output", metavar="FILE", help="Write the predictions here, in COCO's results form.")
+    test.add_argument("--overwrite", action="store_true", help="Replace that file if it is edited, or not modcap's.")
     test.add_argument("--json", action="store_true", help="Print the scores as JSON.")
 
     caption.add_arguments(command("caption", "Caption images with a trained or a pretrained model.", device=True))
@@ -71,6 +72,9 @@ def build_parser() -> ArgumentParser:
 
     download = command("download", "Download a dataset into MODCAP_DATA.")
     download.add_argument("dataset", help="Its name, such as ucm.")
+
+    cache = command("cache", "Show how much room the cache takes.")
+    cache.add_argument("--clean", action="store_true", help="Remove what no unfinished run or job needs.")
 
     listing = command("list", "List the registered parts, the shipped configs and the pretrained models.")
     listing.add_argument("registry", nargs="?", help="One registry, such as encoder_blocks; configs; or pretrained.")

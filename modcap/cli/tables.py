@@ -1,9 +1,11 @@
 """Results on standard output."""
 
 import ast
+import codecs
 import inspect
 import json
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -20,7 +22,8 @@ from modcap.utils.plugins import origin
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(value, indent=1, ensure_ascii=False))
+    is_unicode = codecs.lookup(sys.stdout.encoding or "utf-8").name == "utf-8"
+    print(json.dumps(value, indent=1, ensure_ascii=not is_unicode))
 
 
 def print_table(table: Table) -> None:

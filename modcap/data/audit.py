@@ -1,7 +1,9 @@
 """What is wrong with a dataset, and what its scores should be read against."""
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from statistics import fmean, median
@@ -72,7 +74,7 @@ def image_problems(records: Sequence[Record], decode: bool) -> Problems:
     problems = {"images not found": [str(file) for file, there in files.items() if not there]}
     present = [file for file, there in files.items() if there]
     passed = cache_dir() / "audits" / digest([DATA_REVISION, *(content_digest(file) for file in present if decode)])
-    if decode and not passed.exists():
+    if decode and not os.path.exists(passed):  # noqa: PTH110 - Path.exists raises in a cache that cannot be read.
         results = track(chain.from_iterable(read_ahead(_band_count, present, 64)), "Checking images", len(present))
         bands = defaultdict(list)
         for result, file in zip(results, present, strict=True):
@@ -83,8 +85,9 @@ def image_problems(records: Sequence[Record], decode: bool) -> Problems:
         if len(bands) > 1:
             problems["mixed band counts"] = [f"{count} bands in {some(names, 2)}" for count, names in bands.items()]
         elif "unreadable images" not in problems:
-            passed.parent.mkdir(parents=True, exist_ok=True)
-            passed.touch()
+            with suppress(OSError):  # The mark only saves time.
+                passed.parent.mkdir(parents=True, exist_ok=True)
+                passed.touch()
     return {problem: cases for problem, cases in problems.items() if cases}
 
 

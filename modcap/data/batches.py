@@ -1,12 +1,14 @@
 """Records as batches of images, each with all its captions."""
 
+import io
+import pickle
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any, ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.data import Dataset
 
 from modcap.data.images import Picture
@@ -15,6 +17,7 @@ from modcap.data.rendering import Rendering
 from modcap.data.store import AnyStore, FeatureStore
 from modcap.structures import Batch, Visual
 from modcap.text.vocabulary import END, PAD, START, Vocabulary
+from modcap.utils.plugins import import_plugin, imported_files
 
 
 class Batches(Dataset[Batch]):
@@ -52,6 +55,35 @@ class Batches(Dataset[Batch]):
         )
         captions = [list(map(self.vocabulary.encode, r.captions)) if self.vocabulary else [] for r in records]
         return Batch(torch.tensor(indices), visual, pixels, *caption_rows(captions))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle it for a loader process that is spawned, as on Windows.
+
+        That process must import the one-file plugins before it can unpickle their classes.
+        """
+        content = io.BytesIO()
+        _WithoutWeights(content).dump((type(self), vars(self)))
+        return _unpickled, (imported_files(), content.getvalue())
+
+
+class _WithoutWeights(pickle.Pickler):
+    """``read`` is a backbone's method, and needs none of its weights, which may be large and on a GPU."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, nn.Parameter):
+            return nn.Parameter, (torch.empty(value.shape, dtype=value.dtype, device="meta"), False)
+        if isinstance(value, Tensor) and value.device.type not in ("cpu", "meta"):
+            return value.cpu().__reduce_ex__(pickle.DEFAULT_PROTOCOL)
+        return NotImplemented
+
+
+def _unpickled(plugins: Sequence[str], content: bytes) -> Batches:
+    for plugin in plugins:
+        import_plugin(plugin)
+    kind, attributes = pickle.loads(content)
+    batches = kind.__new__(kind)
+    vars(batches).update(attributes)
+    return batches
 
 
 def caption_rows(captions: Sequence[Sequence[Sequence[int]]]) -> tuple[Tensor, Tensor]:

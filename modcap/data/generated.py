@@ -9,8 +9,9 @@ from modcap.data.drawing import COLOURS, SHAPES, Placement, draw_scene
 from modcap.data.records import CaptionDataset, Record
 from modcap.registry import DATASETS
 from modcap.text.tokenizer import tokenize
+from modcap.utils.cache import cache_entry, making
 from modcap.utils.console import track
-from modcap.utils.files import atomic, cache_dir, locked, write_json
+from modcap.utils.files import atomic, write_json
 
 _VERSION = 1  # Part of the folder's name: raise it with any change to pictures or captions.
 COUNTS = ("one", "two", "three")
@@ -45,13 +46,14 @@ class GeneratedScenes(CaptionDataset):
         if num_images < 20 or size < 32:
             raise ValueError("num_images must be at least 20 and size at least 32.")
         self.num_images, self.size, self.seed = num_images, size, seed
-        self.root = cache_dir() / "scenes" / f"v{_VERSION}-{num_images}x{size}-seed{seed}"
+        self.root = cache_entry("scenes", f"v{_VERSION}-{num_images}x{size}-seed{seed}")
 
     def read(self) -> list[Record]:
-        with locked(self.root):
-            if not self.root.exists():
-                with atomic(self.root) as partial:
-                    self._write(partial)
+        if not self.root.exists():
+            with making(self.root):
+                if not self.root.exists():  # Another process may have drawn them while this one waited.
+                    with atomic(self.root) as partial:
+                        self._write(partial)
         boxes = read_boxes(self.root / "instances.json")
         return [record._replace(boxes=boxes[record.id]) for record in read_annotations(self.root / "dataset.json")]
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from modcap.engine.single_run import SingleRun
 from modcap.engine.stage_data import read_data
 from modcap.errors import ConfigError
 from modcap.models.folder import ModelFolder
+from modcap.utils.cache import claiming
 from modcap.utils.devices import pick_device
 from modcap.utils.distributed import launched, once, together
 from modcap.utils.files import locked, read_json, remove
@@ -105,7 +107,7 @@ def train(
     run = RunFolder(Path(work_dir or Path("runs", default_name)))
     run.check_free(resume or overwrite, with_folds=bool(folds or refit))
 
-    with launched(pick_device(device)) as chosen:
+    with launched(pick_device(device)) as chosen, nullcontext() if dry_run else claiming(run.folder):
         datasets, weights = check(stage)
         fetch_all(datasets if dry_run else [*datasets, *weights])
         splits = read_data(stage)

@@ -23,7 +23,7 @@ from modcap.models.folder import ModelFolder
 from modcap.report.card import write_card
 from modcap.utils.console import log
 from modcap.utils.distributed import once
-from modcap.utils.files import content_digest, digest, read_json, write_json
+from modcap.utils.files import content_digest, digest, move_into, read_json, write_json
 
 
 class CrossValidation:
@@ -55,7 +55,7 @@ class CrossValidation:
         return self.folds[0].config
 
     def model(self, run: RunFolder) -> Path:
-        return run.model if self.refit or run.model.exists() else run.fold(1).model
+        return run.model if self.refit or run.has_model() else run.fold(1).model
 
     def resumed(self, run: RunFolder) -> Self | None:
         return self if run.read()["key"] == self.key else None
@@ -82,7 +82,7 @@ class CrossValidation:
                 _complete_fold(fold, run.fold(number), device, started, pooled=len(self.folds) > 1)
                 started = time.monotonic()
             scores = once(lambda: pool(run, [fold.step for fold in self.folds]))
-        if self.refit and not once(run.model.exists):
+        if self.refit and not once(run.has_model):
             self._refit(run, scores, device)
         if not finished:
             once(lambda: write_json(run.metrics, scores))
@@ -104,7 +104,7 @@ class CrossValidation:
         return _going_on(SingleRun.planned(stage, data, self.options), run.refit)
 
     def _refit_outline(self, run: RunFolder | None) -> list[tuple[str, str]]:
-        if run and run.model.exists():
+        if run and run.has_model():
             return [(self.stage.name, "reuse")]
         if run and run.has_work() and all(fold.kept_epochs.exists() for fold in run.folds()):
             return self._planned_refit(run).outline(run.refit)
@@ -121,7 +121,7 @@ class CrossValidation:
 
         def publish() -> None:
             write_card(ModelFolder(run.refit.model), step.name, step.config, {"train": self.records}, scores, note)
-            run.refit.model.replace(run.model)
+            move_into(run.refit.model, run.model)
 
         once(publish)
 

@@ -18,7 +18,7 @@ from mmengine.runner import Runner, set_random_seed
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from modcap.errors import ConfigError, DataError
-from modcap.utils.console import log, progress_bar
+from modcap.utils.console import ProgressBar, log
 from modcap.utils.distributed import once
 from modcap.utils.files import atomic, digest
 
@@ -83,12 +83,12 @@ class ProgressHook(Hook):
     def __init__(self, name: str) -> None:
         self.name = name
         self.history: History = {"train": [], "val": []}
-        self.bar = progress_bar()
+        self.bar = ProgressBar()
         self._recent: dict[str, list[torch.Tensor]] = defaultdict(list)
 
     def before_train(self, runner: Runner) -> None:
         self._started, self._first_iter = time.monotonic(), runner.iter
-        self._task = self.bar.add_task(self.name, total=runner.max_iters, completed=runner.iter)
+        self._task = self.bar.add_task(f"{self.name}, batches", total=runner.max_iters, completed=runner.iter)
 
     def after_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
         self.bar.advance(self._task)

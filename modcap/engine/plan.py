@@ -15,6 +15,7 @@ from modcap.engine.tasks.base import Task
 from modcap.errors import ConfigError
 from modcap.registry import DATASETS
 from modcap.utils.arguments import construct
+from modcap.utils.cache import cache_entry, offered_run
 from modcap.utils.devices import check_precision
 from modcap.utils.files import cache_dir
 from modcap.utils.nested import map_leaves
@@ -46,7 +47,8 @@ class Step:
         yield from dict.fromkeys(steps)
 
     def is_cached(self) -> bool:
-        return (self.cache_folder / "model").exists()
+        """Whether its model is in the cache, or in a finished run from which the cache can take it."""
+        return (self.cache_folder / "model").exists() or offered_run(self.cache_folder) is not None
 
 
 def check(final: Stage) -> tuple[list[Resource], list[Resource]]:
@@ -79,6 +81,7 @@ def plan(final: Stage, data: Mapping[Stage, Splits], folders: Mapping[str, Path]
     for stage in (*final.prerequisites(), final):
         own = keys[stage] = stage_keys(stage, data[stage], keys)
         folder = (folders or {}).get(own.run) or cache_dir() / "stages" / f"{stage.config['task']}-{own.cache}"
+        cache_entry("stages", folder.name)  # Claim it, wherever the run's record says that it is.
         needs = tuple(steps[need] for need in stage.needs)
         steps[stage] = Step(
             stage.name, stage.task, map_leaves(with_folder, stage.config), data[stage], own, folder, needs

@@ -16,7 +16,7 @@ from modcap.models.image_text import image_text
 from modcap.registry import SEARCHES
 from modcap.search.base import needs_embedding
 from modcap.structures import Batch, map_tensors
-from modcap.utils.console import track
+from modcap.utils.console import track_batches
 from modcap.utils.devices import Compute
 from modcap.utils.distributed import all_shares, own_share
 
@@ -55,7 +55,7 @@ def caption_batch(captioner: Captioner, batch: Batch, attention: bool = False) -
 def predict_all(predict: Callable[[Batch], list[T]], batches: Batches, compute: Compute, batch_size: int) -> list[T]:
     """One result per image, in order and in every process."""
     results = []
-    for indices in track(own_share(torch.arange(len(batches)).split(batch_size)), "Predicting"):
+    for indices in track_batches(own_share(torch.arange(len(batches)).split(batch_size)), "Predicting images"):
         batch = map_tensors(compute.put, batches.__getitems__(indices.tolist()))
         with compute.autocast():
             results.append(predict(batch))

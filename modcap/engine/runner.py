@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import redirect_stdout
 from itertools import islice
+from multiprocessing import get_start_method
 from pathlib import Path
 from typing import Any
 
@@ -147,6 +148,8 @@ def fit(task: Task, name: str, logs: Path, checkpoint: Path) -> History:
             ],
             visualizer=config["visualizer"] and {"type": "Visualizer", **config["visualizer"]},
             launcher="pytorch" if is_distributed() else "none",
+            # MMEngine would force "fork" on a program that has chosen how its processes start.
+            env_cfg={"dist_cfg": {}, "mp_cfg": {"mp_start_method": get_start_method(allow_none=True) or "fork"}},
             randomness=config["randomness"],
             # Runners of one name share their logger and their message hub.
             experiment_name=f"{name.replace('/', '-')}-{uuid.uuid4().hex[:8]}",

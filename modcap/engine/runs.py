@@ -2,13 +2,16 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from modcap.engine.tasks.base import Task
-from modcap.errors import ConfigError, DataError, some
+from modcap.errors import ConfigError, some
 from modcap.registry import TASKS
-from modcap.utils.files import digest, read_json, remove, write_json
+from modcap.utils.console import log
+from modcap.utils.files import digest, move_into, read_json, remove, write_json
+from modcap.utils.overwriting import check_work_dir, is_run_folder, own_model_files
 
 FORMAT_VERSION = 1
 _HELD_OUT = ("val", "test")
@@ -66,21 +69,21 @@ class RunFolder:
         return digest({split: sorted(map(str, ids)) for split, ids in read_json(self.split).items()})
 
     def is_run(self) -> bool:
-        """Whether modcap made this folder a run's. Files in any other are the user's, whatever their names."""
-        try:
-            record = read_json(self.record)
-        except (OSError, DataError):
-            return False
-        return isinstance(record, dict) and {"format_version", "name", "key", "config"} <= record.keys()
+        return is_run_folder(self.folder)
+
+    def has_model(self) -> bool:
+        """``model/`` may be there with none, if it holds files of the user's from an earlier run."""
+        return (self.model / "config.json").is_file()
 
     def has_work(self) -> bool:
-        own = self.is_run() and any(path.exists() for path in (self.metrics, self.checkpoint, self.model))
+        own = self.is_run() and (self.metrics.exists() or self.checkpoint.exists() or self.has_model())
         return own or any(fold.has_work() for fold in self.folds())
 
     def check_free(
         self, resume_or_overwrite: bool, splits: Iterable[str] = _HELD_OUT, with_folds: bool = False
     ) -> None:
         """Refuse a folder in which a run on ``splits`` would replace the user's files, or work that is not given up."""
+        check_work_dir(self.folder)
         if with_folds and not self.folds() and (taken := [p.name for p in self._subfolders if os.path.lexists(p)]):
             raise ConfigError(f"{self.folder} has its own {some(taken)}, which a run would replace. Pass --work-dir.")
         if not self.is_run():
@@ -103,8 +106,26 @@ class RunFolder:
 
     def _remove_folds(self) -> None:
         if self.folds():  # In any other run, folders of these names are the user's.
-            for path in self._subfolders:
+            for inner in (*self.folds(), self.refit):
+                inner._remove_results()
+                for path in (inner.captions, inner.kept_epochs, inner.logs, inner.record):
+                    remove(path)
+                _remove_if_empty(inner.folder)
+            _remove_if_empty(self.folder / "folds")
+
+    def _remove_results(self) -> None:
+        """Delete what the run wrote, and nothing that the user has put beside it."""
+        for path in reversed(self.results(self.splits())):
+            if path != self.model:
                 remove(path)
+            elif path.is_symlink():
+                log(f"{path} was a link, and is replaced. What it led to, {path.resolve()}, is as it was.")
+                remove(path)
+            elif path.is_dir():
+                # config.json lists the others, so it goes last.
+                for name in sorted(own_model_files(path), key=lambda name: name == "config.json"):
+                    remove(path / name)
+                _remove_if_empty(path)
 
     def read(self) -> dict[str, Any]:
         """The record. Config keys that were added after it was written have their defaults."""
@@ -127,14 +148,17 @@ class RunFolder:
         new = self.replacement
         if new.metrics.exists():
             if new.record.exists():
-                for path in reversed(self.results(self.splits())):
-                    remove(path)
+                self._remove_results()
                 self._remove_folds()
                 new.record.replace(self.record)
             self.logs.mkdir(exist_ok=True)
             for path in [*new.logs.glob("*"), *new._subfolders, *new.results(new.splits() or self.splits())]:
                 if path.exists():
-                    remove(target := self.folder / path.relative_to(new.folder))
-                    path.replace(target)
+                    move_into(path, self.folder / path.relative_to(new.folder))
         if not new.has_work():
             remove(new.folder)
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()

@@ -9,7 +9,7 @@ from mmengine.runner import set_random_seed
 
 from modcap.data.audit import read_splits
 from modcap.data.records import Splits
-from modcap.downloads import fetch_all
+from modcap.downloads import Download, fetch_all
 from modcap.engine.prediction import caption_batch, model_batches, predict_all
 from modcap.engine.runner_config import BATCH_SIZE
 from modcap.engine.runs import RunFolder
@@ -26,6 +26,7 @@ from modcap.registry import DATASETS
 from modcap.utils.devices import Compute, pick_device
 from modcap.utils.distributed import launched, once
 from modcap.utils.files import read_json
+from modcap.utils.overwriting import check_may_write, keep_receipt
 
 
 class Scored(NamedTuple):
@@ -69,7 +70,12 @@ def score(
 
 
 def score_run(
-    run: RunFolder, split: str, device: str | None = None, output: Path | None = None, precision: str | None = None
+    run: RunFolder,
+    split: str,
+    device: str | None = None,
+    output: Path | None = None,
+    precision: str | None = None,
+    overwrite: bool = False,
 ) -> dict[str, float]:
     """Score a finished run's model on one split of its dataset, as that was split for the run."""
     config = run.read()["config"] | ({"precision": precision} if precision else {})
@@ -78,11 +84,15 @@ def score_run(
             f"{run.folder} has no one model to test, as it was run with --folds or --refit. Its scores are in "
             f"{run.metrics.name}. To score a fold again, name its folder, such as {run.fold(1).folder}."
         )
-    if not run.model.exists():
+    if not run.has_model():
         raise ConfigError(f"{run.folder} has no model yet. Finish it with: modcap train ... --resume")
     dataset = DATASETS.build(config["dataset"], "dataset")
     fetch_all(dataset.downloads())
     splits = read_splits(dataset)
+    if output:
+        inputs = [getattr(dataset, "annotations", None), *(record.image for own in splits.values() for record in own)]
+        inputs += [file.destination for file in dataset.downloads() if isinstance(file, Download)]
+        check_may_write(output, "--output", overwrite, inputs)
     if run.split.exists():
         by_id = {record.id: record for records in splits.values() for record in records}
         saved = read_json(run.split)
@@ -92,4 +102,7 @@ def score_run(
     if split not in splits:
         raise ConfigError(f'{config["dataset"]["type"]} has no split "{split}". {suggest(split, splits)}')
     with launched(pick_device(device)) as chosen:
-        return score(run, config, splits, split, chosen, output).scores
+        scores = score(run, config, splits, split, chosen, output).scores
+    if output:
+        keep_receipt(output)
+    return scores

@@ -47,13 +47,16 @@ class SingleRun:
         """Each stage's name, and what is done for it. ``run`` has the work so far, if any counts."""
         action = _action(run) if run else "train"
         earlier = () if action == "reuse" else self.step.prerequisites()
-        return [*((each.name, _action(RunFolder(each.cache_folder))) for each in earlier), (self.step.name, action)]
+        actions = [
+            (each.name, "reuse" if each.is_cached() else _action(RunFolder(each.cache_folder))) for each in earlier
+        ]
+        return [*actions, (self.step.name, action)]
 
     def complete(self, run: RunFolder, device: torch.device, started: float) -> None:
         complete(self.step, run, device, started)
 
 
 def _action(run: RunFolder) -> str:
-    if run.model.exists():
+    if run.has_model():
         return "reuse"
     return "resume" if run.checkpoint.exists() else "train"

@@ -10,10 +10,12 @@ from modcap.engine.plan import Step
 from modcap.engine.results import finish
 from modcap.engine.runner import fit
 from modcap.engine.runs import RunFolder
+from modcap.utils.cache import making, offer_run, offered_run
 from modcap.utils.console import log
 from modcap.utils.devices import Compute
 from modcap.utils.distributed import once, together
-from modcap.utils.files import atomic, locked, read_json, write_json
+from modcap.utils.files import atomic, read_json, write_json
+from modcap.utils.overwriting import own_model_files
 
 
 def complete(step: Step, run: RunFolder, device: torch.device, started: float, pooled: bool = False) -> None:
@@ -28,14 +30,14 @@ def complete(step: Step, run: RunFolder, device: torch.device, started: float, p
         return
     once(partial(_write_split, step, run))
     make_model(step, run, device)
-    once(partial(_copy_to_cache, step, run))
+    once(partial(_offer, step, run))
     finish(step, run, device, started, pooled)
 
 
 def make_model(step: Step, run: RunFolder, device: torch.device) -> None:
     """Train the step's missing prerequisites and then its model, unless ``run`` has that."""
     once(partial(_begin, step, run))
-    if not once(run.model.exists):
+    if not once(run.has_model):
         for need in step.needs:
             _train_prerequisite(need, device)
         _learn(step, run, device)
@@ -52,13 +54,19 @@ def _write_split(step: Step, run: RunFolder) -> None:
 
 def _train_prerequisite(step: Step, device: torch.device) -> None:
     """Train a prerequisite in the cache, unless its model is there."""
+    run = RunFolder(step.cache_folder)
+    if once(run.has_model):
+        log(f"Reusing {step.name} from {run.folder}")
+        return
     if not once(step.is_cached):
         for need in step.needs:
             _train_prerequisite(need, device)
-    run = RunFolder(step.cache_folder)
-    with together(locked(run.record)):
-        if once(step.is_cached):
+    with together(making(run.record)):
+        if once(run.has_model):  # Another process made it while this one waited.
             log(f"Reusing {step.name} from {run.folder}")
+        elif finished := once(partial(offered_run, run.folder)):
+            log(f"Reusing {step.name} from {finished}")
+            once(partial(_copy_to_cache, step, RunFolder(finished)))
         else:
             once(partial(_begin, step, run))
             once(partial(_write_split, step, run))
@@ -82,15 +90,20 @@ def _learn(step: Step, run: RunFolder, device: torch.device) -> None:
     once(export)
 
 
-def _copy_to_cache(step: Step, run: RunFolder) -> None:
-    """Put the model where a config that names this one as its prerequisite will find it, if today's code made it."""
-    shared, record = RunFolder(step.cache_folder), run.read()
-    if record.get("cache_key") != step.keys.cache:
-        return
-    with locked(shared.record):
-        if not shared.model.exists():
-            write_json(shared.record, record)
-            _write_split(step, shared)
-            write_json(shared.history, read_json(run.history))
-            with atomic(shared.model) as copy:
-                shutil.copytree(run.model, copy)
+def _offer(step: Step, run: RunFolder) -> None:
+    """Let a config that names this one as its prerequisite find the model, if today's code made it."""
+    if run.read().get("cache_key") == step.keys.cache:
+        offer_run(step.cache_folder, run.folder)
+
+
+def _copy_to_cache(step: Step, finished: RunFolder) -> None:
+    """The run that needs this model then keeps it, whatever becomes of the ``finished`` one."""
+    shared = RunFolder(step.cache_folder)
+    write_json(shared.record, finished.read())
+    _write_split(step, shared)
+    write_json(shared.history, read_json(finished.history))
+    with atomic(shared.model) as copy:
+        copy.mkdir()
+        for name in own_model_files(finished.model):
+            if (finished.model / name).exists():
+                shutil.copyfile(finished.model / name, copy / name)

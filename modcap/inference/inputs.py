@@ -3,13 +3,14 @@
 import os
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from modcap.data.images import walk_images
+from modcap.data.images import SUFFIXES, walk_images
 from modcap.errors import ConfigError, DataError, some
 from modcap.utils.console import log
+from modcap.utils.files import typed_paths
 
 
 class Inputs(NamedTuple):
@@ -29,8 +30,7 @@ def find_inputs(names: Sequence[str], files_from: str | None) -> Inputs:
     if not names and not files_from:
         raise ConfigError("name the images or folders to caption before any --sidecar, or list them in --files-from.")
     inputs, passed_over = Inputs([], set()), Counter[str]()
-    for name in [*names, *(_listed(files_from) if files_from else [])]:
-        path = Path(name)
+    for path in _paths([*names, *(_listed(files_from) if files_from else [])], passed_over):
         if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir can raise, and that is one file's failure.
             found = list(map(str, walk_images(path, passed_over)))
             if not found and len(names) == 1 and not files_from:
@@ -43,6 +43,17 @@ def find_inputs(names: Sequence[str], files_from: str | None) -> Inputs:
     if passed_over:
         log(_passed_over(passed_over))
     return inputs
+
+
+def _paths(names: Sequence[str], passed_over: Counter[str]) -> Iterator[Path]:
+    """The paths that ``names`` stand for. Of a wildcard's matches, only images and folders count."""
+    for name in names:
+        paths = typed_paths(name)
+        if len(paths) > 1:
+            wanted = {path for path in paths if path.suffix.lower() in SUFFIXES or path.is_dir()} or set(paths)
+            passed_over.update(path.suffix.lower() or "with no extension" for path in paths if path not in wanted)
+            paths = sorted(wanted)
+        yield from paths
 
 
 def absolute(path: str | Path) -> str:

@@ -34,17 +34,35 @@ class Piece(NamedTuple):
 Fields = dict[str, Any]  # A row of the output, less its `image`.
 
 
-class Journal:
-    """An SQLite file. A caption is stored with its file's size and time of change, and counts while those hold."""
+class JournalNotWrittenError(DataError):
+    """The journal's folder is full or read-only."""
 
-    def __init__(self, path: Path, files: Iterable[str]) -> None:
+    def __init__(self, path: Path | None, reason: object) -> None:
+        cure = "See that its folder has room and can be written, then add --resume."
+        super().__init__(f"the job's journal {path} was not written: {reason}. {cure}")
+
+
+class Journal:
+    """An SQLite file. A caption is stored with its file's size and time of change, and counts while those hold.
+
+    With no ``path``, it is kept in memory.
+    """
+
+    def __init__(self, path: Path | None, files: Iterable[str]) -> None:
         self.path = path
-        path.parent.mkdir(parents=True, exist_ok=True)
         with self._named_errors():
-            self._database = sqlite3.connect(path, timeout=1)
+            if path:
+                path.parent.mkdir(parents=True, exist_ok=True)
+            self._database = sqlite3.connect(path or ":memory:", timeout=1)
             self._database.executescript(_SETUP)
         # Taken before any file is read, so that one which changes during the job is redone by the next.
         self._stamps = {file: _stamp(file) for file in files}
+
+    def move_to_memory(self) -> None:
+        """Go on without the file, and without the captions in it."""
+        self._database.close()
+        self.path, self._database = None, sqlite3.connect(":memory:")
+        self._database.executescript(_SETUP)
 
     def close(self) -> None:
         self._database.close()
@@ -98,8 +116,9 @@ class Journal:
                 raise DataError(f"another job is writing {self.path}. Wait for it, or write elsewhere.") from error
             if error.sqlite_errorname in ("SQLITE_CORRUPT", "SQLITE_NOTADB"):
                 raise DataError(f"the job's journal {self.path} is damaged. Delete it, and start again.") from error
-            cure = "See that its folder has room and can be written, then add --resume."
-            raise DataError(f"the job's journal {self.path} was not written: {error}. {cure}") from error
+            raise JournalNotWrittenError(self.path, error) from error
+        except OSError as error:
+            raise JournalNotWrittenError(self.path, error.strerror) from error
 
 
 def _stamp(file: str) -> str:

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 import struct
 import sys
 from collections import defaultdict
@@ -25,23 +24,13 @@ _CHUNK = 10_000
 
 
 def check_output(path: Path) -> None:
-    """Refuse, before any work, a file that could not be written at its end."""
+    """Refuse, before any work, a format that could not be written at its end."""
     suffix = path.suffix.lower()
-    if suffix not in _WRITERS or (path.exists() and not path.is_file()):
+    if suffix not in _WRITERS:
         raise ConfigError(f"--output {path}: expected a file that ends in {', '.join(_WRITERS)}.")
     if suffix in _LIBRARIES and not find_spec(_LIBRARIES[suffix][0]):
         library, extra = _LIBRARIES[suffix]
         raise ConfigError(f'writing {suffix} needs {library}. In modcap\'s folder, run: pip install ".[{extra}]"')
-    if path.exists() and not os.access(path, os.W_OK):
-        raise ConfigError(f"--output {path} is read-only. Name another file.")
-    check_folder(path.resolve().parent, f"--output {path}")
-
-
-def check_folder(folder: Path, what: str) -> None:
-    """Refuse a folder that can be neither written nor made."""
-    nearest = next(place for place in (folder, *folder.absolute().parents) if place.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
-        raise ConfigError(f"{what} cannot be written: {nearest} is no folder that you may write in.")
 
 
 def write_rows(path: Path, suffix: str, rows: Iterable[Row]) -> None:
@@ -75,6 +64,8 @@ def _write_csv(path: Path, rows: Iterator[Row]) -> None:
     rows = _one_row_per_caption(rows)
     first = next(rows)
     with _open_text(path) as file:
+        if sys.platform == "win32":  # Without this mark, Excel reads the file in the machine's code page.
+            file.write("\N{BYTE ORDER MARK}")
         writer = csv.DictWriter(file, list(first))
         writer.writeheader()
         writer.writerows({key: _as_text(value) for key, value in row.items()} for row in chain([first], rows))

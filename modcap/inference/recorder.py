@@ -1,23 +1,30 @@
 """Where a job's results go as they come: its journal, output file and sidecars, or standard output."""
 
+import os
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 from modcap.errors import ConfigError, DataError
 from modcap.inference.inputs import absolute, find_inputs
 from modcap.inference.job import Job
-from modcap.inference.journal import Journal, Piece
-from modcap.inference.outputs import Row, check_folder, check_output, print_rows, write_rows
+from modcap.inference.journal import Journal, JournalNotWrittenError, Piece
+from modcap.inference.outputs import Row, check_output, print_rows, write_rows
 from modcap.inference.shares import Results
 from modcap.inference.sidecars import Sidecars
-from modcap.utils.console import log, printable
+from modcap.utils.console import log, printable, rate
 from modcap.utils.files import atomic, cache_dir, content_digest, digest
+from modcap.utils.overwriting import check_folder, check_may_write, is_unchanged
 
+_NO_JOURNAL = "The cache takes no journal, so --resume will go by the sidecars that exist."
 _WORK_PER_REWRITE = 20  # The job works this many times as long as it took to rewrite the output, then does so again.
+
+
+class _OutputInUseError(DataError):
+    """Another program has the output open, or has saved it, while the job runs."""
 
 
 class Recorder:
@@ -35,6 +42,8 @@ class Recorder:
         self._failures: dict[str, None] = {}  # In order and without repeats: each process finds a scene's error.
         self._captions = self._sidecars_written = self._sidecars_kept = 0
         self._unwritten, self._next_rewrite = False, 0.0
+        self._made, self._started = 0, time.monotonic()
+        self._has_warned = False
 
     def find_files(self) -> list[str]:
         """Check that there is somewhere to write, and give the files to caption."""
@@ -45,20 +54,32 @@ class Recorder:
             check_folder(job.figures, f"--show-attention {job.figures}")
         inputs = find_inputs(job.images, job.files_from)
         self._files = inputs.files
-        if job.output and job.output.exists():
-            read = [job.files_from or "-", *(file for file in inputs.files if file.endswith(job.output.suffix))]
-            if any(Path(file).resolve() == job.output.resolve() for file in read):
-                raise ConfigError(f"--output {job.output} is also an input. Name another file.")
+        if job.output:
+            read = [job.files_from, *(file for file in inputs.files if file.endswith(job.output.suffix))]
+            check_may_write(job.output, "--output", job.overwrite, read, self._versions_written())
         if job.sidecar:
-            self._sidecars = Sidecars(inputs, job.sidecar_folder, job.overwrite)
+            self._sidecars = Sidecars(inputs, job.sidecar_folder, job.overwrite, job.files_from)
             self._failures = dict.fromkeys(self._sidecars.refused.values())
         return self._files
 
     def begin(self, settings: dict[str, Any]) -> set[Piece]:
         """Start or resume the journal, and give the pieces that need no caption."""
         job = self._job
-        journal = self._journal = Journal(self._journal_path(), self._files)
-        self._check_output_is_ours(journal)
+        try:
+            self._journal = Journal(self._journal_path(), self._files)
+            return self._begin(self._journal, settings)
+        except JournalNotWrittenError:
+            if job.output:
+                raise
+            self.close()
+            log(_NO_JOURNAL)
+            self._journal = Journal(None, self._files)
+            return self._begin(self._journal, settings)
+
+    def _begin(self, journal: Journal, settings: dict[str, Any]) -> set[Piece]:
+        job = self._job
+        if not (job.overwrite or self._may_replace_output(journal)):  # It was saved while the model was loading.
+            raise self._edited_meanwhile()
         if job.resume and journal.note("settings"):
             _check_same(journal.note("settings"), settings)
             journal.set_notes(finished=False, versions=self._output_version())
@@ -69,7 +90,7 @@ class Recorder:
             journal.clear()
             versions = self._output_version()
             journal.set_notes(settings=settings, finished=False, versions=versions, earlier=bool(versions))
-        if job.output and job.output.exists():
+        if journal.path and job.output and job.output.exists():
             with suppress(OSError):  # Only its owner can, and only where there are modes.
                 shutil.copymode(job.output, journal.path)  # A private output's captions stay private.
 
@@ -82,12 +103,23 @@ class Recorder:
                 done |= unwanted
         return done
 
+    def start_clock(self) -> None:
+        """The job's rate leaves out the time that loading the model took."""
+        self._started = time.monotonic()
+
     def add(self, results: Results) -> None:
         self._failures.update(dict.fromkeys(results.failures))
+        self._made += len(results.captions)
         if self._journal is None:
             print_rows({"image": piece.file} | fields for piece, fields in results.captions)
             return
-        self._journal.add(results.captions)
+        try:
+            self._journal.add(results.captions)
+        except JournalNotWrittenError:
+            if self._job.output:
+                raise
+            log(_NO_JOURNAL)
+            self._journal.move_to_memory()
         for piece, fields in results.captions:
             self._write_sidecar(piece.file, fields["caption"])
         self._unwritten = True
@@ -95,26 +127,39 @@ class Recorder:
             self.write_so_far()
 
     def write_so_far(self) -> None:
-        if self._journal and self._unwritten and not self._journal.note("earlier"):
-            start = time.monotonic()
+        """Bring the output up to the journal. If it is in use, the job goes on and tries again later."""
+        if not self._journal or not self._unwritten or self._journal.note("earlier"):
+            return
+        start = time.monotonic()
+        try:
             self._write_output(self._journal)
-            self._next_rewrite = time.monotonic() + max(1, _WORK_PER_REWRITE * (time.monotonic() - start))
+        except _OutputInUseError:
+            if not self._has_warned:
+                log(f"{self._job.output} is in use, so it is left as it is for now. The captions are kept.")
+            self._has_warned = True
+        self._next_rewrite = time.monotonic() + max(1, _WORK_PER_REWRITE * (time.monotonic() - start))
 
     def finish(self) -> None:
         """Write the whole output, and say what was done.
 
         Raises:
-            DataError: Some files or tiles failed.
+            DataError: Some files or tiles failed, or the output is in use.
         """
-        job = self._job
+        job, seconds = self._job, time.monotonic() - self._started
+        unit = "tiles" if job.tile else "images"
+        done = []
         if self._journal:
             if self._write_output(self._journal):
-                log(f"Wrote the captions of {self._captions} {'tiles' if job.tile else 'images'} to {job.output}")
+                done.append(f"Wrote the captions of {self._captions} {unit} to {job.output}")
                 self._journal.set_notes(earlier=False)
             self._journal.set_notes(finished=True)
         if self._sidecars:
             kept = f", and kept {self._sidecars_kept} that exist (see --overwrite)" if self._sidecars_kept else ""
-            log(f"Wrote {self._sidecars_written} sidecars{kept}")
+            done.append(f"Wrote {self._sidecars_written} sidecars{kept}")
+        if self._made:
+            done.append(f"Captioned {self._made:,} {unit} in {seconds:,.1f} s, at {rate(self._made, seconds)}")
+        if done:
+            log(". ".join(done) + ".")
         if self._failures:
             count = f"{len(self._failures)} " + ("tiles or files" if job.tile else f"of {len(self._files)} images")
             raise DataError("\n- ".join([f"{count} were not captioned:", *map(printable, self._failures)]))
@@ -134,13 +179,22 @@ class Recorder:
     def _output_version(self) -> list[str]:
         return [content_digest(self._job.output)] if self._job.output and self._job.output.exists() else []
 
-    def _check_output_is_ours(self, journal: Journal) -> None:
-        """``--output`` asks to replace a file, but not one to be resumed, or a GeoPackage with its other layers."""
-        job = self._job
-        is_guarded = (job.resume or job.map_format == ".gpkg") and not job.overwrite
-        if is_guarded and not set(self._output_version()) <= set(journal.note("versions", [])):
-            cure = "Move it away, or add --overwrite to replace it."
-            raise ConfigError(f"{job.output} was not written by this job, or has been changed since. {cure}")
+    def _versions_written(self) -> list[str]:
+        """The digests of what earlier jobs left at the output's path."""
+        if not os.path.exists(self._journal_path()):  # noqa: PTH110 - Path.exists can raise.
+            return []
+        with closing(Journal(self._journal_path(), [])) as journal:
+            versions = journal.note("versions", [])
+            return versions[-1:] if journal.note("finished") else versions
+
+    def _may_replace_output(self, journal: Journal) -> bool:
+        return not self._job.output or is_unchanged(self._job.output, journal.note("versions", []))
+
+    def _edited_meanwhile(self) -> DataError:
+        return _OutputInUseError(
+            f"{self._job.output} was changed while the job ran, and is left as it is. The captions are kept: "
+            "move that file away, then add --resume to write them."
+        )
 
     def _rows(self, journal: Journal) -> Iterator[Row]:
         self._captions = 0
@@ -154,10 +208,18 @@ class Recorder:
         output = self._job.output
         if not output or not any(self._rows(journal)):
             return False
-        with atomic(output) as partial:
-            write_rows(partial, output.suffix, self._rows(journal))
-            # A kill may come on either side of the renaming.
-            journal.set_notes(versions=[*self._output_version(), content_digest(partial)])
+        try:
+            with atomic(output) as partial:
+                write_rows(partial, output.suffix, self._rows(journal))
+                if not self._may_replace_output(journal):
+                    raise self._edited_meanwhile()
+                # A kill may come on either side of the renaming.
+                journal.set_notes(versions=[*self._output_version(), content_digest(partial)])
+        except PermissionError as error:  # Windows lets nobody replace a file that Excel has open.
+            raise _OutputInUseError(
+                f"{output} cannot be replaced, as when another program has it open. The captions are kept: "
+                "close it, then add --resume to write them."
+            ) from error
         self._unwritten = False
         return True
 

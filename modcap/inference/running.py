@@ -17,7 +17,7 @@ from modcap.inference.journal import Piece
 from modcap.inference.lanes import LANES
 from modcap.inference.recorder import Recorder
 from modcap.inference.shares import Results, Share
-from modcap.utils.console import progress_bar
+from modcap.utils.console import ProgressBar
 from modcap.utils.devices import pick_device
 from modcap.utils.distributed import all_shares, launched, once
 from modcap.utils.files import content_digest, digest
@@ -36,9 +36,10 @@ def run_job(job: Job) -> None:
         done: set[Piece] = set()
         if job.is_recorded:
             done = once(lambda: recorder.begin(_settings(job, captioner, batch_size)))
+        recorder.start_clock()
         try:
             # On one terminal, the bar would be drawn over the captions.
-            with progress_bar(hidden=not job.is_recorded and sys.stdout.isatty()) as bar:
+            with ProgressBar(hidden=not job.is_recorded and sys.stdout.isatty()) as bar:
                 task = bar.add_task("Captioning", total=None if job.tile else len(files), completed=len(done))
                 for results in _gathered(share, done):
                     recorder.add(results)

@@ -16,6 +16,7 @@ from modcap.inference.job import Job
 from modcap.inference.journal import Fields, Piece
 from modcap.inference.results import Caption
 from modcap.inference.tiles import Tile
+from modcap.utils.overwriting import is_unchanged
 
 
 @dataclass
@@ -94,6 +95,8 @@ class Share:
             path = path.with_suffix(f".{self._job.figure_format}")
             try:
                 with named_errors(f"{path} was not drawn"):
+                    if not (self._job.overwrite or is_unchanged(path)):
+                        raise ValueError("the figure there has been changed, or is not modcap's. Add --overwrite")
                     _draw(path, caption)
             except DataError as error:
                 results.failures.append(str(error))

@@ -7,18 +7,21 @@ from pathlib import Path
 
 from modcap.errors import ConfigError, DataError, some
 from modcap.inference.inputs import Inputs, absolute
-from modcap.inference.outputs import check_folder
 from modcap.utils.files import atomic
+from modcap.utils.overwriting import check_folder
 
 
 class Sidecars:
     """``photo.txt`` beside ``photo.jpg``, or at the same place under ``folder``.
 
+    Args:
+        list_file: The file that lists the images, which no sidecar may replace.
+
     Attributes:
         refused: Why some files can have no sidecar.
     """
 
-    def __init__(self, inputs: Inputs, folder: Path | None, overwrite: bool) -> None:
+    def __init__(self, inputs: Inputs, folder: Path | None, overwrite: bool, list_file: str | None) -> None:
         self._folder, self._overwrite = folder, overwrite
         if folder:
             check_folder(folder, f"--sidecar {folder}")
@@ -33,6 +36,8 @@ class Sidecars:
                 check_folder(path.parent, str(path))
             except (ConfigError, OSError) as error:
                 self.refused[file] = f"{str(error).rstrip('.')}. Give --sidecar another folder."
+        for file in files_of.get(os.path.normcase(absolute(list_file)), []) if list_file else []:
+            self.refused[file] = f"{file} has no sidecar: {list_file} is also an input. Rename that."
         for files in files_of.values():
             if len(set(map(absolute, files))) > 1:
                 for file in files:

@@ -15,10 +15,11 @@ from modcap.data.store import FeatureStore, write_features
 from modcap.models.backbones.base import Backbone
 from modcap.models.linear import PackedWeights
 from modcap.registry import plugin_parts
-from modcap.utils.console import log, track
+from modcap.utils.cache import cache_entry, making
+from modcap.utils.console import log, track_batches
 from modcap.utils.devices import Compute
 from modcap.utils.distributed import once, own_share, together
-from modcap.utils.files import cache_dir, digest, locked
+from modcap.utils.files import digest
 from modcap.utils.sources import code_digests
 
 _PIXELS_PER_BATCH = {"cpu": 8 * 224**2, "gpu": 64 * 224**2}
@@ -35,7 +36,7 @@ def stored_features(
         return {file: record.image for file, record in zip(files, records, strict=True) if not file.exists()}
 
     if once(missing):
-        with together(locked(folder)):
+        with together(making(folder)):
             if images := once(missing):  # Another process may have made them while this one waited.
                 log(f"Extracting {backbone.spec['type']} features of {len(images)} images")
                 _extract(backbone, images, compute, rendering, orientation)
@@ -47,7 +48,7 @@ def features_folder(backbone: Backbone, compute: Compute, rendering: Rendering) 
     spec = backbone.portable_spec()
     code = [DATA_REVISION, {name: code_digests(part) for name, part in plugin_parts(spec)}]
     key = digest([code, spec, weights_digest(backbone), compute.precision, astuple(rendering)])
-    return cache_dir() / "features" / f"{spec['type']}-{key}"
+    return cache_entry("features", f"{spec['type']}-{key}")
 
 
 def feature_file(folder: Path, backbone: Backbone, image: Path, orientation: int) -> Path:
@@ -72,6 +73,7 @@ def _extract(
     batches = own_share([files[first : first + size] for first in range(0, len(files), size)])
     pictures = (Picture(images[file], rendering) for batch in batches for file in batch)
     packed = PackedWeights(backbone.to(compute.device).eval().parameters())
-    for batch, pixels in zip(track(batches, "Features"), read_ahead(backbone.read, pictures, size), strict=True):
+    inputs = read_ahead(backbone.read, pictures, size)
+    for batch, pixels in zip(track_batches(batches, "Features of images"), inputs, strict=True):
         with torch.no_grad(), compute.autocast(), packed.in_use():
             write_features(batch, backbone(oriented(compute.put(torch.stack(pixels)), orientation)))

@@ -19,6 +19,7 @@ from modcap.text.words import Words
 from modcap.utils.arguments import parameters
 from modcap.utils.files import atomic, read_json, write_json
 from modcap.utils.nested import is_spec, walk
+from modcap.utils.overwriting import is_model_folder
 from modcap.utils.plugins import origin
 
 # Format 2 has a vocabulary other than `Words`. A word model stays format 1, which the first release opens.
@@ -73,7 +74,8 @@ class ModelFolder:
 
     def __init__(self, path: str | Path) -> None:
         path = Path(path).expanduser()
-        self.path = path / "model" if (path / "model" / "config.json").is_file() else path
+        is_around_one = not is_model_folder(path) and (path / "model" / "config.json").is_file()
+        self.path = path / "model" if is_around_one else path
         if not (self.path / "config.json").is_file():
             raise ModelFolderError(f"{path} is no model folder: it has no config.json. Name a run's model/.")
         self.config = self._json("config.json")

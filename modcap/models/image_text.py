@@ -21,9 +21,10 @@ from modcap.models.fast_layers import use_fast_linear_layers
 from modcap.models.features import feature_file, features_folder, weights_digest
 from modcap.models.linear import PackedWeights
 from modcap.structures import Visual
-from modcap.utils.console import log, track
+from modcap.utils.cache import cache_entry, making
+from modcap.utils.console import log, track_batches
 from modcap.utils.devices import Compute, pick_device
-from modcap.utils.files import cache_dir, digest, locked, read_json, read_text
+from modcap.utils.files import digest, read_json, read_text
 
 T = TypeVar("T")
 
@@ -85,7 +86,7 @@ class ImageText:
     def stored_texts(self, texts: Sequence[str]) -> Tensor:
         """Of texts that will be needed again, such as references. Each is embedded once, and kept."""
         names = list(map(digest, self._tokens(texts)))  # Texts that SigLIP cannot tell apart share a file.
-        folder = cache_dir() / "features" / f"SigLIP-texts-{self._text_key}"
+        folder = cache_entry("features", f"SigLIP-texts-{self._text_key}")
         files = [folder / name[:2] / f"{name}.safetensors" for name in names]
         _fill(folder, dict(zip(files, texts, strict=True)), self._embed, _TEXTS_AT_ONCE, "texts")
         return self._read(FeatureStore(files))
@@ -188,12 +189,14 @@ class ImageText:
 
 def _fill(folder: Path, sources: Mapping[Path, T], embed: Callable[[list[T]], Visual], size: int, kind: str) -> None:
     """Write those files in ``folder`` that are missing, a batch at a time, so that a stop loses little."""
-    with locked(folder):
+    if all(file.exists() for file in sources):
+        return
+    with making(folder):
         missing = [file for file in sources if not file.exists()]
         if len(missing) >= _WORTH_SAYING:
             log(f"Embedding {len(missing)} {kind} with SigLIP")
         batches = [missing[first : first + size] for first in range(0, len(missing), size)]
-        for batch in track(batches, "SigLIP") if len(missing) >= _WORTH_SAYING else batches:
+        for batch in track_batches(batches, f"SigLIP, {kind}") if len(missing) >= _WORTH_SAYING else batches:
             write_features(batch, embed([sources[file] for file in batch]))
 
 

@@ -15,7 +15,7 @@ from PIL import Image
 
 from modcap.data.images import fitted
 from modcap.inference.results import Attention
-from modcap.utils.files import atomic
+from modcap.utils.overwriting import output_file
 
 LINE_COLOURS = {"val": "#2563a8", "train": "#1a7a4c", "kept": "#b45309"}
 _BOX = "#00e5ff"
@@ -71,6 +71,6 @@ def draw_attention(path: Path, image: Image.Image, text: str, attention: Attenti
             size = (right - left) * width, (bottom - top) * height
             axes.add_patch(Rectangle((left * width, top * height), *size, fill=False, color=_BOX, lw=2, alpha=weight))
     # Publishers refuse the Type 3 fonts that Matplotlib would put in a PDF.
-    with atomic(path) as partial, warnings.catch_warnings(), rc_context({"pdf.fonttype": 42}):
+    with output_file(path) as partial, warnings.catch_warnings(), rc_context({"pdf.fonttype": 42}):
         warnings.filterwarnings("ignore", "Glyph")  # One warning for each sign of a script that the font lacks.
         figure.savefig(partial, format=path.suffix[1:], dpi=200 if path.suffix == ".pdf" else 100)

@@ -1,6 +1,7 @@
 """Where files live, how they are told apart, and how they are written without loss."""
 
 import errno
+import glob
 import hashlib
 import json
 import os
@@ -26,11 +27,40 @@ def cache_dir() -> Path:
     return Path(os.environ.get("MODCAP_CACHE") or user_cache_path("modcap")).expanduser().absolute()
 
 
+def typed_paths(name: str) -> list[Path]:
+    """The paths that a user means by ``name``. A file that has that very name wins.
+
+    Windows leaves ``*`` and ``?`` to each program, and its "Copy as path" puts quotes around a path.
+    """
+    if os.path.lexists(name):
+        return [Path(name)]
+    name = name.strip()
+    if len(name) > 2 and name[0] == name[-1] and name[0] in "\"'":
+        name = name[1:-1]
+    if os.path.lexists(name) or not ("*" in name or "?" in name):
+        return [Path(name)]
+    # Square brackets are common in folders' names, and are no wildcard on Windows.
+    matches = glob.glob(name.replace("[", "[[]"), recursive=True)  # noqa: PTH207 - Path.glob takes no absolute pattern.
+    return sorted(map(Path, matches)) or [Path(name)]
+
+
 def remove(path: Path) -> None:
-    if path.is_dir():
+    """Delete a file or a folder. Of a link, only the link is deleted."""
+    if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def move_into(source: Path, target: Path) -> None:
+    """Move a file or a folder to ``target``. Where both are folders, what only ``target`` has stays there."""
+    if source.is_dir() and target.is_dir():
+        # These two files mark a model and a run as whole, so they go last.
+        for child in sorted(source.iterdir(), key=lambda child: child.name in ("config.json", "metrics.json")):
+            move_into(child, target / child.name)
+        source.rmdir()
+    else:
+        source.replace(target)
 
 
 @contextmanager

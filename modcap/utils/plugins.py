@@ -56,6 +56,11 @@ def _import_file(path: Path) -> None:
         raise
 
 
+def imported_files() -> list[str]:
+    """The one-file plugins that this process has imported."""
+    return [str(module.__file__) for name, module in list(sys.modules.items()) if name.startswith("modcap_file_")]
+
+
 def origin(part: type) -> str:
     """Where a part comes from: ``modcap``, a plugin's package, or a plugin's file name."""
     package = part.__module__.partition(".")[0]

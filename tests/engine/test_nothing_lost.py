@@ -31,7 +31,7 @@ def test_a_full_disk_is_named_and_spoils_nothing(cli, tiny, trained, scenes, tmp
 
     (tmp_path / "out.json").write_text("earlier")
     with disk_that_takes(100):
-        cli("caption", trained, scenes.root / "test", "--output", tmp_path / "out.json", fails=True)
+        cli("caption", trained, scenes.root / "test", "--output", tmp_path / "out.json", "--overwrite", fails=True)
     assert (tmp_path / "out.json").read_text() == "earlier"
     assert not list(tmp_path.glob(".partial*"))
 

@@ -124,7 +124,7 @@ def test_an_earlier_output_stays_until_the_new_one_is_whole(cli, watched):
     Path("out.json").write_text("earlier")
     command = ["caption", MODEL, "photos", "--batch-size", 2, "--search", "Watched", "--output", "out.json"]
     watched.limit = 4
-    cli(*command, fails=True)
+    cli(*command, "--overwrite", fails=True)
     assert Path("out.json").read_text() == "earlier"
     cli(*command, "--resume")
     assert (len(rows("out.json")), watched.images) == (9, 9)

@@ -13,7 +13,8 @@ from PIL import Image
 
 from modcap.data.annotations.rows import EmbeddedImage, Row
 from modcap.errors import ConfigError, DataError
-from modcap.utils.files import atomic, cache_dir, locked
+from modcap.utils.cache import cache_entry, making
+from modcap.utils.files import atomic
 
 _BATCH_ROWS = 64  # Few, as each may hold an image.
 
@@ -66,13 +67,13 @@ def unpacked(image: EmbeddedImage, name: str) -> Path:
     """The image as a file in the cache, in a folder named for its bytes. It is written if it has content."""
     # The table must not choose the folder, or a name that a file system refuses.
     name = re.sub(r'[\x00-\x1f<>:"|?*]', "_", PureWindowsPath(name).name).strip(". ")[-60:] or image.digest
-    file = cache_dir() / "embedded" / image.digest / name
+    file = cache_entry("embedded", image.digest) / name
     if image.content is None:
         return file
     if not file.suffix:
         with suppress(OSError, Image.DecompressionBombError), Image.open(io.BytesIO(image.content)) as picture:
             file = file.with_suffix(f".{picture.format}".lower())
     if not file.exists():
-        with locked(file), atomic(file) as partial:
+        with making(file), atomic(file) as partial:
             partial.write_bytes(image.content)
     return file
