@@ -1,11 +1,13 @@
 """Images as training and captioning see them: found, decoded when needed, and rendered."""
 
+import math
 import os
+import stat
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar, Union
@@ -14,7 +16,8 @@ import numpy as np
 from PIL import Image
 
 from modcap.data import readers
-from modcap.data.readers import MAX_PIXELS, TOO_LARGE, Reader, open_image
+from modcap.data.base_reader import Alpha, Reader
+from modcap.data.readers import MAX_PIXELS, PIXEL_LIMIT, REDUCTION, TOO_LARGE, open_image
 from modcap.data.rendering import Rendering, valid_share
 from modcap.errors import DataError, ModcapError
 
@@ -26,9 +29,16 @@ T = TypeVar("T")
 
 ImageSource = Union[str, Path, bytes, Image.Image, np.ndarray, "Tensor"]
 # Raise it when a fix makes the same files give other pictures or features. That outdates the whole cache.
-DATA_REVISION = 1
+DATA_REVISION = 2
 SUFFIXES = readers.PILLOW_SUFFIXES | readers.HEIF_SUFFIXES | readers.RASTER_SUFFIXES
 FIGURE_SUFFIX = ".attention.png"
+FURTHER_PAGES = "has further pages or frames. Only the first is read."
+# Where systems, NAS boxes and photo programs keep thumbnails, old versions and deleted files. In lower case.
+_SYSTEM_FOLDERS = {
+    *("$recycle.bin", "recycler", "system volume information", "__macosx", "lost+found"),
+    *("@eadir", "#recycle", "#snapshot", "@recycle", "@recently-snapshot", "@__thumb", "~snapshot"),
+}
+_SYSTEM_FOLDER_SUFFIXES = (".lrdata", ".lrcat-data")
 
 
 class PixelBudget:
@@ -64,30 +74,38 @@ class Picture:
     """An image that is decoded when it is first needed, and once however many backbones look at it.
 
     Attributes:
-        pixels: How many it has, once ``rgb`` has been read.
-        valid_share: The share of them that are not empty, likewise.
+        pixels: How many its source has, once ``rgb`` has been read.
+        valid_share: The share of them that have data, likewise. It is 0 if all are transparent.
+        notes: What a user should know of how it was read, likewise.
     """
 
     def __init__(self, source: ImageSource, rendering: Rendering | None = None) -> None:
         self.source, self.rendering = source, rendering or Rendering()
         self.path = Path(source) if isinstance(source, str | Path) else None
         self.pixels, self.valid_share = 0, 1.0
+        self.notes: list[str] = []
         self._rgb: Image.Image | None = None
 
     @property
     def rgb(self) -> Image.Image:
-        """The upright 8-bit RGB image."""
+        """The upright 8-bit RGB image. One of over 64 million pixels is scaled down."""
         if self._rgb is None:  # On Python 3.11, cached_property would let only one picture decode at a time.
             with self._open() as reader:
-                values = reader.read(self.rendering)
-                self.pixels, self.valid_share = reader.pixels, valid_share(values)
-                self._rgb = self.rendering.render(values)
+                render = _reduced if _needs_reducing(reader) else _full_size
+                rgb, share = render(reader, self.rendering)
+                self.pixels, self.notes = reader.pixels, reading_notes(reader, self.rendering)
+                self.valid_share = 0 if reader.is_invisible(self.rendering) else share
+                self._rgb = rgb
         return self._rgb
 
     def values(self) -> np.ndarray:
-        """The chosen bands as they are stored, ``(height, width, 1 or 3)``."""
+        """The chosen bands in the numbers of the stretch, ``(height, width, 1 or 3)``. A large image is sampled."""
         with self._open() as reader:
-            return reader.read(self.rendering)
+            if not _needs_reducing(reader):
+                return reader.values(self.rendering)
+            strips = (reader.values(self.rendering, strip) for strip in reader.frame.strips(REDUCTION))
+            samples = [strip[::REDUCTION, ::REDUCTION].copy() for strip in strips]
+            return np.ma.concatenate([sample.reshape(-1, 1, sample.shape[2]) for sample in samples])
 
     def band_count(self) -> int:
         """Decode all of it, to be sure that it can be. Grey, palette and RGBA pictures count as 3 bands."""
@@ -96,11 +114,54 @@ class Picture:
 
     @contextmanager
     def _open(self) -> Iterator[Reader]:
-        with named_errors(self.path), open_image(self.path or self.source) as reader:
-            if reader.pixels > MAX_PIXELS and not isinstance(reader, readers.ArrayReader):
+        with named_errors(self.path), open_image(self.path or self.source, whole=True) as reader:
+            if reader.pixels > PIXEL_LIMIT and not isinstance(reader, readers.ArrayReader):
                 raise ValueError(TOO_LARGE)
             with _DECODING.reserve(reader.pixels):
                 yield reader
+
+
+def _needs_reducing(reader: Reader) -> bool:
+    """An array is in memory already, and a JPEG's decoder has reduced it."""
+    if reader.pixels <= MAX_PIXELS or isinstance(reader, readers.ArrayReader):
+        return False
+    return reader.frame.width * reader.frame.height > MAX_PIXELS
+
+
+def _full_size(reader: Reader, rendering: Rendering) -> tuple[Image.Image, float]:
+    """The picture, and the share of its pixels that have data."""
+    values = reader.read(rendering)
+    return rendering.render(values), valid_share(values)
+
+
+def _reduced(reader: Reader, rendering: Rendering) -> tuple[Image.Image, float]:
+    """The same, scaled down one strip at a time."""
+    _, _, width, height = reader.frame.whole()
+    rgb = Image.new("RGB", (math.ceil(width / REDUCTION), math.ceil(height / REDUCTION)))
+    shared, valid = reader.tile_rendering(rendering), 0.0
+    for strip in reader.frame.strips(REDUCTION):
+        values = reader.read(rendering, strip)
+        valid += valid_share(values) * strip.width * strip.height
+        rgb.paste(shared.render(values).reduce(REDUCTION), (strip.left // REDUCTION, strip.top // REDUCTION))
+    return rgb, valid / reader.pixels
+
+
+def reading_notes(reader: Reader, rendering: Rendering) -> list[str]:
+    """Say what a user should know of how an image is read. Each note follows the image's name."""
+    notes = [FURTHER_PAGES] if reader.has_further_pages else []
+    units = reader.units(rendering)
+    if units and any(units.offsets) and rendering.is_in_stored_numbers:
+        notes.append(
+            f"declares {units}, but the model's stretch is in stored numbers. That is right for files like its "
+            "training files. For others give --stretch, which applies each file's offset."
+        )
+    elif units and any(units.offsets) and rendering.scale == 1:
+        notes.append(f"declares {units}. The offset is applied before the stretch.")
+    if reader.is_four_band_raster and reader.alpha_use(rendering) is Alpha.TRANSPARENCY:
+        counts = reader.alpha_counts(rendering)
+        if counts.partial > counts.solid:
+            notes.append("is mostly translucent. If its band 4 is data such as near-infrared, give --bands 1,2,3.")
+    return notes
 
 
 def fitted(image: Image.Image, side: int, resampling: Image.Resampling = Image.Resampling.BICUBIC) -> Image.Image:
@@ -141,6 +202,7 @@ def find_images(path: Path) -> list[Path]:
 def walk_images(root: Path, passed_over: Counter[str]) -> Iterator[Path]:
     """The images under ``root`` in order, hidden files aside. The rest is counted by its kind in ``passed_over``.
 
+    Hidden and system folders are not searched, unless ``root`` is one or lies in one.
     Links to folders are followed, unless they lead to what is searched anyway. A folder that cannot be listed is
     given as if it were an image, so that it fails by name.
     """
@@ -154,14 +216,18 @@ def walk_images(root: Path, passed_over: Counter[str]) -> Iterator[Path]:
             return
         for entry in entries:
             path = folder / entry.name
-            if entry.is_symlink() and os.path.isdir(entry):  # noqa: PTH112 - Path.is_dir can raise.
+            is_link = entry.is_symlink() and os.path.isdir(entry)  # noqa: PTH112 - Path.is_dir can raise.
+            is_folder = is_link or entry.is_dir(follow_symlinks=False)
+            if is_folder and _is_system_folder(path):
+                passed_over["hidden or system folders"] += 1
+            elif is_link:
                 real = path.resolve()
                 if any(map(real.is_relative_to, searched)) or searched[0].is_relative_to(real):
                     passed_over["links back to a searched folder"] += 1
                 else:
                     searched.append(real)
                     yield from walk(path)
-            elif entry.is_dir(follow_symlinks=False):
+            elif is_folder:
                 yield from walk(path)
             elif entry.name.startswith("."):
                 continue
@@ -173,6 +239,17 @@ def walk_images(root: Path, passed_over: Counter[str]) -> Iterator[Path]:
                 passed_over[path.suffix.lower() or "with no extension"] += 1
 
     return walk(root)
+
+
+def _is_system_folder(folder: Path) -> bool:
+    name = folder.name.lower()
+    if name.startswith(".") or name in _SYSTEM_FOLDERS or name.endswith(_SYSTEM_FOLDER_SUFFIXES):
+        return True
+    if folder.parent.suffix == ".photoslibrary":  # Apple's keeps the photographs beside several sizes of each.
+        return name not in ("originals", "masters")
+    with suppress(OSError):
+        return bool(getattr(folder.stat(), "st_file_attributes", 0) & stat.FILE_ATTRIBUTE_HIDDEN)  # Only on Windows.
+    return False
 
 
 def read_ahead(read: Callable[[S], T], items: Iterable[S], batch_size: int) -> Iterator[list[T]]:

@@ -8,6 +8,7 @@ import numpy as np
 
 # To be upright, a file with one of these orientations is mirrored, flipped and transposed, in that order.
 _MIRRORED, _FLIPPED, _TRANSPOSED = (2, 3, 7, 8), (3, 4, 6, 7), (5, 6, 7, 8)
+_STRIP_PIXELS = 4_000_000
 
 
 class Window(NamedTuple):
@@ -38,6 +39,16 @@ class Frame(NamedTuple):
         tops, lefts = ([*range(0, side - size, size - overlap), max(0, side - size)] for side in (height, width))
         for top, left in product(tops, lefts):
             yield Window(left, top, min(size, width), min(size, height))
+
+    def strips(self, multiple: int = 1) -> Iterator[Window]:
+        """Cover the upright image with strips of the file's rows, each a ``multiple`` of rows but the last."""
+        rows = max(1, _STRIP_PIXELS // (self.width * multiple)) * multiple
+        for start in range(0, self.height, rows):
+            length = min(rows, self.height - start)
+            if self.orientation in _TRANSPOSED:
+                yield Window(start, 0, length, self.width)
+            else:
+                yield Window(0, start, self.width, length)
 
     def stored(self, window: Window) -> Window:
         """Where a window of the upright image lies in the file."""

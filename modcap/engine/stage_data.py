@@ -1,15 +1,27 @@
 """Reading each stage's dataset, and adapting its config to what is there."""
 
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
 from modcap.data.audit import read_splits
-from modcap.data.images import Picture
+from modcap.data.base_reader import NO_WINDOW
+from modcap.data.images import Picture, named_errors
+from modcap.data.readers import open_image
 from modcap.data.records import Splits
-from modcap.data.rendering import Rendering, fitted_stretch
+from modcap.data.rendering import Rendering, Units, fitted_stretch
 from modcap.engine.stages import Stage
 from modcap.engine.tasks.scene import has_scenes
+from modcap.errors import DataError, some
+from modcap.models.folder import ModelFolder
 from modcap.registry import DATASETS
 from modcap.utils.console import log
 
 _STRETCH_SAMPLE = 100
+_MAY_HAVE_PAGES = (".tif", ".tiff", ".gif", ".webp", ".apng")
 
 
 def read_data(final: Stage) -> dict[Stage, Splits]:
@@ -19,21 +31,91 @@ def read_data(final: Stage) -> dict[Stage, Splits]:
         dataset = stage.config["dataset"]
         known = [splits for other, splits in data.items() if other.config["dataset"] == dataset]
         data[stage] = known[0] if known else read_splits(DATASETS.build(dataset, "dataset"), decode=True)
+        if not known and (paged := [file.name for file in _files(data[stage]) if _has_further_pages(file)]):
+            log(f"Only the first page or frame is read of {some(paged)}.")
     return data
 
 
 def adapt_to_data(data: dict[Stage, Splits]) -> None:
     """Fit each stage's stretch to its training images, and skip a scene stage if there are no scene labels."""
+    inherited = _starting_renderings(data)
     for stage, splits in data.items():
-        stage.config["rendering"] = _fitted_rendering(Rendering(**stage.config["rendering"]), splits)
+        stage.config["rendering"] = _fitted_rendering(Rendering(**stage.config["rendering"]), splits, inherited)
         source = stage.config.get("init_from", {}).get("backbone")
         if isinstance(source, Stage) and source.config["task"] == "scene" and not has_scenes(data[source]):
             log("The data has no scene labels to tune on, so the pretrained backbone is used as it is.")
             del stage.config["init_from"]["backbone"]
 
 
-def _fitted_rendering(rendering: Rendering, splits: Splits) -> dict[str, list[float]]:
+def _starting_renderings(stages: Iterable[Stage]) -> list[Rendering]:
+    """The renderings of the model folders that the stages go on from."""
+    sources = (stage.config.get("init_from", {}).get("model") for stage in stages)
+    folders = (ModelFolder(source) for source in sources if isinstance(source, str | Path))
+    return [Rendering(**folder.config.get("rendering", {})) for folder in folders]
+
+
+def _fitted_rendering(given: Rendering, splits: Splits, inherited: list[Rendering]) -> dict[str, Any]:
+    """The config's ``rendering``. Run keys hash it, so it has no ``scale`` unless a file declares its units."""
+    stretch, scale = given.stretch or _fitted_stretch(given, splits), given.scale
+    if stretch and any(declared := _declared_units(given, splits)):
+        if any(other.is_in_stored_numbers and other.stretch == given.stretch for other in inherited):
+            _check_same_units(declared)
+        else:
+            scale = _common_scale(given, declared)
+            stretch = given.stretch or _fitted_stretch(replace(given, scale=scale), splits)
+    settings = {"bands": list(given.bands or ()), "stretch": list(stretch or ()), "scale": scale}
+    return {name: value for name, value in settings.items() if value}
+
+
+def _fitted_stretch(rendering: Rendering, splits: Splits) -> tuple[float, float] | None:
     sample = splits["train"][:: max(1, len(splits["train"]) // _STRETCH_SAMPLE)]
-    fitted = fitted_stretch(Picture(record.image, rendering).values() for record in sample)
-    settings = {"bands": rendering.bands, "stretch": rendering.stretch or fitted}
-    return {name: list(value) for name, value in settings.items() if value}
+    return fitted_stretch(Picture(record.image, rendering).values() for record in sample)
+
+
+def _declared_units(rendering: Rendering, splits: Splits) -> dict[Units | None, Path]:
+    """Each scale and offset among the images that are stretched, with the first file that declares it."""
+    declared: dict[Units | None, Path] = {}
+    for file in _files(splits):
+        with named_errors(file), open_image(file) as reader:
+            units = reader.units(rendering)
+            if units not in declared and (units or reader.values(rendering, NO_WINDOW).dtype != np.uint8):
+                declared[units] = file
+    return declared
+
+
+def _common_scale(given: Rendering, declared: dict[Units | None, Path]) -> float:
+    """The scale in whose steps the stretch counts. Files that declare another are converted to it."""
+    by_scale = {units.scale if units else 1: units for units in declared}
+    known = None if given.scale == 1 else given.scale
+    # It is then unknown what the files without a scale hold, or which scale the user's stretch was meant for.
+    if len(by_scale) > 1 and (1 in by_scale or (given.stretch and not known)):
+        examples = _examples({units: declared[units] for units in by_scale.values()})
+        raise DataError(
+            f"one stretch cannot serve these images: {examples}. Declare the same scale in all, or convert those "
+            "that declare one, as with: gdal_translate -unscale -ot Float32 IN OUT"
+        )
+    return known or next(iter(by_scale))
+
+
+def _check_same_units(declared: dict[Units | None, Path]) -> None:
+    """A starting model's stretch in stored numbers keeps its meaning, and so can serve only one kind of file."""
+    if len(declared) > 1:
+        raise DataError(
+            f"the starting model's stretch is in stored numbers, but {_examples(declared)}. "
+            "Give another --stretch, which applies each file's offset."
+        )
+
+
+def _examples(declared: dict[Units | None, Path]) -> str:
+    return some([f"{file.name} declares {units or 'no scale or offset'}" for units, file in declared.items()], 3, "; ")
+
+
+def _files(splits: Splits) -> list[Path]:
+    return [record.image for records in splits.values() for record in records]
+
+
+def _has_further_pages(file: Path) -> bool:
+    if file.suffix.lower() not in _MAY_HAVE_PAGES:
+        return False
+    with named_errors(file), open_image(file) as reader:
+        return reader.has_further_pages

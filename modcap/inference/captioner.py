@@ -1,6 +1,7 @@
 """The Python interface to a trained model."""
 
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,7 +14,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from modcap.data.images import ImageSource, Picture, fitted, is_one_image, named_errors, read_ahead
+from modcap.data.images import FURTHER_PAGES, ImageSource, Picture, fitted, is_one_image, named_errors, read_ahead
+from modcap.data.readers import HEIF_SUFFIXES
 from modcap.data.rendering import Rendering
 from modcap.data.store import as_stored
 from modcap.data.windows import Window
@@ -41,6 +43,8 @@ from modcap.utils.plugins import import_plugin, origin
 MAX_BATCH_SIZE = 1_000_000
 _PREVIEW = 320
 _VERY_LARGE = 16_000_000  # Pixels.
+_PHOTOGRAPHS = {".jpg", ".jpeg", ".mpo", ".avif", *HEIF_SUFFIXES}  # These are meant to be captioned whole.
+_NAMED_FILES = 10  # So many files with further pages are named.
 _SEED_STEP = 0x9E3779B97F4A7C15  # From one batch's seed to the next: far, so that near seeds share no batch's.
 _GLOBAL_GENERATOR, _HINTING = threading.Lock(), threading.Lock()
 
@@ -69,7 +73,7 @@ class Captioner:
     ) -> None:
         self.model, self.vocabulary, self._familiarity, self.source = model, vocabulary, familiarity, source
         self.search, self.rendering, self._compute = search, rendering, compute
-        self._hints: set[str] = set()
+        self._hints = Counter[str]()
         self._packed = PackedWeights(model.parameters())
         self._in_lanes = False  # Only a job sets it, as that has the process's threads to itself.
 
@@ -93,13 +97,16 @@ class Captioner:
             precision: ``"bf16"`` or ``"fp16"``, for a GPU; or ``"bf16"``, for a CPU that has it.
             plugins: The one-file plugins that the model was trained with.
             bands: The bands to show as red, green and blue, from 1, in place of the model's own.
-            stretch: The values to show as black and white, in place of the model's own.
+            stretch: The values to show as black and white, in place of the model's own. They are stored numbers,
+                once any offset that a file declares is applied.
         """
         for plugin in plugins:
             import_plugin(plugin)
         compute = Compute(pick_device(device), precision)
         model, vocabulary, search, stored_rendering, familiarity, source = load_model(folder)
-        given = {name: value for name, value in (("bands", bands), ("stretch", stretch)) if value is not None}
+        given: dict[str, Any] = {} if bands is None else {"bands": bands}
+        if stretch is not None:
+            given |= {"stretch": stretch, "scale": 1}
         rendering = construct(Rendering, stored_rendering | given, "rendering")
         return cls(model.to(compute.device), vocabulary, search, rendering, compute, familiarity, source)
 
@@ -255,7 +262,7 @@ class Captioner:
     ) -> _Input | DataError | None:
         if item is None or isinstance(item, DataError):
             return item
-        picture, name = item if isinstance(item, Crop) else (item, str(item.path or "image"))
+        picture, name, scene, scene_notes = item if isinstance(item, Crop) else Crop(item, str(item.path or "image"))
         try:
             with named_errors(name):
                 pixels = [backbone.read(picture) for backbone in backbones]
@@ -264,19 +271,21 @@ class Captioner:
             return DataError(str(error))  # Without its traceback, which would keep the decoded image in memory.
         if not picture.valid_share:
             return DataError(f"{name}: every pixel is transparent or has no data, so there is nothing to caption.")
+        for note in (*scene_notes, *picture.notes):
+            self._hint(str(scene or name), note, _NAMED_FILES if note == FURTHER_PAGES else 1)
         if picture.valid_share < MIN_VALID_SHARE:
-            self._hint(name, "is nearly all transparent or no-data pixels, which the model sees as black.")
+            self._hint(name, "is nearly all no-data pixels, which the model sees as black.")
         if is_blank := all(map(_is_blank, pixels)):
             self._hint(name, "is all one colour, so its caption is a guess.")
-        if picture.path and picture.pixels >= _VERY_LARGE:
+        if picture.path and picture.path.suffix.lower() not in _PHOTOGRAPHS and picture.pixels >= _VERY_LARGE:
             self._hint(name, "is very large, and is shrunk to be captioned whole. For a scene, try --tile 256.")
         return _Input(pixels, small, name, is_blank)
 
-    def _hint(self, name: str, hint: str) -> None:
-        """Give each hint once."""
+    def _hint(self, name: str, hint: str, times: int = 1) -> None:
+        """Give each hint only for the first image that it fits, or for the first few."""
         with _HINTING:
-            if hint not in self._hints:
-                self._hints.add(hint)
+            if self._hints[hint] < times:
+                self._hints[hint] += 1
                 log(f"{name} {hint}")
 
     @torch.no_grad()

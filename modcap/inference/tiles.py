@@ -1,17 +1,18 @@
 """Large scenes as tiles."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from modcap.data.images import Picture, named_errors
-from modcap.data.readers import Reader, open_image
-from modcap.data.rendering import Rendering, natural_range, valid_share
+from modcap.data.base_reader import Reader
+from modcap.data.images import Picture, named_errors, reading_notes
+from modcap.data.readers import open_image
+from modcap.data.rendering import Rendering, valid_share
 from modcap.data.windows import Window
 from modcap.errors import ConfigError, DataError, ModcapError
 from modcap.inference.places import Georeference, Place
@@ -19,7 +20,6 @@ from modcap.inference.results import Caption
 
 MIN_TILE, MAX_TILE = 16, 4096
 MIN_VALID_SHARE = 0.1
-_SURVEY = 2048  # The side of the windows in which a whole scene's range is measured.
 
 
 @dataclass(frozen=True)
@@ -44,10 +44,12 @@ class Tile:
 
 
 class Crop(NamedTuple):
-    """A tile's pixels, and what messages call it."""
+    """A tile's pixels, what messages call it, and what a user should know of how its ``scene`` was read."""
 
     picture: Picture
     name: str
+    scene: Path | None = None
+    notes: Sequence[str] = ()
 
 
 class Cut(NamedTuple):
@@ -88,9 +90,7 @@ class Tiling:
 
 def tile_rendering(reader: Reader, chosen: Rendering) -> Rendering:
     """For a tile, whose bands are chosen. Tiles share the whole scene's range, so that a dark one stays dark."""
-    if reader.read(chosen, Window(0, 0, 0, 0)).dtype == np.uint8 or chosen.stretch:
-        return replace(chosen, bands=None)
-    return Rendering(stretch=natural_range(reader.read(chosen, window) for window in reader.frame.windows(_SURVEY)))
+    return reader.tile_rendering(chosen)
 
 
 class _Scene:
@@ -99,6 +99,7 @@ class _Scene:
     def __init__(self, path: Path, reader: Reader, tiling: Tiling) -> None:
         self.path, self.reader, self.tiling, self.frame = path, reader, tiling, reader.frame
         self.georeference: Georeference | None = None
+        self.notes: list[str] = []  # Its first tile carries them.
         try:
             self.georeference = Georeference(path)
         except ValueError:
@@ -131,6 +132,7 @@ class _Scene:
             return self.tiling.rendering
         try:
             with named_errors(self.path):
+                self.notes = reading_notes(self.reader, self.tiling.rendering)
                 return tile_rendering(self.reader, self.tiling.rendering)
         except DataError as error:
             return error
@@ -142,11 +144,14 @@ class _Scene:
                 source = self._values(window) if self.tiling.size else self.path
                 if source is None:
                     return Cut(None, window)
-                return Cut(Crop(Picture(source, rendering), name), window, self._place(window))
+                notes, self.notes = self.notes, []
+                return Cut(Crop(Picture(source, rendering), name, self.path, notes), window, self._place(window))
         except DataError as error:
             return Cut(DataError(str(error)), window)
 
     def _values(self, window: Window) -> np.ndarray | None:
+        if self.reader.is_invisible(self.tiling.rendering, window):
+            return None
         values = self.reader.read(self.tiling.rendering, window)
         return values if valid_share(values) >= MIN_VALID_SHARE else None
 
@@ -159,13 +164,12 @@ class _Scene:
             return None
 
     def _why_empty(self) -> str:
-        reason = f"every tile was skipped, as under {MIN_VALID_SHARE:.0%} of its pixels have data"
-        if alpha := self.reader.alpha:
-            return (
-                f"{reason}. Band {alpha} is marked as alpha, and hides the pixels where it is 0. If it is data, such "
-                f"as near-infrared, name it in --bands, or run: rio edit-info --colorinterp {alpha}=undefined FILE"
-            )
-        return f"{reason}. Check the file's no-data value and mask, or use smaller tiles"
+        if self.reader.is_invisible(self.tiling.rendering):
+            return "every pixel is transparent, so there is nothing to caption"
+        return (
+            f"every tile was skipped, as under {MIN_VALID_SHARE:.0%} of its pixels have data. "
+            "Check the file's no-data value, mask and alpha band, or use smaller tiles"
+        )
 
 
 def captioned_tiles(

@@ -1,10 +1,11 @@
 import os
+import sys
 import threading
 from collections import Counter
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from modcap.data.images import Picture, PixelBudget, find_images, walk_images
 from modcap.data.rendering import Rendering, fitted_stretch
@@ -71,13 +72,80 @@ def test_what_cannot_be_shown_is_refused(source, message):
         _ = Picture(source).rgb
 
 
-@pytest.mark.parametrize("side", [9000, 20_000])
-def test_a_huge_image_suggests_tiles(tmp_path, side):
+def test_an_image_past_the_limit_is_refused_unread(tmp_path):
     rasterio = pytest.importorskip("rasterio")
-    shape = dict(width=side, height=side, count=3, dtype="uint8", transform=rasterio.Affine.scale(2))
-    rasterio.open(tmp_path / "a.tif", "w", tiled=True, sparse_ok=True, **shape).close()
-    with pytest.raises(DataError, match="--tile 256"):
-        _ = Picture(tmp_path / "a.tif").rgb
+    shape = dict(width=23_000, height=22_000, dtype="uint8", transform=rasterio.Affine.scale(2))
+    for name, count in (("a.tif", 3), ("b.tif", 7)):
+        rasterio.open(tmp_path / name, "w", tiled=True, sparse_ok=True, count=count, **shape).close()
+        with pytest.raises(DataError, match=r"over 500,000,000 pixels.*--tile 256"):
+            _ = Picture(tmp_path / name).rgb
+
+
+def test_a_photograph_of_66_megapixels_is_scaled_down(tmp_path):
+    photograph, exif = Image.new("L", (10_000, 6600), 200), Image.Exif()
+    photograph.paste(50, (0, 0, 5000, 6600))
+    exif[0x0112] = 6
+    photograph.save(tmp_path / "a.jpg", exif=exif)
+    picture = Picture(tmp_path / "a.jpg")
+    assert (picture.rgb.size, picture.pixels) == ((1650, 2500), 66_000_000)
+    assert [picture.rgb.getpixel((800, y)) for y in (100, 2400)] == [(50, 50, 50), (200, 200, 200)]
+
+
+@pytest.fixture(params=["with rasterio", "without"])
+def small_limit(request, monkeypatch):
+    """Images of over 1,000 pixels are scaled down, in strips of a few rows."""
+    for name in ("images.MAX_PIXELS", "readers.MAX_PIXELS", "windows._STRIP_PIXELS"):
+        monkeypatch.setattr(f"modcap.data.{name}", 1000)
+    if request.param == "without":
+        monkeypatch.setitem(sys.modules, "rasterio", None)
+
+
+@pytest.mark.parametrize("orientation", [1, 3, 6])
+@pytest.mark.parametrize(
+    ("name", "mode"), [("a.png", "RGB"), ("a.png", "RGBA"), ("a.png", "1"), ("a.tif", "RGB"), ("a.webp", "RGB")]
+)
+def test_a_large_image_is_its_picture_at_a_quarter_of_the_size(tmp_path, small_limit, name, mode, orientation):
+    noise = np.random.default_rng(0).integers(256, size=(70, 90, 4), dtype=np.uint8)
+    image, exif = Image.fromarray(noise).convert(mode), Image.Exif()
+    exif[0x0112] = orientation
+    image.save(tmp_path / name, exif=exif, lossless=True)
+    upright = ImageOps.exif_transpose(Image.open(tmp_path / name)).convert("RGBA")
+    expected = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright).convert("RGB").reduce(4)
+    for source in (tmp_path / name, Image.open(tmp_path / name)):
+        assert np.asarray(Picture(source).rgb) == pytest.approx(np.asarray(expected, int), abs=1)
+        assert Picture(source).band_count() == 3
+
+
+@pytest.mark.parametrize("small_limit", ["with rasterio"], indirect=True)
+def test_the_strips_of_a_large_raster_share_one_range(tmp_path, write_raster, small_limit):
+    values = np.full((1, 80, 80), 200, np.uint16)
+    values[:, 40:], values[:, 60:] = 65_535, 0
+    write_raster(tmp_path / "a.tif", values, nodata=0)
+    picture = Picture(tmp_path / "a.tif")
+    assert np.asarray(picture.rgb)[:, 0, 0].tolist() == [1] * 10 + [255] * 5 + [0] * 5
+    assert picture.valid_share == 0.75
+    assert fitted_stretch([picture.values()]) == (200, 65_535)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [".thumbnails", "@eaDir", "__MACOSX", "$RECYCLE.BIN", "System Volume Information", "#recycle", "A Previews.lrdata"],
+)
+def test_a_system_folder_is_counted_and_searched_only_when_named(tmp_path, name):
+    (tmp_path / name / "in").mkdir(parents=True)
+    photograph, thumbnail, passed_over = tmp_path / "a.png", tmp_path / name / "in/a.png", Counter()
+    photograph.touch()
+    thumbnail.touch()
+    assert list(walk_images(tmp_path, passed_over)) == [photograph]
+    assert passed_over == {"hidden or system folders": 1}
+    assert find_images(tmp_path / name) == find_images(thumbnail.parent) == [thumbnail]
+
+
+def test_only_the_originals_of_a_photos_library_are_found(tmp_path):
+    for name in ("originals/0/a.jpeg", "resources/derivatives/0/a_1.jpeg"):
+        (file := tmp_path / "My.photoslibrary" / name).parent.mkdir(parents=True)
+        file.touch()
+    assert find_images(tmp_path) == [tmp_path / "My.photoslibrary/originals/0/a.jpeg"]
 
 
 def test_a_folder_is_searched_in_any_letter_case(tmp_path):

@@ -32,6 +32,26 @@ def test_paths_images_and_arrays_are_captioned_alike(model, scenes):
     assert captioner.caption([]) == []
 
 
+def test_a_given_stretch_applies_each_files_offset(model, tmp_path, write_raster, capsys):
+    rasterio = pytest.importorskip("rasterio")
+    values = np.random.default_rng(0).integers(1, 3000, size=(3, 64, 64), dtype=np.uint16)
+    for name, shift in (("a.tif", 0), ("b.tif", 1000)):
+        write_raster(tmp_path / name, values + shift)
+        with rasterio.open(tmp_path / name, "r+") as raster:
+            raster.scales, raster.offsets = [1e-4] * 3, [shift * -1e-4] * 3
+    captioner = modcap.Captioner.load(model, stretch=[0, 3000])
+    plain, shifted = captioner.caption([tmp_path / "a.tif", tmp_path / "b.tif"], attention=True)
+    assert np.array_equal(plain.preview, shifted.preview)
+    assert "b.tif declares the scale 0.0001 and the offset -0.1" in capsys.readouterr().err
+
+
+def test_each_file_with_further_pages_is_named(cli, model, tmp_path):
+    page = Image.new("RGB", (8, 8), "green")
+    for name in ("a.tif", "b.tif"):
+        page.save(tmp_path / name, save_all=True, append_images=[page])
+    assert cli("caption", model, tmp_path / "a.tif", tmp_path / "b.tif").err.count("has further pages") == 2
+
+
 def test_one_bad_file_does_not_cost_the_others(cli, model, scenes, tmp_path):
     (tmp_path / "bad.png").write_text("no picture")
     result = cli("caption", model, tmp_path / "bad.png", scenes.test[0].image, fails=True)

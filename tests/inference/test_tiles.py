@@ -5,6 +5,9 @@ import pytest
 from PIL import Image
 
 from modcap import Captioner, ModcapError
+from modcap.data.images import Picture
+from modcap.data.rendering import Rendering
+from modcap.inference.tiles import Tiling
 
 rasterio = pytest.importorskip("rasterio")
 # On the equator, UTM zone 31 has its easting of 500,000 m at 3 degrees east, where a degree is about 111 km.
@@ -69,14 +72,40 @@ def test_a_dark_tile_shares_the_scenes_range(captioner, tmp_path, write_raster):
     assert [tile.caption for tile in captioner.tiles(tmp_path / "a.tif", 64)] == expected
 
 
-def test_a_scene_with_only_empty_tiles_says_why(captioner, trained, tmp_path, write_raster):
-    values = np.full((4, 64, 128), 99, np.uint8)
+def test_a_scene_with_only_empty_tiles_says_why(captioner, tmp_path, write_raster):
+    values = np.full((4, 64, 128), 255, np.uint8)
     values[3, 1:] = 0
     write_raster(tmp_path / "a.tif", values)
     (error,) = captioner.tiles(tmp_path / "a.tif", 64)
     assert "every tile was skipped" in str(error)
-    assert "Band 4 is marked as alpha" in str(error)
-    assert len(list(Captioner.load(trained, bands=[4, 1, 2]).tiles(tmp_path / "a.tif", 64))) == 2
+
+
+def test_a_scene_whose_alpha_may_be_near_infrared_is_refused_once(captioner, trained, tmp_path, write_raster):
+    values = np.full((4, 64, 128), 99, np.uint8)
+    values[3, :, 64:] = 0
+    write_raster(tmp_path / "a.tif", values)
+    (error,) = captioner.tiles(tmp_path / "a.tif", 64)
+    assert "--bands 1,2,3" in str(error)
+    land, water = Captioner.load(trained, bands=[1, 2, 3]).tiles(tmp_path / "a.tif", 64)
+    assert water.caption.confidence == pytest.approx(land.caption.confidence, abs=1e-4)
+
+
+def test_a_thin_drawings_tiles_share_its_ground_and_only_blank_ones_are_skipped(tmp_path):
+    drawing = Image.new("RGBA", (256, 64))
+    drawing.paste("white", (0, 30, 128, 32))
+    drawing.paste("red", (130, 30, 160, 32))
+    drawing.save(tmp_path / "a.png")
+    *drawn, blank = Tiling(64, 0, Rendering(), False, None).cut(tmp_path / "a.png")
+    whole = Picture(tmp_path / "a.png")
+    assert np.array_equal(np.hstack([cut.crop.picture.rgb for cut in drawn]), np.asarray(whole.rgb)[:, :192])
+    assert (blank.crop, whole.rgb.getpixel((0, 0)), whole.valid_share) == (None, (40, 40, 40), 1)
+
+
+def test_a_scene_with_further_pages_says_so_once(captioner, tmp_path, capsys):
+    page = Image.new("RGB", (128, 64), "green")
+    page.save(tmp_path / "a.tif", save_all=True, append_images=[page])
+    assert len(list(captioner.tiles(tmp_path / "a.tif", 64))) == 2
+    assert capsys.readouterr().err.count("a.tif has further pages") == 1
 
 
 def test_a_share_of_only_empty_tiles_is_no_error(captioner, tmp_path, write_raster):
