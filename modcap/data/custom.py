@@ -1,19 +1,14 @@
 """A user's own images and captions."""
 
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from modcap.data.annotations import read_annotations
-from modcap.data.images import SUFFIXES
-from modcap.data.names import as_uploaded, upload_name
+from modcap.data.names import find_files, name_in
 from modcap.data.records import CaptionDataset, Record, folded, with_splits
 from modcap.errors import DataError, some
 from modcap.registry import DATASETS
 from modcap.utils.console import log
-
-# A name with no extension means one of these before any other kind, such as the photo.psd beside photo.jpg.
-_USUAL_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 
 
 @DATASETS.register_module()
@@ -75,27 +70,17 @@ class Custom(CaptionDataset):
 
 
 def _locate(records: list[Record], folder: Path) -> list[Record]:
-    """Find the images whose names lack their extension or folder, differ in letter case, or are Label Studio's."""
+    """Find the images that are not just where their names say. One that is not found keeps its name."""
     listed = {record.image for record in records}
-    lost = {image for image in listed if not image.is_file()}
+    lost = {image: name_in(folder, image).as_posix() for image in listed if not image.is_file()}
     if not lost:
         return records
-    by_name, by_upload_name = defaultdict(list), defaultdict(list)
-    for file in folder.rglob("*"):
-        if file.suffix.lower() in SUFFIXES:
-            by_name[folded(file.name)].append(file)
-            by_name[folded(file.stem)].append(file)
-            by_upload_name[as_uploaded(folded(file.name))].append(file)
-    found = {}
-    for image in sorted(lost):
-        fits = by_name.get(folded(image.name), [])
-        if not fits and (name := upload_name(image)):
-            fits = by_upload_name.get(folded(name), [])
-        beside = [file for file in fits if folded(str(file.parent)) == folded(str(image.parent))]
-        # A namesake elsewhere that has captions of its own is another image.
-        fits = beside or [file for file in fits if file not in listed]
-        fits = [file for file in fits if file.suffix.lower() in _USUAL_SUFFIXES] or fits
+    meant, found = find_files(lost.values(), folder), {}
+    for image, name in sorted(lost.items()):
+        # A namesake in another folder that has captions of its own is another image.
+        place = folded(str(image.parent))
+        fits = [file for file in meant[name] if file not in listed or folded(str(file.parent)) == place]
         if len(fits) > 1:
-            raise DataError(f'"{image.name}" could be {some(sorted(fits))}. Give its folder and its extension.')
+            raise DataError(f'"{name}" could be {some(sorted(fits))}. Give its folder and its extension.')
         found[image] = fits[0] if fits else image
     return [record._replace(image=found.get(record.image, record.image)) for record in records]

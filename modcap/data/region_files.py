@@ -1,6 +1,7 @@
 """Region features that others have extracted: bottom-up TSV, VinVL TSV and folders of ``.npz``."""
 
 import base64
+import filecmp
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +10,7 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from modcap.data.names import image_key
+from modcap.data.names import NameIndex
 from modcap.errors import DataError
 
 
@@ -36,26 +37,30 @@ class RegionFiles:
 
     def __init__(self, path: Path, dim: int) -> None:
         self.path, self.dim = path, dim
-        self.places: dict[str, _Place] = {}
-        for name, place in self._scan():
-            if (first := self.places.setdefault(image_key(name), place)) != place:
-                raise DataError(f'{place}: the image "{name}" already has regions in {first}. Keep one of them.')
+        self.places = NameIndex(self._scan())
+        self._owners: dict[_Place, Path] = {}
 
     def _scan(self) -> Iterator[tuple[str, _Place]]:
-        for file in sorted(self.path.iterdir()) if self.path.is_dir() else [self.path]:
+        folder = self.path if self.path.is_dir() else self.path.parent
+        for file in sorted(folder.rglob("*")) if self.path.is_dir() else [self.path]:
             if file.suffix.lower() == ".npz":
-                yield file.name, _Place(file)
-            elif file == self.path or ".tsv" in file.name.lower():
-                with file.open("rb") as lines:
-                    offset = 0
-                    for row, line in enumerate(lines, 1):
-                        if name := line[:4096].partition(b"\t")[0].decode("utf-8-sig", errors="replace").strip():
-                            yield name, _Place(file, row, offset)
-                        offset += len(line)
+                yield file.relative_to(folder).with_suffix("").as_posix(), _Place(file)
+            elif file == self.path or (file.parent == folder and ".tsv" in file.name.lower()):
+                yield from _scan_table(file)
+
+    def _place(self, image: Path) -> _Place:
+        places = self.places.find(str(image.absolute()), loose=True)
+        if not places:
+            raise DataError(f"{self.path} has no regions for {image}. An entry's folders, if any, must be the image's.")
+        if len(places) > 1:
+            raise DataError(f'{places[1]}: the image "{image.name}" already has regions in {places[0]}. Keep one.')
+        owner = self._owners.setdefault(places[0], image)
+        if owner != image and owner.is_file() and not filecmp.cmp(owner, image, shallow=False):
+            raise DataError(f"{places[0]} could belong to {owner} or {image}. Name each entry with its image's folder.")
+        return places[0]
 
     def __getitem__(self, image: Path) -> StoredRegions:
-        if (place := self.places.get(image_key(image.name))) is None:
-            raise DataError(f"{self.path} has no regions for {image.name}.")
+        place = self._place(image)
         try:
             found = _read_row(place, self.dim) if place.row else _read_npz(place.file)
             if found.features.ndim != 2 or found.features.shape[1] != self.dim:
@@ -68,6 +73,18 @@ class RegionFiles:
             reason = f"{error} is missing" if isinstance(error, KeyError) else error
             raise DataError(f"{place} ({image.name}) is damaged: {reason}.") from error
         return found
+
+
+def _scan_table(file: Path) -> Iterator[tuple[str, _Place]]:
+    with file.open("rb") as lines:
+        offset = 0
+        for row, line in enumerate(lines, 1):
+            name = line[:4096].partition(b"\t")[0].decode("utf-8-sig", errors="replace").strip()
+            if name.startswith(("http://", "https://")):  # It says where the image came from, not where it is kept.
+                name = name.rpartition("/")[2]
+            if name:
+                yield name, _Place(file, row, offset)
+            offset += len(line)
 
 
 def _floats(text: str | bytes, rows: int, *widths: int) -> np.ndarray:

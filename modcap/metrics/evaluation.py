@@ -1,6 +1,5 @@
 """Scoring any system's captions."""
 
-import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,14 +7,15 @@ from typing import Any
 
 from modcap.data.annotations import read_annotations
 from modcap.data.annotations.columns import name_of
+from modcap.data.names import name_in
 from modcap.data.records import Record, select_split, split_name
 from modcap.errors import ConfigError, DataError, some
 from modcap.metrics.ids import match_ids
-from modcap.metrics.image_files import Images, image_files
+from modcap.metrics.image_files import Images, image_files, with_paths_in
 from modcap.metrics.intervals import ImageScores, interval_of_mean
 from modcap.metrics.itemized import Itemized
 from modcap.metrics.prediction_table import Prediction, PredictionTable
-from modcap.metrics.predictions import align, covered_split, read_predictions
+from modcap.metrics.predictions import align, covered_split, read_predictions, without_predictions_for
 from modcap.metrics.scorers import Scorer, default_metrics
 from modcap.text.tokenizer import LENGTH_LIMIT, is_too_long
 from modcap.utils.console import log
@@ -60,7 +60,7 @@ def evaluate(
         intervals: Also give 95 % bootstrap intervals.
         columns: The names of the references' columns by their role, where they are not recognised.
         prediction_columns: The same for the predictions: ``image``, ``caption`` and ``id``.
-        images: The folder of the images, for the scores that see them.
+        images: The folder of the images, for the scores that see them. Names are looked up in it.
         per_image: Also give each image's own scores.
 
     Raises:
@@ -74,16 +74,22 @@ def evaluate(
         log(f'Scoring the column "{table.column}" against {some(table.reference_columns())}.')
         # Rows of other splits are there for their references alone.
         records = _scored_split(records, [(key, text) for key, text in said if text], split, source)
+        records = _located(_with_references(records, source), images, source.parent)
         scored = {str(record.id) for record in records}
         said = [(key, text) for key, text in said if key in scored]
         texts = align(said, records, source)
     elif references is not None:
-        records, said = _references(references, columns), _predictions(predictions, prediction_columns)
-        records = _scored_split(records, said, split, _source(references, "references"))
+        origin = _source(references, "references")
+        listed = _located(_references(references, columns), images, _start(origin))
+        said = _predictions(predictions, prediction_columns)
+        records = _with_references(_scored_split(listed, said, split, origin), origin)
+        kept = set(records)
+        said = without_predictions_for([record for record in listed if record not in kept], said, records)
         texts = align(said, records, source)
     elif images is not None:
         said = _predictions(predictions, prediction_columns)
-        records, texts = _without_references(said, split, source), [text for _, text in said]
+        records = _located(_without_references(said, split, source), images, Path())
+        texts = [text for _, text in said]
     else:
         raise ConfigError(
             f"{source} has no references beside its predictions. Name a file of references after it, or name the "
@@ -96,7 +102,7 @@ def evaluate(
 
     wanted = [record.captions for record in records]
     names = _predicted_names(said, records) if per_image or scorer.need_images else []
-    files = _images(names, records, Path(images)) if images is not None and scorer.need_images else None
+    files = Images(image_files(names, records, Path(images))) if images is not None and scorer.need_images else None
     itemized = scorer.itemized(texts, wanted, files, every_metric=per_image)
     scores = Scores(itemized)
     scores.images = len(records)
@@ -114,6 +120,16 @@ def _without_references(said: Sequence[Prediction], split: str | None, source: P
     if repeated := [key for key, count in Counter(key for key, _ in said).items() if count > 1]:
         raise DataError(f"{source} has several captions for: {some(repeated)}. Give one for each image.")
     return [Record(key, Path(key), ()) for key, _ in said]
+
+
+def _with_references(records: Sequence[Record], source: Path) -> list[Record]:
+    """Leave out the images that have no reference. The references alone decide, so systems still compare."""
+    kept = [record for record in records if record.captions]
+    if not kept:
+        raise DataError(f"{source} has no reference caption for any of the {len(records)} images to score.")
+    if left_out := [record.id for record in records if not record.captions]:
+        log(f"warning: left out {len(left_out)} of {len(records)} images, with no reference: {some(left_out)}.")
+    return kept
 
 
 def _default_metrics(records: Sequence[Record], with_images: bool) -> list[str]:
@@ -141,11 +157,13 @@ def _predicted_names(said: Sequence[Prediction], records: Sequence[Record]) -> l
     return [names[str(record.id)] for record in records]
 
 
-def _images(names: Sequence[str], records: Sequence[Record], folder: Path) -> Images:
-    """A prediction may name an id, whose file only the references know."""
-    pairs = zip(names, records, strict=True)
-    paths = [name if os.path.isfile(folder / name) else str(record.image) for name, record in pairs]  # noqa: PTH113
-    return Images(image_files(paths, folder))
+def _located(records: list[Record], images: str | Path | None, start: Path) -> list[Record]:
+    return records if images is None else with_paths_in(Path(images), records, start)
+
+
+def _start(references: Path) -> Path:
+    """Return the folder that the names in ``references`` start from."""
+    return references if references.is_dir() else references.parent
 
 
 def _intervals(
@@ -201,7 +219,9 @@ def _predictions(given: str | Path | Mapping[Any, str], columns: Mapping[str, st
 
 def _references(given: str | Path | Mapping[Any, Any], columns: Mapping[str, str]) -> list[Record]:
     if not isinstance(given, Mapping):
-        return read_annotations(Path(given), columns=columns, with_images=False)
+        # The images need not lie beside the file, so its own folder is no part of their names.
+        records, start = read_annotations(Path(given), columns=columns, with_images=False), _start(Path(given))
+        return [record._replace(image=name_in(start, record.image)) for record in records]
     if not given:
         raise DataError("references lists no images.")
     return [Record(name_of(image), Path(name_of(image)), _texts(texts, image)) for image, texts in given.items()]

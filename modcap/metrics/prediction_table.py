@@ -124,4 +124,4 @@ class PredictionTable:
         predicted = plain_name(self.column)
         rows = (Row(place, [c for c in cells if plain_name(c[0]) != predicted]) for place, cells in self.rows)
         named = self.named | {"caption": ",".join(map(plain_name, columns))}
-        return records_from_rows(rows, self.path, self.path.parent, named)
+        return records_from_rows(rows, self.path, Path(), named)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from modcap.data.names import name_parts
 from modcap.data.records import Record
 from modcap.errors import DataError, some
 from modcap.metrics.ids import match_ids
@@ -29,6 +30,18 @@ def covered_split(predictions: Sequence[Prediction], records: list[Record]) -> l
     return [record for record in records if len(splits) != 1 or record.split in splits]
 
 
+def without_predictions_for(
+    others: Sequence[Record], predictions: Sequence[Prediction], scored: Sequence[Record]
+) -> list[Prediction]:
+    """Drop the predictions for the ``others`` among the references, which are not scored."""
+    keys = [key for key, _ in predictions]
+    if not others or (len(keys) == len(scored) and all(match_ids(keys, scored).values())):
+        return list(predictions)
+    unwanted = {str(record.id) for record in others} - {str(record.id) for record in scored}
+    meant = match_ids(keys, [*scored, *others])
+    return [(key, text) for key, text in predictions if len(meant[key]) != 1 or meant[key][0] not in unwanted]
+
+
 def align(predictions: Sequence[Prediction], records: Sequence[Record], path: Path) -> list[str]:
     """The captions in the order of ``records``. Scoring any other set of images would not be comparable."""
     meant = match_ids((key for key, _ in predictions), records)
@@ -42,10 +55,12 @@ def align(predictions: Sequence[Prediction], records: Sequence[Record], path: Pa
         "could mean several images": [f"{key} ({some(ids, 3, ' or ')})" for key, ids in meant.items() if len(ids) > 1],
         "predicted more than once": [key for key, count in counts.items() if count > 1],
         "among the references more than once": [key for key, count in wanted.items() if count > 1],
-        "no reference caption for": [str(record.id) for record in records if not record.captions],
     }
     if lines := [f"- {problem}: {some(keys)}" for problem, keys in problems.items() if keys]:
         cure = "Give one prediction for each image, under its id or file name, or choose the images with --split."
+        file_names = {record.image.name for record in records}
+        if any(file_names.intersection(name_parts(key)[-1:]) for key in unknown):
+            cure += " A name in another folder is another image. If the images were moved, pass --images."
         raise DataError("\n".join([f"{path} does not match the references' image ids:", *lines, cure]))
     captions = dict(pairs)
     return [captions[str(record.id)] for record in records]

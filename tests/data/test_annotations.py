@@ -5,10 +5,21 @@ import pytest
 
 from modcap.data.annotations import read_annotations
 from modcap.errors import DataError
+from modcap.inference.outputs import write_rows
 
 TRUTH = {"a.png": ("A boat, moored.", "小船"), "b.png": ('The "red" roof',)}
 LONG = 'image,caption\na.png,"A boat, moored."\nb.png,"The ""red"" roof"\na.png,小船\n'
+PAIRS = [(name, text) for name, texts in TRUTH.items() for text in texts]
+ROWS = [{"image": name, "caption": text} for name, text in PAIRS]
 TEXTS = {
+    "under_a_key.json": json.dumps({"id": "v1", "description": "Boats", "licenses": [{"id": 1}], "data": ROWS}),
+    "under_images.json": json.dumps({"images": ROWS}),
+    "under_annotations.json": json.dumps({"annotations": [{"image_id": n, "caption": text} for n, text in PAIRS]}),
+    "under_splits.json": json.dumps({"train": ROWS[:2], "test": ROWS[2:]}),
+    "by_row_label.json": json.dumps(dict(enumerate(ROWS))),
+    "by_image.json": json.dumps({name: {"id": 1, "caption": texts} for name, texts in TRUTH.items()}),
+    "ragged.csv": 'image,caption_1,caption_2\na.png,"A boat, moored.",小船\nb.png,The "red" roof\n',
+    "few_notes.csv": LONG.replace("caption", "caption,note").replace("小船", "小船,check"),
     "long.csv": LONG,
     "excel.CSV": "\ufeff" + LONG.replace("\n", "\r\n"),
     "titled.csv": "Survey 2024\n\n" + LONG.replace("image,caption", " File Name , TEXT ") + ",\n\n",
@@ -48,6 +59,58 @@ def read(path, **options):
 def test_every_format_gives_the_same_records(tmp_path, name):
     (tmp_path / name).write_bytes(TEXTS[name].encode())
     assert read(tmp_path / name) == TRUTH
+
+
+@pytest.mark.parametrize("gap", ["\t", " "])
+@pytest.mark.parametrize("key", ["{}.jpg#0", "{}.jpg#enc#0", "{}#0", "{}#zhc#1", "{}.JPG", "{}"])
+def test_a_token_file_may_have_any_usual_key(tmp_path, key, gap):
+    lines = [("10_a", "Bus #5 in town"), ("10_a", "A copy of b.jpg#1 here, again"), ("x/2", "小船")]
+    (tmp_path / "a.txt").write_bytes("".join(f"{key.format(name)}{gap}{text}\r\n" for name, text in lines).encode())
+    name = key.partition("#")[0]
+    assert {record.id: record.captions for record in read_annotations(tmp_path / "a.txt")} == {
+        name.format("10_a"): (lines[0][1], lines[1][1]),
+        name.format("x/2"): ("小船",),
+    }
+
+
+@pytest.mark.parametrize("text", ["image,caption\na.png,Bus#5 in town", "image\tcaption\na.png\tBus#5 in town"])
+def test_a_table_is_not_taken_for_a_token_file(tmp_path, text):
+    (tmp_path / "a.txt").write_text(text)
+    assert read(tmp_path / "a.txt") == {"a.png": ("Bus#5 in town",)}
+
+
+def test_rows_under_the_names_of_splits_are_in_those_splits(tmp_path):
+    (tmp_path / "a.json").write_text(json.dumps({"train": ROWS[:2], "validation": ROWS[2:]}))
+    assert [record.split for record in read_annotations(tmp_path / "a.json")] == ["train", "val"]
+
+
+def test_our_own_csv_reads_back_what_a_spreadsheet_would_run(tmp_path):
+    said = {f"{sign}a.png": f"{sign}5 degrees" for sign in "-+=@"} | {"'b.png": "'Tis a boat"}
+    write_rows(tmp_path / "a.csv", ".csv", [{"image": name, "caption": text} for name, text in said.items()])
+    assert read(tmp_path / "a.csv") == {name: (text,) for name, text in said.items()}
+
+
+def test_a_row_may_stop_at_its_images_name(tmp_path):
+    (tmp_path / "a.csv").write_text("image,caption\na.png,A boat\nb.png,\nmy roof.png\n17\n")
+    assert read(tmp_path / "a.csv") == {"a.png": ("A boat",), "b.png": (), "my roof.png": (), "17": ()}
+
+
+@pytest.mark.parametrize("form", ["coco", "karpathy", "rows", "csv"])
+def test_captions_that_the_file_marks_as_unfit_are_left_out_and_counted(tmp_path, capsys, form):
+    marks = [("a", "A boat", False, False), ("a", "thanks", True, False), ("b", "Too dark", False, True)]
+    rows = [dict(zip(("image_id", "caption", "is_rejected", "is_precanned"), row, strict=True)) for row in marks]
+    sentences = {name: [row | {"raw": row["caption"]} for row in rows if row["image_id"] == name] for name in "ab"}
+    forms = {
+        "coco": {"images": [{"id": "a"}, {"id": "b"}], "annotations": rows},
+        "karpathy": {"images": [{"filename": name, "sentences": own} for name, own in sentences.items()]},
+        "rows": rows,
+    }
+    if form == "csv":
+        write_rows(path := tmp_path / "a.csv", ".csv", rows)
+    else:
+        (path := tmp_path / "a.json").write_text(json.dumps(forms[form]))
+    assert read(path) == {"a": ("A boat",), "b": ()}
+    assert "(2): 1 rejected, 1 canned" in capsys.readouterr().err
 
 
 def test_a_workbook_with_notes_a_title_and_numbers_for_names(tmp_path):
@@ -138,6 +201,15 @@ def test_other_columns_can_be_named(tmp_path):
         ("a.xlsx", b"image,caption", "not an Excel workbook"),
         ("a.json", b'[{"image": "a", "Satz": "b"}]', "no caption column among image, Satz.*--columns"),
         ("a.json", b'{"image": ["a", "b"], "text": ["c"]}', "columns differ in length"),
+        ("a.csv", b"image| n| caption\na.png| 0| A boat\na.png| 1  A ship", "row 3 lacks a separator"),
+        ("a.csv", b"image,caption\na.png A boat\nb.png,A roof\nc.png;Lake", "row 2 lacks a separator.*rows: 4"),
+        ("a.csv", b"image,caption,class\na.png,A boat,port\nb.png,A barn farm", "row 3 lacks a separator"),
+        ("a.csv", b"a.png,A boat\nimage,caption\nz.png,A roof", "row 1 names an image above the header"),
+        ("a.txt", b"a.png#0A boat\na.png#1\tA ship", "line 1: expected"),
+        ("a.txt", b"a.png\tA boat, moored\n2 days ago", "line 2: expected"),
+        ("a.tsv", b"Bild\tSatz\na.png\tBoot", "found: Bild, Satz.*--columns"),
+        ("a.json", b'{"a.png": "A boat", "a.png": "A ship"}', 'the key "a.png" twice'),
+        ("a.json", json.dumps({"old": ROWS, "new": ROWS}).encode(), "under any of old, new"),
         ("a.docx", b"", "expected a .csv"),
     ],
 )

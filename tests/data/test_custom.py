@@ -18,7 +18,7 @@ def test_names_may_lack_their_extension_folder_or_case(tmp_path):
     for name in ("a.PNG", "deep/b.tif", "v1.2.jpg", "x/c.png", "y/c.png"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
-    (tmp_path / "a.csv").write_text("image,caption\nA,w\nC:\\old\\b.tif,w\nv1.2,w\ny/c,w\n")
+    (tmp_path / "a.csv").write_text("image,caption\nA,w\nC:\\old\\deep\\b.tif,w\nv1.2,w\ny/c,w\n")
     found = [record.image.relative_to(tmp_path).as_posix() for record in Custom(str(tmp_path / "a.csv")).located()]
     assert found == ["a.PNG", "deep/b.tif", "v1.2.jpg", "y/c.png"]
     (tmp_path / "a.csv").write_text("image,caption\nc,w\n")
@@ -99,6 +99,24 @@ def test_a_missing_image_is_not_replaced_by_its_namesake(tmp_path):
     (tmp_path / "x").mkdir()
     table = write_dataset(tmp_path, ["x/1.png,a boat,", "y/1.png,a roof,"], ["x/1"])
     assert [record.image for record in Custom(table).located()] == [tmp_path / "x/1.png", tmp_path / "y/1.png"]
+
+
+@pytest.mark.parametrize(
+    ("names", "files", "images"),
+    [
+        (["2023/1.png", "2023/3.png"], ["2023/1.png", "2024/3.png"], "."),
+        (["2023/1.png", "2023/3.png"], ["2023/1.png", "3.png"], "."),
+        (["2024/1.png", "2023/3.png"], ["2024/1.png", "2024/3.png"], "2024"),
+        (["1.png", "3.png"], ["1.png", "3.jpg"], "."),
+    ],
+)
+def test_a_namesake_with_no_captions_of_its_own_is_another_image_too(tmp_path, names, files, images):
+    for name in files:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    table = write_dataset(tmp_path, [f"{name},a boat," for name in names], [])
+    there, missing = Custom(table, str(tmp_path / images)).located()
+    assert (there.image, missing.image.exists()) == (tmp_path / files[0], False)
 
 
 @pytest.mark.parametrize("named", ["", "metadata.jsonl"])

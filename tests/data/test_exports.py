@@ -33,6 +33,30 @@ def test_a_llava_conversations_first_answer_is_the_caption(tmp_path, capsys):
     assert "have several (1)" in said
 
 
+def messages(question, answer):
+    turns = {"system": "Be brief.", "user": question, "assistant": answer}
+    return [{"role": role, "content": content} for role, content in turns.items()]
+
+
+ANSWER = [{"type": "text", "text": "A boat."}]
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"conversations": conversation("<image>", "A boat."), "images": ["x.png"]},
+        {"id": 4, "messages": messages("<image>", "A boat."), "images": ["x.png"]},
+        {"messages": messages("<image>", "A boat."), "image": "x.png"},
+        {"messages": messages([{"type": "image", "text": None}], ANSWER), "images": ["x.png"]},
+        {"messages": messages([{"type": "image", "image": "x.png"}, {"type": "text", "text": "?"}], ANSWER)},
+        {"messages": messages([{"type": "image_url", "image_url": {"url": "x.png"}}], "A boat.")},
+    ],
+)
+def test_chat_rows_give_their_image_and_their_answer(tmp_path, entry):
+    assert read(tmp_path, [entry], ["x.png"]) == {"x.png": ("A boat.",)}
+    assert read(tmp_path, {"id": "v1", "description": "Boats", "data": [entry]}, []) == {"x.png": ("A boat.",)}
+
+
 def typed(*texts, name="caption", cancelled=False, **position):
     result = {"from_name": name, "type": "textarea", "value": {"text": list(texts), **position}}
     return {"was_cancelled": cancelled, "result": [result]}
@@ -50,6 +74,12 @@ def typed(*texts, name="caption", cancelled=False, **position):
 def test_label_studios_addresses_find_their_files(tmp_path, address, file):
     tasks = [{"id": 1, "data": {"captioning": address}, "annotations": [typed("A boat.")]}]
     assert read(tmp_path, tasks, [file]) == {file: ("A boat.",)}
+
+
+def test_an_exports_paths_may_begin_above_the_images_folder(tmp_path):
+    said = {"a/1.png": "A barn.", "b/1.png": "A lake."}
+    tasks = [{"data": {"image": f"/data/local-files/?d=survey/{n}"}, "annotations": [typed(said[n])]} for n in said]
+    assert read(tmp_path, tasks, said) == {name: (text,) for name, text in said.items()}
 
 
 def test_only_what_annotators_said_of_the_whole_image_is_a_caption(tmp_path):
@@ -75,6 +105,8 @@ def test_label_studios_flat_export(tmp_path, captions):
     [
         ({"image": "x.png", "conversations": [{"value": "A boat."}]}, "entry 1: 'from' is missing"),
         ({"image": ["x.png", "y.png"], "conversations": conversation("?", "Two.")}, "entry 1: expected .* one image"),
+        ({"images": ["x.png", "y.png"], "messages": messages("?", "Two.")}, "entry 1: expected .* one image"),
+        ({"messages": messages([{"image_url": "data:image/png;base64,AA"}], "A")}, "entry 1 .* as a file"),
         ({"data": {"left": "x.png", "right": "y.png"}, "annotations": []}, "left, right .* --columns image=NAME"),
         ({"data": {"image": "x.png"}, "annotations": ["A boat."]}, "entry 1 has the wrong form"),
         ({"data": {"image": "x.png"}, "annotations": [typed("A boat.", name=None)]}, "entry 1 has the wrong form"),

@@ -23,6 +23,15 @@ def test_each_line_of_a_sidecar_is_a_caption(tmp_path, capsys):
     assert "no image (1): README.txt" in capsys.readouterr().err
 
 
+def test_a_caption_file_serves_an_image_that_has_no_txt(tmp_path, capsys):
+    texts = {"a.caption": "A boat.", "b.png.CAPTION": "A roof.", "c.txt": "A lake.", "c.caption": "A pond."}
+    write(tmp_path, texts | dict.fromkeys(["a.png", "b.png", "c.png"], ""))
+    assert [record.captions for record in read_annotations(tmp_path)] == [("A boat.",), ("A roof.",), ("A lake.",)]
+    said = capsys.readouterr().err
+    assert "have a .txt too (1)" in said
+    assert "no image" not in said
+
+
 def test_sidecars_may_lie_in_a_folder_of_their_own_with_splits(tmp_path):
     write(tmp_path, {"texts/train/1.txt": "A", "texts/valid/1.txt": "B", "photos/train/1.png": "", "disk/1.png": ""})
     (tmp_path / "photos/valid").symlink_to(tmp_path / "disk")
@@ -35,7 +44,7 @@ def test_sidecars_may_lie_in_a_folder_of_their_own_with_splits(tmp_path):
 
 @pytest.mark.parametrize(
     ("names", "message"),
-    [(["a.jpg", "a.png", "a.txt"], "could belong to a.jpg or a.png"), (["a.png", "b.txt"], "no .txt file named like")],
+    [(["a.jpg", "a.png", "a.txt"], "could belong to a.jpg or a.png"), (["a.png", "b.txt"], "no .txt or .caption file")],
 )
 def test_a_folder_that_cannot_be_paired_says_why(tmp_path, names, message):
     write(tmp_path, dict.fromkeys(names, "A boat."))

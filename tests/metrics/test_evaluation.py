@@ -43,6 +43,32 @@ def test_a_caption_past_the_limit_is_refused(tmp_path, caption):
         modcap.evaluate(PREDICTIONS, tmp_path / "said.csv", metrics=["BLEU"])
 
 
+@pytest.mark.parametrize("extra", [{}, {"c.jpg": "a dark room"}])
+def test_an_image_whose_references_are_all_unfit_is_not_scored(tmp_path, capsys, extra):
+    rows = [{"image": name, "caption": texts} for name, texts in REFERENCES.items()]
+    rows += [{"image": name, "caption": "Too dark to tell", "is_precanned": True} for name in ("a.jpg", "c.jpg")]
+    (tmp_path / "wanted.json").write_text(json.dumps(rows))
+    scores = modcap.evaluate(PREDICTIONS | extra, tmp_path / "wanted.json", metrics=["CIDEr"])
+    assert (scores.images, scores) == (2, modcap.evaluate(PREDICTIONS, REFERENCES, metrics=["CIDEr"]))
+    assert "left out 1 of 3 images, with no reference: c.jpg" in capsys.readouterr().err
+
+
+def test_references_with_no_caption_at_all_are_refused():
+    with pytest.raises(modcap.ModcapError, match="no reference caption for any"):
+        modcap.evaluate({"a.jpg": "a dog"}, {"a.jpg": []}, metrics=["BLEU"])
+
+
+@pytest.mark.parametrize(
+    ("said", "references"),
+    [("2023/3.png", None), ("2023/3.png", {"3.png": "a dog"}), ("3.png", {"2023/3.png": "a dog"})],
+)
+def test_a_missing_image_is_not_scored_by_its_namesake(siglip, tmp_path, said, references):
+    (tmp_path / "2024").mkdir()
+    (tmp_path / "2024/3.png").touch()
+    with pytest.raises(modcap.ModcapError, match=r"(no image for|not among the references): 2023/3\.png"):
+        modcap.evaluate({said: "a dog"}, references, images=tmp_path, metrics=["SigLIP"])
+
+
 def test_a_caption_at_the_limit_is_scored():
     assert modcap.evaluate({"a": "a " * 200}, {"a": "A " * 200}, metrics=["ROUGE_L"]) == {"ROUGE_L": 1}
 

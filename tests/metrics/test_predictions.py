@@ -3,6 +3,7 @@ import json
 import pytest
 
 import modcap
+from modcap.inference.outputs import write_rows
 
 # Of the five predicted words, four are in the references.
 BLEU_1 = pytest.approx(4 / 5)
@@ -79,6 +80,36 @@ def test_one_table_is_scored_on_the_split_that_has_predictions(write):
     assert bleu(write(f"image,caption,prediction,split\n{rows}c.jpg,a cat,a cow,train"), split="test") == BLEU_1
 
 
+@pytest.mark.parametrize("start", ["", "photos/", "../photos/", "/home/me/photos/", "C:/photos/"])
+@pytest.mark.parametrize("slash", ["/", "\\"])
+def test_what_caption_wrote_is_scored_where_folders_hold_the_same_names(write, tmp_path, start, slash):
+    rows = ["test/cat/1.png,a dog,test", "test/dog/1.png,two boats,test", "train/cat/1.png,a cat,train"]
+    references, output = write("\n".join(["image,caption,split", *rows])), tmp_path / "said.csv"
+    said = {"test/cat/1.png": "a dog", "test/dog/1.png": "two red boats", "train/cat/1.png": "a cow"}
+    written = [{"image": (start + name).replace("/", slash), "caption": text} for name, text in said.items()]
+    write_rows(output, ".csv", written[:2])
+    assert bleu(output, references) == BLEU_1
+    write_rows(output, ".csv", written)
+    assert bleu(output, references, split="test") == BLEU_1
+
+
+def test_our_own_csv_is_scored_under_names_that_a_spreadsheet_would_run(tmp_path):
+    said = {"-a.jpg": "=a dog", "@b.jpg": "+two boats"}
+    write_rows(tmp_path / "a.csv", ".csv", [{"image": name, "caption": text} for name, text in said.items()])
+    assert modcap.evaluate(tmp_path / "a.csv", said, metrics=["ROUGE_L"]) == {"ROUGE_L": 1}
+
+
+def test_names_from_two_places_meet_at_the_images(tmp_path):
+    for name in ("a", "b"):
+        (tmp_path / "images" / name).mkdir(parents=True)
+        (tmp_path / "images" / name / "1.png").touch()
+    said = {"images/a/1.png": "a dog", "images/b/1.png": "two red boats"}
+    references = {"survey/a/1.png": "a dog", "survey/b/1.png": "two boats"}
+    assert bleu(said, references, images=tmp_path / "images") == BLEU_1
+    with pytest.raises(modcap.ModcapError, match="pass --images"):
+        bleu(said, references)
+
+
 def coco(write, images):
     notes = [{"image_id": key, "caption": text} for key, text in zip(images, ("a dog", "two boats"), strict=True)]
     entries = [{"id": key, "file_name": name} for key, name in images.items()]
@@ -98,7 +129,8 @@ def coco(write, images):
         ((8, 7), {8: "7.jpg", 7: "8.jpg"}),  # Ids win,
         (("08", "07"), {7: "08.jpg", 8: "07.jpg"}),  # unless only the names are spelled so,
         ((1, 2), {0: "1.tif", 1: "2.tif"}),  # or only the names fit them all.
-        (("'-a.jpg", "C:\\photos\\B.JPG"), {7: "-a.jpg", 8: "b.jpg"}),
+        (("-a.jpg", "C:\\photos\\B.JPG"), {7: "-a.jpg", 8: "b.jpg"}),
+        (("/photos/x/cat/1.jpg", "/photos/y/cat/1.jpg"), {"x/cat/1.jpg": "1.jpg", "y/cat/1": "1.jpg"}),  # A run's.
         (("my dog.jpg", "b.jpg"), {7: "/data/upload/1/0a1b2c3d-my_dog.jpg", 8: "/data/upload/1/0a1b2c3e-b.jpg"}),
     ],
 )
@@ -112,6 +144,9 @@ def test_ids_match_as_they_are_meant(write, keys, images):
         ((7, "007"), {"07": "a.jpg", "007": "b.jpg"}, r"several images: 7 \(007 or 07\)"),
         (("a.jpg", 8), {7: "x/a.jpg", 8: "y/a.jpg"}, r"several images: a.jpg \(7 or 8\)"),
         ((7, "007"), {7: "a.jpg", 8: "b.jpg"}, "predicted more than once: 7"),
+        (("2024/a.jpg", "b.jpg"), {7: "2023/a.jpg", 8: "b.jpg"}, "(?s)references: 2024/a.jpg.*another folder"),
+        (("2024/7.jpg", "b.jpg"), {"x": "2023/007.jpg", "y": "b.jpg"}, "references: 2024/7.jpg"),
+        (("2024/a.jpg", "b.jpg"), {"2023/a.jpg": "a.jpg", "b": "b.jpg"}, "references: 2024/a.jpg"),
         (("1.23457E+11", 8), {123456789012: "a.jpg", 8: "b.jpg"}, "rounded by a spreadsheet"),
     ],
 )

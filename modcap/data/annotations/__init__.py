@@ -8,13 +8,13 @@ from modcap.data.annotations import standard
 from modcap.data.annotations.columns import COLUMNS_ADVICE, has_image_and_caption
 from modcap.data.annotations.exports import plain_rows
 from modcap.data.annotations.folders import read_sidecars, shard_rows, split_of
-from modcap.data.annotations.json_files import is_json_lines, json_rows
+from modcap.data.annotations.json_files import is_json_lines, json_rows, parse_json
 from modcap.data.annotations.rows import Row
 from modcap.data.annotations.table_records import records_from_rows
 from modcap.data.annotations.tables import read_rows
+from modcap.data.annotations.token_files import is_token_file, read_token_file
 from modcap.data.records import Record
 from modcap.errors import DataError
-from modcap.utils.files import read_json
 
 Columns = Mapping[str, str]
 
@@ -44,12 +44,12 @@ def _read_file(path: Path, images: Path, columns: Columns, with_images: bool) ->
     rows: Iterable[Row]
     is_header = partial(has_image_and_caption, named=columns)
     if path.suffix.lower() == ".json" and not is_json_lines(path):
-        content = read_json(path)
-        if reader := standard.json_reader(content):
+        content = parse_json(path.read_bytes(), str(path))
+        if reader := standard.json_reader(content, is_header):
             return list(reader(content, path, images))
         rows = json_rows(content, path, is_header)
-    elif standard.is_flickr(path):
-        return standard.read_flickr(path, images)
+    elif is_token_file(path, is_header, bool(columns)):
+        return read_token_file(path, images)
     else:
         rows = read_rows(path, is_header, COLUMNS_ADVICE, with_images)
     return records_from_rows(plain_rows(rows, path, columns), path, images, columns)
@@ -64,8 +64,8 @@ def _read_folder(folder: Path, images: Path, columns: Columns, with_images: bool
         rows = shard_rows(folder, shards, columns, with_images)
         return records_from_rows(plain_rows(rows, folder, columns), folder, images, columns)
     raise DataError(
-        f"{folder} has no metadata.jsonl or metadata.csv, no Parquet files, and no .txt file named like an image in "
-        f"{images}. Name the annotation file."
+        f"{folder} has no metadata.jsonl or metadata.csv, no Parquet files, and no .txt or .caption file named like "
+        f"an image in {images}. Name the annotation file."
     )
 
 

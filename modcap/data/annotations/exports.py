@@ -1,4 +1,4 @@
-"""LLaVA conversations and Label Studio exports as plain rows of an image and its captions."""
+"""Conversations and Label Studio exports as plain rows of an image and its captions."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -8,10 +8,12 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 from modcap.data.annotations.columns import column_places
 from modcap.data.annotations.json_files import parse_json
-from modcap.data.annotations.rows import Row
-from modcap.data.images import SUFFIXES
+from modcap.data.annotations.rows import Row, text_of
+from modcap.data.names import has_image_suffix
 from modcap.errors import DataError, some
 from modcap.utils.console import log
+
+_ANSWERERS = ("gpt", "assistant", "model")
 
 
 def plain_rows(rows: Iterable[Row], path: Path, named: Mapping[str, str]) -> Iterator[Row]:
@@ -20,11 +22,13 @@ def plain_rows(rows: Iterable[Row], path: Path, named: Mapping[str, str]) -> Ite
     for row in rows:
         entry = dict(row.cells)
         try:
-            if "conversations" in entry and not column_places(row.header, named)["caption"]:
+            turns = entry.get("conversations", entry.get("messages"))
+            if turns is not None and not column_places(row.header, named)["caption"]:
+                row = _with_chat_image(row, turns)
                 if not _has_image_name(row, named):
                     text_only += 1
                     continue
-                answers = [turn["value"] for turn in entry["conversations"] if turn["from"] in ("gpt", "assistant")]
+                answers = _answers(turns)
                 longer += len(answers) > 1
                 row = Row(row.place, [*row.cells, ("caption", answers[:1])])
             elif isinstance(entry.get("data"), dict) and "annotations" in entry:
@@ -40,6 +44,45 @@ def plain_rows(rows: Iterable[Row], path: Path, named: Mapping[str, str]) -> Ite
         log(f"{path}: left out the conversations that have no image ({text_only}).")
     if longer:
         log(f"{path}: only the first answer is a caption in the conversations that have several ({longer}).")
+
+
+def _parts(turn: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return a turn's content as a list of parts. LLaVA calls it ``value``, and either may be plain text."""
+    content = turn["value"] if "value" in turn else turn["content"]
+    parts = content if isinstance(content, list) else [content]
+    return [part if isinstance(part, dict) else {"text": part} for part in parts]
+
+
+def _answers(turns: list[dict[str, Any]]) -> list[str]:
+    answers = []
+    for turn in turns:
+        speaker = turn["role"] if "role" in turn else turn["from"]
+        if speaker.lower() in _ANSWERERS:
+            answers.append(" ".join(filter(None, (text_of(part.get("text")) for part in _parts(turn)))))
+    return answers
+
+
+def _with_chat_image(row: Row, turns: list[dict[str, Any]]) -> Row:
+    """Put a conversation's image under ``image``, from the list ``images`` or from a part of a turn."""
+    entry = dict(row.cells)
+    if entry.get("image"):
+        return row
+    images = entry.get("images") or [name for turn in turns for part in _parts(turn) if (name := _part_image(part))]
+    if not images:
+        return row
+    entry["image"] = images[0] if isinstance(images, list) and len(images) == 1 else images
+    return Row(row.place, list(entry.items()))
+
+
+def _part_image(part: dict[str, Any]) -> str | None:
+    address = part.get("image") or part.get("image_url") or part.get("path") or part.get("url")
+    if isinstance(address, dict):
+        address = address["url"]
+    if not address:
+        return None
+    if address.startswith("data:"):
+        raise ValueError("its image is inside it. Save the image as a file, and name that")
+    return _file_name(address.removeprefix("file://"))
 
 
 def _has_image_name(row: Row, named: Mapping[str, str]) -> bool:
@@ -94,7 +137,7 @@ def _is_only_a_name(column: str, named: Mapping[str, str]) -> bool:
 
 
 def _is_image(address: str) -> bool:
-    return "\n" not in address and Path(_file_name(address)).suffix.lower() in SUFFIXES
+    return "\n" not in address and has_image_suffix(_file_name(address))
 
 
 def _file_name(address: str) -> str:

@@ -14,6 +14,8 @@ from modcap.errors import DataError, some
 from modcap.utils.console import log
 from modcap.utils.files import read_text
 
+_SIDECAR_SUFFIXES = (".txt", ".caption")  # An image that has both takes the first.
+
 
 def split_of(name: str) -> str | None:
     """The split that a folder or a shard is named for, if any."""
@@ -21,36 +23,48 @@ def split_of(name: str) -> str | None:
 
 
 def read_sidecars(folder: Path, images: Path) -> list[Record]:
-    """Each image, with a caption for each line of ``photo.txt`` or ``photo.jpg.txt``; nothing if none has one."""
+    """Give each image a caption for each line of ``photo.txt``, ``photo.jpg.txt`` or ``photo.caption``.
+
+    Returns nothing if no image has such a file.
+    """
     found = (image.relative_to(images) for image in walk_images(images, Counter()) if image != images)
     names = [name for name in found if not any(part.startswith(".") for part in name.parts)]  # As .ipynb_checkpoints.
     texts = {parent: _text_files(folder / parent) for parent in dict.fromkeys(name.parent for name in names)}
     records: list[Record] = []
     owners: dict[Path, Path] = {}
+    unread: set[Path] = set()
     for name in names:
-        fits = texts[name.parent].get(folded(name.name)) or texts[name.parent].get(folded(name.stem), [])
+        beside = texts[name.parent]
+        kinds = [
+            files
+            for suffix in _SIDECAR_SUFFIXES
+            if (files := beside.get((folded(name.name), suffix)) or beside.get((folded(name.stem), suffix)))
+        ]
+        fits = kinds[0] if kinds else []
+        unread.update(*kinds[1:])
         captions = []
         for sidecar in [file for file in fits if file.stem in (name.name, name.stem)] or fits:
             if (owner := owners.setdefault(sidecar, name)) != name:
-                raise DataError(
-                    f"{sidecar} could belong to {owner.name} or {name.name}. Name it in full, as {name.name}.txt."
-                )
+                in_full = name.name + sidecar.suffix
+                raise DataError(f"{sidecar} could belong to {owner.name} or {name.name}. Name it in full: {in_full}.")
             captions += [line.strip() for line in read_text(sidecar).split("\n") if line.strip()]
         records.append(Record(name.as_posix(), images / name, tuple(captions), split_of(name.parts[0])))
     if not owners:
         return []
     every = (file for by_name in texts.values() for files in by_name.values() for file in files)
-    if strays := [file.relative_to(folder) for file in every if file not in owners]:
+    if strays := [file.relative_to(folder) for file in every if file not in owners and file not in unread]:
         log(f"{folder}: passed over the text files that have no image ({len(strays)}): {some(strays)}.")
+    if unread:
+        log(f"{folder}: passed over the .caption files of images that have a .txt too ({len(unread)}).")
     return records
 
 
-def _text_files(folder: Path) -> dict[str, list[Path]]:
-    """The ``.txt`` files in ``folder`` itself, by their names less case and extension."""
+def _text_files(folder: Path) -> dict[tuple[str, str], list[Path]]:
+    """List the sidecar files in ``folder`` itself, by their stem and extension in any letter case."""
     found = defaultdict(list)
-    for file in sorted(folder.glob("[!.]*.[tT][xX][tT]")):
-        if file.is_file():
-            found[folded(file.stem)].append(file)
+    for file in sorted(folder.glob("[!.]*")):
+        if file.suffix.lower() in _SIDECAR_SUFFIXES and file.is_file():
+            found[folded(file.stem), file.suffix.lower()].append(file)
     return found
 
 

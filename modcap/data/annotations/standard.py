@@ -1,8 +1,7 @@
-"""The field's own formats: Karpathy, COCO and NWPU JSON, and Flickr token files."""
+"""The field's own formats: Karpathy, COCO and NWPU JSON."""
 
 import io
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
@@ -10,25 +9,34 @@ from typing import Any
 
 from pycocotools.coco import COCO
 
+from modcap.data.annotations.flags import FlaggedCaptions
+from modcap.data.annotations.rows import IsHeader
 from modcap.data.records import Box, Record, split_name
 from modcap.errors import DataError, some
-from modcap.utils.files import read_json, read_text
-
-_FLICKR_LINE = re.compile(r'"?([^\t]+?\.[\w.]+)#\d+"?\s+([^\t]*)')
+from modcap.utils.files import read_json
 
 
-def json_reader(content: Any) -> Callable[[Any, Path, Path], Iterator[Record]] | None:
+def json_reader(content: Any, is_header: IsHeader) -> Callable[[Any, Path, Path], Iterator[Record]] | None:
     """The reader for ``content``, if it has one of the formats here."""
     if not isinstance(content, dict):
         return None
-    if "annotations" in content:
+    if "annotations" in content and "images" in content:
         return _read_coco
-    if isinstance(content.get("images"), list):
+    if isinstance(content.get("images"), list) and _is_karpathy(content["images"], is_header):
         return _read_karpathy
     match next(iter(content.values()), None):
         case [{"raw": _}, *_]:
             return _read_nwpu
     return None
+
+
+def _is_karpathy(images: list[Any], is_header: IsHeader) -> bool:
+    """Plain rows may lie under "images" too. Theirs are the captions that are not objects under "sentences"."""
+    entries = [image for image in images if isinstance(image, dict)]
+    sentences = (entry["sentences"] for entry in entries if isinstance(entry.get("sentences"), list))
+    if any(isinstance(sentence, dict) for own in sentences for sentence in own):
+        return True
+    return not any(is_header(list(entry)) for entry in entries)
 
 
 @contextmanager
@@ -46,16 +54,18 @@ def _entry(path: Path, section: str, number: int) -> Iterator[None]:
 
 
 def _read_karpathy(content: Any, path: Path, images: Path) -> Iterator[Record]:
+    flagged = FlaggedCaptions(path)
     for number, image in enumerate(content["images"], 1):
         with _entry(path, "images", number):
             yield Record(
                 id=image.get("cocoid", image.get("imgid", image["filename"])),
                 image=images / image.get("filepath", "") / image["filename"],
                 # Not "tokens", which has typing errors in UCM-Captions.
-                captions=tuple(sentence["raw"].strip() for sentence in image["sentences"]),
+                captions=tuple(s["raw"].strip() for s in image["sentences"] if not flagged.leave_out(s)),
                 split=split_name(image.get("split") or "") or None,
                 scene=image.get("scene"),
             )
+    flagged.report()
 
 
 def _read_nwpu(content: Any, path: Path, images: Path) -> Iterator[Record]:
@@ -83,11 +93,13 @@ def _coco_index(content: Any, path: Path) -> COCO:
 
 
 def _read_coco(content: Any, path: Path, images: Path) -> Iterator[Record]:
-    notes = []
+    notes, flagged = [], FlaggedCaptions(path)
     for number, note in enumerate(content["annotations"] or [], 1):
         with _entry(path, "annotations", number):
-            notes.append({"id": number, "image_id": note["image_id"], "caption": note["caption"].strip()})
-    coco = _coco_index({"images": content.get("images", []), "annotations": notes}, path)
+            if not flagged.leave_out(note):
+                notes.append({"id": number, "image_id": note["image_id"], "caption": note["caption"].strip()})
+    flagged.report()
+    coco = _coco_index({"images": content["images"], "annotations": notes}, path)
     for number, image in enumerate(coco.dataset["images"], 1):
         with _entry(path, "images", number):
             captions = tuple(note["caption"] for note in coco.imgToAnns[image["id"]])
@@ -104,19 +116,3 @@ def read_boxes(path: Path) -> dict[int | str, tuple[Box, ...]]:
         return Box(label, x / width, y / height, (x + w) / width, (y + h) / height)
 
     return {key: tuple(box(a, i["width"], i["height"]) for a in coco.imgToAnns[key]) for key, i in coco.imgs.items()}
-
-
-def is_flickr(path: Path) -> bool:
-    if path.suffix.lower() not in (".txt", ".token", ".tsv"):
-        return False
-    return any(map(_FLICKR_LINE.match, read_text(path).split("\n", 10)[:10]))
-
-
-def read_flickr(path: Path, images: Path) -> list[Record]:
-    captions = defaultdict(list)
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        if match := _FLICKR_LINE.fullmatch(line.strip()):
-            captions[match[1]].append(match[2])
-        elif line.strip() and (captions or _FLICKR_LINE.match(line)):  # A title may come first.
-            raise DataError(f'{path}, line {number}: expected "image.jpg#0", a tab and the caption.')
-    return [Record(name, images / name, tuple(own)) for name, own in captions.items()]

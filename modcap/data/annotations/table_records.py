@@ -5,13 +5,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from modcap.data.annotations.columns import COLUMNS_ADVICE, captions_in, column_places, row_fields
+from modcap.data.annotations.flags import FlaggedCaptions
 from modcap.data.annotations.parquet import unpacked
 from modcap.data.annotations.rows import EmbeddedImage, Row
 from modcap.data.records import Record, folded, split_name
 from modcap.errors import DataError, some
 from modcap.utils.console import log
 
-_WORDS_FOR_NOTHING = {"na", "n/a", "#n/a", "nan", "null", "none"}
+_WORDS_FOR_NOTHING = {"na", "n/a", "#n/a", "nan", "null", "none", "#name?", "#ref!", "#value!"}
 
 _Key = tuple[str, Path | None, str]  # An image's name, its file if it was embedded, and its split.
 
@@ -21,6 +22,8 @@ def records_from_rows(rows: Iterable[Row], path: Path, images: Path, named: Mapp
     captions: dict[_Key, list[str]] = defaultdict(list)
     labels: dict[_Key, dict[str, str]] = defaultdict(dict)
     seen: dict[str, None] = {}  # The names of all columns, in order.
+    flagged = FlaggedCaptions(path)
+    unwritten: set[_Key] = set()  # Embedded images whose bytes were not asked for.
     for row in rows:
         seen |= dict.fromkeys(row.header)
         fields, places = row_fields(row, path, named), column_places(row.header, named)["caption"]
@@ -31,12 +34,17 @@ def records_from_rows(rows: Iterable[Row], path: Path, images: Path, named: Mapp
         if not name:
             continue
         key = name, unpacked(embedded, name) if embedded else None, split_name(fields["split"])
+        if texts and flagged.leave_out(dict(row.cells)):
+            texts = []
         captions[key] += texts
+        if embedded and embedded.content is None:
+            unwritten.add(key)
         _add_labels(labels[key], fields, f"{path}, {row.place}: {name}")
         if "group" in named and texts and not labels[key]["group"]:
             raise DataError(f'{path}, {row.place}: {name} has no "{named["group"]}" to be grouped by.')
     if seen and not column_places(list(seen), named)["caption"]:
         raise DataError(f"{path}: no caption column among {some(list(seen), 8)}. {COLUMNS_ADVICE}")
+    flagged.report()
     _warn_of_placeholders(captions.values(), path)
 
     namesakes = Counter(name for name, _ in {(name, file) for name, file, _ in captions})
@@ -48,7 +56,7 @@ def records_from_rows(rows: Iterable[Row], path: Path, images: Path, named: Mapp
         records.append(
             Record(
                 id=own["id"] or unique_name,
-                image=file or images / name,
+                image=file if file and key not in unwritten else images / name,
                 captions=tuple(captions[key]),
                 split=split or None,
                 scene=folded(own["scene"]) or None,
