@@ -29,6 +29,7 @@ TEXTS = {
     "tabs.tsv": 'text\tfile_name\nA boat, moored.\ta.png\n小船\ta.png\nThe "red" roof\tb.png',
     "pipes.csv": 'image_name| number| comment\na.png| 0| A boat, moored.\na.png| 1| 小船\nb.png| 0| The "red" roof',
     "flickr.txt": 'Captions\n\na.png#0\tA boat, moored.\na.png#1\t小船\n\nb.png#0\tThe "red" roof\n',
+    "quoted.txt": '"a.png#0"\t"A boat, moored."\n"a.png#1"\t"小船"\nb.png#0\t"The ""red"" roof"\n',
     "lines.jsonl": "\n\n".join(json.dumps({"file_name": name, "text": texts}) for name, texts in TRUTH.items()),
     "lines.json": "\r".join(json.dumps({"file": name, "alt_text": texts}) for name, texts in TRUTH.items()),
     "alt.csv": LONG.replace("caption", "alt"),

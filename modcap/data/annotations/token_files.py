@@ -43,7 +43,7 @@ def read_token_file(path: Path, images: Path) -> list[Record]:
     captions = defaultdict(list)
     for number, line in enumerate(lines, 1):
         if match := _parse(line, forms):
-            captions[match[1]].append(match[2])
+            captions[match[1]].append(_unquoted(match[2], line))
         elif line and (captions or not _is_title(line)):
             raise DataError(f'{path}, line {number}: expected "image.jpg#0" or "image.jpg", a tab and the caption.')
     return [Record(name, images / name, tuple(own)) for name, own in captions.items()]
@@ -60,6 +60,14 @@ def _parse(line: str, forms: Sequence[re.Pattern[str]]) -> re.Match[str] | None:
     """Split a line into its name and its caption, by the form that ends the name soonest."""
     matches = [match for form in forms if (match := form.fullmatch(line))]
     return min(matches, key=lambda match: match.end(1), default=None)
+
+
+def _unquoted(caption: str, line: str) -> str:
+    """Take off the quotes that a spreadsheet added. It shows itself by a quoted name, or by doubled quotes."""
+    quoted = re.fullmatch(r'"((?:[^"]|"")*)"', caption)
+    if quoted and (line.startswith('"') or '""' in quoted[1]):
+        return quoted[1].replace('""', '"')
+    return caption
 
 
 def _is_title(line: str) -> bool:
