@@ -9,6 +9,7 @@ from PIL import Image
 
 WHITE_GROUND, DARK_GROUND = 255, 40  # Black is left to no-data.
 _LIGHT, _DARK = 204, 76  # A colour is lost on white if its bands are all above the one, and on dark below the other.
+_LIGHT_SHARE = 0.25  # A dark theme's chart may have under half of its outline in white axes and labels.
 _FULL_SCALES = (255, 65_535)
 
 
@@ -63,10 +64,10 @@ def blank_pixels(colours: np.ndarray, alpha: np.ndarray) -> np.ndarray:
 def choose_ground(parts: Iterable[tuple[np.ndarray, np.ndarray]]) -> int:
     """Choose the grey behind a transparent picture, from its parts' colours and opacity in 8 bits.
 
-    It is white unless the picture's outline is mostly light, which white would hide. A white shape with a dark
+    It is white unless much of the picture's outline is light, which white would hide. A white shape with a dark
     outline shows on white. So does a dark one with a light fringe, which is why the areas count too.
     """
-    outline = light_outline = light_area = dark_area = 0.0
+    outline = light_outline = dark_outline = light_area = dark_area = 0.0
     for colours, opacity in parts:
         if not opacity.any():
             continue
@@ -75,9 +76,11 @@ def choose_ground(parts: Iterable[tuple[np.ndarray, np.ndarray]]) -> int:
         on_outline = _beside(opacity < 255)
         outline += float(opacity[on_outline].sum())
         light_outline += float(opacity[on_outline & light].sum())
+        dark_outline += float(opacity[on_outline & dark].sum())
         light_area += float(opacity[light].sum())
         dark_area += float(opacity[dark].sum())
-    return DARK_GROUND if light_outline > outline / 2 and light_area > dark_area else WHITE_GROUND
+    white_hides_it = light_outline > max(outline * _LIGHT_SHARE, dark_outline) and light_area > dark_area
+    return DARK_GROUND if white_hides_it else WHITE_GROUND
 
 
 def blend(colours: np.ndarray, opacity: np.ndarray, ground: int) -> np.ndarray:

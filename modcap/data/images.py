@@ -33,6 +33,7 @@ DATA_REVISION = 2
 SUFFIXES = readers.PILLOW_SUFFIXES | readers.HEIF_SUFFIXES | readers.RASTER_SUFFIXES
 FIGURE_SUFFIX = ".attention.png"
 FURTHER_PAGES = "has further pages or frames. Only the first is read."
+TRANSLUCENT = "is mostly translucent. If its band 4 is data such as near-infrared, give --bands 1,2,3."
 # Where systems, NAS boxes and photo programs keep thumbnails, old versions and deleted files. In lower case.
 _SYSTEM_FOLDERS = {
     *("$recycle.bin", "recycler", "system volume information", "__macosx", "lost+found"),
@@ -157,11 +158,17 @@ def reading_notes(reader: Reader, rendering: Rendering) -> list[str]:
         )
     elif units and any(units.offsets) and rendering.scale == 1:
         notes.append(f"declares {units}. The offset is applied before the stretch.")
-    if reader.is_four_band_raster and reader.alpha_use(rendering) is Alpha.TRANSPARENCY:
-        counts = reader.alpha_counts(rendering)
-        if counts.partial > counts.solid:
-            notes.append("is mostly translucent. If its band 4 is data such as near-infrared, give --bands 1,2,3.")
+    if is_translucent_raster(reader, rendering):
+        notes.append(TRANSLUCENT)
     return notes
+
+
+def is_translucent_raster(reader: Reader, rendering: Rendering) -> bool:
+    """Whether its transparency could be a sensor's band, in a file that has lost its place on the ground."""
+    if not reader.is_four_band_raster or reader.alpha_use(rendering) is not Alpha.TRANSPARENCY:
+        return False
+    counts = reader.alpha_counts(rendering)
+    return counts.partial > counts.solid
 
 
 def fitted(image: Image.Image, side: int, resampling: Image.Resampling = Image.Resampling.BICUBIC) -> Image.Image:

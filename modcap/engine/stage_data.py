@@ -9,7 +9,7 @@ import numpy as np
 
 from modcap.data.audit import read_splits
 from modcap.data.base_reader import NO_WINDOW
-from modcap.data.images import Picture, named_errors
+from modcap.data.images import TRANSLUCENT, Picture, is_translucent_raster, named_errors
 from modcap.data.readers import open_image
 from modcap.data.records import Splits
 from modcap.data.rendering import Rendering, Units, fitted_stretch
@@ -20,7 +20,7 @@ from modcap.models.folder import ModelFolder
 from modcap.registry import DATASETS
 from modcap.utils.console import log
 
-_STRETCH_SAMPLE = 100
+_SAMPLE_SIZE = 100
 _MAY_HAVE_PAGES = (".tif", ".tiff", ".gif", ".webp", ".apng")
 
 
@@ -31,8 +31,8 @@ def read_data(final: Stage) -> dict[Stage, Splits]:
         dataset = stage.config["dataset"]
         known = [splits for other, splits in data.items() if other.config["dataset"] == dataset]
         data[stage] = known[0] if known else read_splits(DATASETS.build(dataset, "dataset"), decode=True)
-        if not known and (paged := [file.name for file in _files(data[stage]) if _has_further_pages(file)]):
-            log(f"Only the first page or frame is read of {some(paged)}.")
+        if not known:
+            _log_notes(Rendering(**stage.config["rendering"]), data[stage])
     return data
 
 
@@ -68,8 +68,7 @@ def _fitted_rendering(given: Rendering, splits: Splits, inherited: list[Renderin
 
 
 def _fitted_stretch(rendering: Rendering, splits: Splits) -> tuple[float, float] | None:
-    sample = splits["train"][:: max(1, len(splits["train"]) // _STRETCH_SAMPLE)]
-    return fitted_stretch(Picture(record.image, rendering).values() for record in sample)
+    return fitted_stretch(Picture(file, rendering).values() for file in _sample(splits))
 
 
 def _declared_units(rendering: Rendering, splits: Splits) -> dict[Units | None, Path]:
@@ -114,8 +113,21 @@ def _files(splits: Splits) -> list[Path]:
     return [record.image for records in splits.values() for record in records]
 
 
-def _has_further_pages(file: Path) -> bool:
-    if file.suffix.lower() not in _MAY_HAVE_PAGES:
-        return False
-    with named_errors(file), open_image(file) as reader:
-        return reader.has_further_pages
+def _sample(splits: Splits) -> list[Path]:
+    return [record.image for record in splits["train"][:: max(1, len(splits["train"]) // _SAMPLE_SIZE)]]
+
+
+def _log_notes(rendering: Rendering, splits: Splits) -> None:
+    """Name the files with further pages, and the first whose transparency may be data."""
+    paged, translucent, sample = [], [], set(_sample(splits))
+    for file in _files(splits):
+        if file.suffix.lower() in _MAY_HAVE_PAGES:
+            with named_errors(file), open_image(file) as reader:
+                if reader.has_further_pages:
+                    paged.append(file.name)
+                if file in sample and is_translucent_raster(reader, rendering):
+                    translucent.append(file.name)
+    if paged:
+        log(f"Only the first page or frame is read of {some(paged)}.")
+    if translucent:
+        log(f"{translucent[0]} {TRANSLUCENT}")

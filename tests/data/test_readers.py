@@ -161,6 +161,13 @@ def test_the_ground_is_dark_only_where_white_would_hide_the_picture(tmp_path, ou
         assert np.array_equal(Picture(array).rgb, expected)
 
 
+def test_white_axes_show_beside_a_longer_coloured_line():
+    chart = Image.new("RGBA", (48, 32))
+    chart.paste("white", (0, 30, 30, 31))
+    chart.paste("teal", (0, 10, 48, 11))
+    assert Picture(chart).rgb.getpixel((0, 0)) == (40, 40, 40)
+
+
 def test_near_infrared_in_an_array_hides_nothing():
     assert np.array_equal(Picture(np.dstack([PIXELS, NEAR_INFRARED])).rgb, PIXELS)
 

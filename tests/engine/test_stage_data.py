@@ -73,9 +73,11 @@ def test_a_starting_models_stretch_in_stored_numbers_stays_so(fitted, trained, t
         fitted([PLAIN, SHIFTED], options)
 
 
-def test_training_names_a_file_with_further_pages(tiny, tmp_path, capsys):
-    pages = [Image.new("L", (8, 8), number) for number in range(6)]
+def test_training_names_a_file_with_further_pages_or_doubtful_alpha(tiny, tmp_path, capsys):
+    pages = [Image.new("RGBA", (8, 8), (number, 9, 9, 99)) for number in range(6)]
     for number, page in enumerate(pages):
         page.save(tmp_path / f"{number}.tif", save_all=True, append_images=pages if number == 3 else [])
     read_data(resolve(tiny, dataset(tmp_path)))
-    assert "Only the first page or frame is read of 3.tif." in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert "Only the first page or frame is read of 3.tif." in said
+    assert said.count("give --bands 1,2,3") == 1
