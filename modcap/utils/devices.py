@@ -50,9 +50,13 @@ class Compute:
     @contextmanager
     def autocast(self) -> Iterator[None]:
         """Compute in the precision. A GPU is also made this thread's current one, as some kernels assume."""
+        # Before torch 2.11, autocast reuses a weight's 16-bit copy from under `no_grad`, such as sampling's, in the
+        # loss, and no gradient then reaches that weight. So copies are only kept where nothing learns.
+        keeps_copies = not torch.is_grad_enabled()
+        is_reduced = self.precision != "fp32"
         with (
             torch.cuda.device(self.device if self.device.type == "cuda" else -1),  # -1 changes nothing.
-            torch.autocast(self.device.type, _DTYPES[self.precision], enabled=self.precision != "fp32"),
+            torch.autocast(self.device.type, _DTYPES[self.precision], enabled=is_reduced, cache_enabled=keeps_copies),
         ):
             yield
 

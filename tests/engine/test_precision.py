@@ -6,6 +6,8 @@ from torch.amp import GradScaler
 
 from modcap import Captioner
 from modcap.engine.optimizer import Updater
+from modcap.structures import map_tensors
+from modcap.utils.devices import Compute
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
@@ -32,6 +34,21 @@ def test_16_bits_change_confidences_a_little(trained, scenes, device, precision)
     )
     assert rounded != exact
     assert rounded == pytest.approx(exact, abs=0.05)
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.parametrize("device", DEVICES)
+def test_16_bit_reinforcement_learning_gives_every_weight_a_gradient(planned, tiny, device, precision):
+    """The captions are sampled with no gradient, by the same weights and under the same autocast as the loss."""
+    loss = {"type": "SelfCritical", "reward": {"type": "CiderReward"}, "samples": 2, "max_length": 6}
+    step = planned(tiny, {"loss": loss, "init_from.backbone": None})
+    compute = Compute(torch.device(device), precision)
+    task = step.task(step.config, step.splits, compute).to(device)
+    batch = map_tensors(compute.put, task.batches("train").__getitems__([0, 1, 2]))
+    task(*batch, mode="loss")["loss_policy"].backward()
+    trained = {name: weights for name, weights in task.named_parameters() if weights.requires_grad}
+    assert any(name.startswith("model.decoder.") for name in trained)
+    assert [name for name, weights in trained.items() if weights.grad is None] == []
 
 
 @pytest.mark.cuda

@@ -39,6 +39,7 @@ class CaptionTask(CaptionerTask):
     }
     part_arguments: ClassVar = {**CaptionerTask.part_arguments, "loss": Inner(LOSSES)}
     path_arguments = ("init_from",)
+    revision = 1
 
     def __init__(self, config: dict[str, Any], splits: Splits, compute: Compute) -> None:
         super().__init__(config, splits, compute)
