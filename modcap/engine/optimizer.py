@@ -1,12 +1,23 @@
 """The update of the weights."""
 
+import sys
 from collections import defaultdict
 from typing import Any
 
 from mmengine import optim
+from mmengine.optim.optimizer import default_constructor
 from mmengine.registry import OPTIM_WRAPPERS
 from torch import Tensor
 from torch.amp import GradScaler
+
+
+def _uses_mmcv_operators() -> bool:
+    """Tell ``paramwise_cfg`` whether the model may have mmcv's deformable convolutions."""
+    return "mmcv.ops" in sys.modules
+
+
+# MMEngine's own test calls `pkgutil.find_loader`, which Python 3.14 lacks.
+default_constructor.mmcv_full_available = _uses_mmcv_operators
 
 
 @OPTIM_WRAPPERS.register_module()
