@@ -3,14 +3,20 @@
 import hashlib
 import shutil
 import tarfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
 from zipfile import is_zipfile
 
 from modcap.errors import DataError
 from modcap.utils.console import log
-from modcap.utils.files import digest, locked, remove
+from modcap.utils.download_failures import DownloadError, explain, explain_hub, status_of
+from modcap.utils.files import cache_dir, data_dir, digest, locked, remove
+from modcap.utils.hub import Commit, ask_hub, hub_cache, remember_commit, resolve_commit
+
+_LOCAL = "named in the config"
 
 
 @dataclass(frozen=True)
@@ -33,12 +39,19 @@ class Download:
 
     def fetch(self) -> Path:
         """Download it unless it is there, and return its path. A broken transfer goes on where it stopped."""
-        if not self.destination.exists():
-            if self.by_hand:
-                raise DataError("it must be fetched by hand")
+        if self.destination.exists():
+            return self.destination
+        if self.address == _LOCAL:
+            raise DownloadError(str(self.destination), "It does not exist.", "Correct the path.")
+        if self.by_hand:
+            raise DownloadError(self.address, "It must be fetched by hand.", "")
+        try:
             with locked(self.destination):
                 if not self.destination.exists():
                     self._download()
+        except Exception as error:  # Each protocol's client has its own family of exceptions.
+            variable = "MODCAP_CACHE" if self.destination.is_relative_to(cache_dir()) else "MODCAP_DATA"
+            raise DownloadError(self.address, *explain(error, variable)) from error
         return self.destination
 
     def _download(self) -> None:
@@ -89,6 +102,8 @@ def _has_checksum(path: Path, checksum: str) -> bool:
 class HubFile:
     """A file of a model on the Hugging Face Hub, kept in the Hub's own cache.
 
+    A process takes all of a model's files from one commit: the revision's newest, or offline the cached one.
+
     Attributes:
         repository: The model, as ``ORG/NAME``.
         filename: The file's path in it.
@@ -101,26 +116,65 @@ class HubFile:
 
     @property
     def address(self) -> str:
-        return f"https://huggingface.co/{self.repository}/resolve/{self.revision or 'main'}/{self.filename}"
+        return f"https://huggingface.co/{self.repository}/resolve/{self._revision}/{self.filename}"
 
     @property
     def destination(self) -> str:
-        from huggingface_hub.constants import HF_HUB_CACHE
-
-        return f"the cache at {HF_HUB_CACHE}, or any file that you name as the backbone's `weights`"
+        return f"the cache at {hub_cache()}"
 
     def fetch(self) -> Path:
         """Download it unless it is there, and return its path."""
-        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+        from huggingface_hub import hf_hub_download
 
-        cached = try_to_load_from_cache(self.repository, self.filename, revision=self.revision)
-        if isinstance(cached, str):
-            return Path(cached)
-        return Path(hf_hub_download(self.repository, self.filename, revision=self.revision))
+        with self._explaining_failure():
+            commit = self._resolve()
+            path = self._cached(commit)
+            if not isinstance(path, str):
+                if commit.is_offline:  # This fails at once, where the download would go on trying.
+                    ask_hub(self.repository, commit.id, self.filename)
+                path = hf_hub_download(self.repository, self.filename, revision=commit.id)
+        remember_commit(self.repository, self._revision, commit)
+        return Path(path)
+
+    def exists(self) -> bool:
+        """Tell whether the model has this file, without downloading it. Offline, it has what the cache has."""
+        with self._explaining_failure():
+            try:
+                commit = self._resolve()
+                cached = self._cached(commit)
+                if cached is not None or commit.is_offline:
+                    return isinstance(cached, str)
+                ask_hub(self.repository, commit.id, self.filename)
+            except Exception as error:
+                if status_of(error) == HTTPStatus.NOT_FOUND:
+                    return False
+                raise
+        return True
 
     def commit(self) -> str:
-        """The commit that ``fetch`` gives the file of. The cache names a folder after it."""
-        return self.fetch().parents[self.filename.count("/")].name
+        """Give the commit that ``fetch`` takes the file from."""
+        with self._explaining_failure():
+            return self._resolve().id
+
+    @property
+    def _revision(self) -> str:
+        return self.revision or "main"
+
+    def _resolve(self) -> Commit:
+        return resolve_commit(self.repository, self._revision, self.filename)
+
+    def _cached(self, commit: Commit) -> object:
+        """Give its path as text; ``None`` if the cache has no word of it; or a mark that the commit lacks it."""
+        from huggingface_hub import try_to_load_from_cache
+
+        return try_to_load_from_cache(self.repository, self.filename, revision=commit.id)
+
+    @contextmanager
+    def _explaining_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # Each version of the client has its own family of exceptions.
+            raise DownloadError(self.address, *explain_hub(error, self.repository, self._revision)) from error
 
 
 Resource = Download | HubFile
@@ -128,7 +182,7 @@ Resource = Download | HubFile
 
 def local_file(path: str | Path) -> Download:
     """A file that the config names, so that its absence is listed with the rest."""
-    return Download("named in the config", Path(path).expanduser().absolute(), by_hand=True)
+    return Download(_LOCAL, Path(path).expanduser().absolute(), by_hand=True)
 
 
 def model_files(weights: str | None, revision: str | None, *names: str) -> list[Resource]:
@@ -139,30 +193,43 @@ def model_files(weights: str | None, revision: str | None, *names: str) -> list[
     return [local_file(folder / name) if folder.is_dir() else HubFile(weights, name, revision) for name in names]
 
 
+def optional_file(weights: str | None, revision: str | None, name: str) -> Path | None:
+    """Fetch the file ``name`` of ``weights``, or give ``None`` if the model has no such file."""
+    return model_files(weights, revision, name)[0].fetch() if has_file(weights, revision, name) else None
+
+
+def has_file(weights: str | None, revision: str | None, name: str) -> bool:
+    """Tell whether ``weights`` has the file ``name``, without downloading it."""
+    files = model_files(weights, revision, name)
+    return any(file.exists() if isinstance(file, HubFile) else file.destination.is_file() for file in files)
+
+
 def fetch_all(resources: Iterable[Resource]) -> None:
-    """Fetch what is missing. Every failure is named in one error."""
-    failures = []
+    """Fetch what is missing. One error names every failure, with its reason and its cure."""
+    failures: dict[Resource, DownloadError] = {}
+    failed_models = set()
     for resource in dict.fromkeys(resources):
+        if isinstance(resource, HubFile) and resource.repository in failed_models:
+            continue  # Its other files would fail alike, each after its own wait.
         try:
             resource.fetch()
-        except Exception as error:  # Each HTTP client has its own family of exceptions.
-            failures.append(f"- {resource.address}\n  belongs at {resource.destination}\n  ({_reason(error)})")
+        except DownloadError as error:
+            failures[resource] = error
+            if isinstance(resource, HubFile):
+                failed_models.add(resource.repository)
     if failures:
-        raise DataError(
-            "\n".join(
-                [
-                    "these files are missing and could not be downloaded:",
-                    *failures,
-                    "Put them there, or point MODCAP_DATA at the folder that holds your datasets.",
-                    "To try modcap with no download, run: modcap train demo/pcsftr",
-                ]
-            )
-        )
+        raise DataError(_failures_message(failures)) from next(iter(failures.values()))
 
 
-def _reason(error: Exception) -> str:
-    if isinstance(error, DataError | tarfile.TarError):
-        return str(error)
-    if (response := getattr(error, "response", None)) is not None:
-        return f"the server answered {response.status_code}"
-    return getattr(error, "strerror", None) or f"no connection: {type(error).__name__}"
+def _failures_message(failures: dict[Resource, DownloadError]) -> str:
+    lines = ["these files are missing:"]
+    fetchable = []
+    for resource, error in failures.items():
+        lines += [f"- {error.address}", f"  {error.reason} {error.cure}".rstrip()]
+        if isinstance(resource, Download) and resource.address != _LOCAL:
+            lines.append(f"  A copy belongs at {resource.destination}")
+            fetchable.append(resource)
+    if any(download.destination.is_relative_to(data_dir()) for download in fetchable):
+        lines.append("If you have the dataset already, point MODCAP_DATA at the folder that holds your datasets.")
+        lines.append("To try modcap with no download, run: modcap train demo/pcsftr")
+    return "\n".join(lines)

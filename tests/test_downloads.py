@@ -1,6 +1,8 @@
+import errno
 import hashlib
 import os
 import random
+import socket
 import subprocess
 import sys
 import tarfile
@@ -13,7 +15,7 @@ from zipfile import ZipFile
 import pytest
 
 from modcap.data.remote_sensing import UCM
-from modcap.downloads import Download, fetch_all
+from modcap.downloads import Download, fetch_all, local_file
 from modcap.errors import DataError
 
 
@@ -134,6 +136,29 @@ def test_a_file_that_is_not_there_is_asked_for_once(tmp_path, flaky):
     flaky.faults = [404]
     with pytest.raises(DataError, match="answered 404"):
         fetch_all([Download(flaky.address, tmp_path / "a")])
+
+
+def test_a_full_disk_is_named_as_that(tmp_path, flaky, monkeypatch):
+    def append(response, file):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr("modcap.utils.transfer._append", append)
+    with pytest.raises(DataError, match=r"The disk is full\. Make room, or point MODCAP_DATA at"):
+        fetch_all([Download(flaky.address, tmp_path / "a")])
+
+
+def test_no_connection_is_named_as_that(tmp_path, monkeypatch):
+    monkeypatch.setattr("modcap.utils.transfer.PAUSES", ())
+    with socket.socket() as deaf:  # It holds a port, and does not listen on it.
+        deaf.bind(("127.0.0.1", 0))
+        with pytest.raises(DataError, match=r"no connection to the server\. Check the network"):
+            fetch_all([Download(f"http://127.0.0.1:{deaf.getsockname()[1]}/a", tmp_path / "a")])
+
+
+def test_a_mistyped_path_gets_no_advice_about_downloads(tmp_path):
+    with pytest.raises(DataError) as failure:
+        fetch_all([local_file(tmp_path / "weights.pth")])
+    assert str(failure.value).endswith("weights.pth\n  It does not exist. Correct the path.")
 
 
 def test_downloads_get_the_permissions_of_any_new_file(tmp_path, serve):

@@ -8,6 +8,11 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 
 TEXT = ["There are two red boats on the sea.", "An aerial view of one yellow plane, in the desert!", "Describe it"]
 SMOL_MARKERS = ["<|im_start|>", "<end_of_utterance>", "<fake_token_around_image>", "<global-img>", "<image>"]
+VICUNA = (
+    "{% for message in messages %}{{ message['role'].upper() + ': ' }}{% for part in message['content'] %}"
+    "{{ '<image>\\n' if part['type'] == 'image' else part['text'] + ' ' }}{% endfor %}{% endfor %}"
+    "{% if add_generation_prompt %}{{ 'ASSISTANT:' }}{% endif %}"
+)
 # Large first weights make each token depend on all before it.
 SHAPE = dict(hidden_size=32, intermediate_size=32, num_hidden_layers=2, num_attention_heads=4, initializer_range=0.3)
 
@@ -42,7 +47,8 @@ def save_siglip(folder):
     transformers.SiglipModel(config).save_pretrained(folder)
     tokenizer.save(str(folder / "tokenizer.json"))
     (folder / "tokenizer_config.json").write_text(json.dumps({"pad_token": "</s>"}))
-    (folder / "preprocessor_config.json").write_text(json.dumps({"image_mean": [0.5] * 3, "image_std": [0.5] * 3}))
+    processor = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3, "size": {"height": 32, "width": 32}}
+    (folder / "preprocessor_config.json").write_text(json.dumps(processor))
     return folder
 
 
@@ -68,5 +74,9 @@ def save(kind, folder):
         model = transformers.AutoModelForImageTextToText.from_config(config)
     model.save_pretrained(folder, max_shard_size="100KB" if kind == "llava" else "1GB")
     tokenizer.save(str(folder / "tokenizer.json"))
-    (folder / "preprocessor_config.json").write_text(json.dumps({"image_mean": [0.4] * 3, "image_std": [0.3] * 3}))
+    processor = {"image_mean": [0.4] * 3, "image_std": [0.3] * 3}
+    if kind == "llava":
+        processor |= {"image_processor_type": "CLIPImageProcessor", "size": {"shortest_edge": 32}, "crop_size": 32}
+        (folder / "chat_template.json").write_text(json.dumps({"chat_template": VICUNA}))
+    (folder / "preprocessor_config.json").write_text(json.dumps(processor))
     return folder

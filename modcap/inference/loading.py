@@ -73,9 +73,9 @@ def load_model(name: str | Path) -> Loaded:
     config = read_json(file.fetch())
     if not isinstance(config, dict) or "format_version" not in config:
         return _published(file.repository, file.revision)
-    # One commit for all its files, and none from outside the folder.
+    # No file comes from outside the folder.
     names = [Path(str(name)).name for name in config.get("files", ["model.safetensors", "vocabulary.json"])]
-    fetch_all(HubFile(file.repository, name, file.commit()) for name in names)
+    fetch_all(HubFile(file.repository, name, file.revision) for name in names)
     return _from_folder(ModelFolder(file.fetch().parent))
 
 
@@ -99,7 +99,7 @@ def _published(repository: str, revision: str | None, merged_share: float = 0.0)
     try:
         model = build_model(spec, vocabulary)
     except ConfigError as error:
-        raise ModelFolderError(str(error).removeprefix("model.backbone: ")) from error
+        raise ModelFolderError(re.sub(r"^model\.\w+: ", "", str(error))) from error
     parts = pretrained_parts(model).values()
     fetch_all([*vocabulary.downloads(), *(file for part in parts for file in part.downloads())])
     vocabulary.fit([])

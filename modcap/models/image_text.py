@@ -1,6 +1,7 @@
 """Images and texts in one space, where a cosine says how well a text fits an image: a pretrained SigLIP."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,11 +16,13 @@ from modcap.data.rendering import Rendering
 from modcap.data.store import FeatureStore, as_stored, write_features
 from modcap.downloads import Resource, fetch_all, model_files
 from modcap.errors import ConfigError
-from modcap.models.backbones.base import normalize
+from modcap.models.backbones.base import channels_first, normalize
 from modcap.models.backbones.hugging_face import HuggingFace
 from modcap.models.fast_layers import use_fast_linear_layers
 from modcap.models.features import feature_file, features_folder, weights_digest
+from modcap.models.image_processor import ImageProcessor, Resizing
 from modcap.models.linear import PackedWeights
+from modcap.models.weights import from_pretrained
 from modcap.structures import Visual
 from modcap.utils.cache import cache_entry, making
 from modcap.utils.console import log, track_batches
@@ -29,7 +32,7 @@ from modcap.utils.files import digest, read_json, read_text
 T = TypeVar("T")
 
 SIGLIP = "google/siglip-base-patch16-224"
-_FILES = ("config.json", "preprocessor_config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
+_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
 # Only these reach transformers, as some other keys of its configs make it fetch code.
 _TEXT_SHAPE = (
     *("vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "hidden_act"),
@@ -40,7 +43,20 @@ _WORTH_SAYING = 200  # A training batch has fewer captions.
 
 
 class ImageTower(HuggingFace):
-    """SigLIP's image half, as a backbone whose only feature is the image's ``embedding``."""
+    """SigLIP's image half, as a backbone whose only feature is the image's ``embedding``.
+
+    Nothing is trained on top of it, so it resizes an image exactly as the model's own processor does.
+    """
+
+    def __init__(self, weights: str, image_size: int) -> None:
+        super().__init__(weights, image_size)
+        self.resizing = ImageProcessor.read(weights, None).resizing(image_size, "Siglip")
+        self.spec = {"type": "SigLIP"}
+        if self.resizing != Resizing():  # The spec names the stored embeddings.
+            self.spec["resizing"] = asdict(self.resizing)
+
+    def read(self, picture: Picture) -> Tensor:
+        return channels_first(self.resizing.apply(picture.rgb, self.image_size))
 
     def forward(self, pixels: Tensor) -> Visual:
         pooled = self.network(normalize(pixels, *self.colours.values())).pooler_output
@@ -140,26 +156,22 @@ class ImageText:
         from transformers.initialization import no_init_weights
 
         size = self._config.get("vision_config", {}).get("image_size", 224)
-        with no_init_weights():
-            tower = ImageTower(self.weights, size)
-        tower.spec = {"type": "SigLIP"}
+        try:
+            with no_init_weights():
+                tower = ImageTower(self.weights, size)
+        except ValueError as error:
+            raise ConfigError(str(error)) from error
         fetch_all(tower.downloads())
         tower.load_pretrained()
         return tower.requires_grad_(False).to(self.compute.device).eval()
 
     @cached_property
     def _text_tower(self) -> Any:
-        from transformers import SiglipTextConfig, SiglipTextModel, logging
+        from transformers import SiglipTextConfig, SiglipTextModel
 
-        logging.set_verbosity_error()  # It would list the image half's weights as unexpected.
-        logging.disable_progress_bar()
         shape = {key: value for key, value in self._config.get("text_config", {}).items() if key in _TEXT_SHAPE}
-        tower = SiglipTextModel.from_pretrained(
-            self._file("model.safetensors").parent,
-            config=SiglipTextConfig(**shape),
-            use_safetensors=True,
-            dtype=torch.float32,
-        )
+        folder, config = self._file("model.safetensors").parent, SiglipTextConfig(**shape)
+        tower = from_pretrained(SiglipTextModel, folder, self.weights, config=config, dtype=torch.float32)
         use_fast_linear_layers(tower)
         return tower.requires_grad_(False).to(self.compute.device).eval()
 

@@ -6,16 +6,18 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from modcap.downloads import Resource, fetch_all, model_files
-from modcap.errors import DataError, some, suggest
+from modcap.downloads import Resource, fetch_all, has_file, model_files, optional_file
+from modcap.errors import DataError, suggest
 from modcap.models.families import Family
+from modcap.models.weights import from_pretrained
 from modcap.registry import VLM_FAMILIES
-from modcap.utils.files import read_json
+from modcap.utils.files import read_json, read_text
 
 TEXT_TYPES = ("llama", "qwen2")
-# Only numbers and these names reach transformers, as some other keys of its configs make it fetch code.
+# Only numbers, lists of numbers, nulls and these names reach transformers, as other text can make it fetch code.
 _NAMES = ("model_type", "hidden_act", "projector_hidden_act", "vision_feature_select_strategy", "rope_type")
-_SECTIONS = ("text_config", "vision_config", "rope_parameters", "rope_scaling")
+_ROPE_SECTIONS = ("rope_parameters", "rope_scaling")
+_SECTIONS = ("text_config", "vision_config", *_ROPE_SECTIONS)
 
 
 class Published:
@@ -39,10 +41,46 @@ class Published:
             raise ValueError('it needs transformers. In modcap\'s folder, run: pip install ".[hf]"') from error
 
         self.weights, self.revision = weights, revision
-        settings = _safe(architecture or self.json("config.json"))
-        self.family = _family(settings, weights or "the model")
+        given = architecture or self.json("config.json")
+        settings = _safe(given)
+        self.family = _family(settings, self.name)
+        if not architecture and not self.family:
+            settings |= self._end_tokens()
         self.config = AutoConfig.for_model(**settings)
+        if not architecture:  # A stored architecture is what its weights were trained with.
+            self._check_supported(given)
         self.architecture = _architecture(self.config)
+
+    @property
+    def name(self) -> str:
+        return self.weights or "the model"
+
+    def _end_tokens(self) -> dict[str, Any]:
+        """Give the end tokens that ``generate`` stops at, which are often more than ``config.json`` has."""
+        file = optional_file(self.weights, self.revision, "generation_config.json")
+        tokens = _safe(read_json(file)).get("eos_token_id") if file else None
+        return {} if tokens is None else {"eos_token_id": tokens}
+
+    def _check_supported(self, given: Mapping[str, Any]) -> None:
+        """Refuse a model that would load, and then compute something else than ``transformers`` does."""
+        text = given.get("text_config") or given
+        if given.get("quantization_config") or text.get("quantization_config"):
+            raise ValueError(f"{self.name} is quantised, which is not supported. Name the model that it was made from.")
+        layers = text.get("layer_types") or getattr(self.config.get_text_config(), "layer_types", None) or []
+        if set(layers) - {"full_attention"}:
+            raise ValueError(f"{self.name} has sliding-window attention, which is not supported. Choose another model.")
+        if self.family:
+            self.family.check_config(self.config, self.name)
+
+    def chat_template(self) -> str | None:
+        """Give the source of its processor's chat template, if it has one. That is code, and is never run."""
+        if file := optional_file(self.weights, self.revision, "chat_template.jinja"):
+            return read_text(file)
+        for name in ("chat_template.json", "processor_config.json"):
+            file = optional_file(self.weights, self.revision, name)
+            if file and (source := read_json(file).get("chat_template")):
+                return str(source)
+        return None
 
     def json(self, name: str) -> dict[str, Any]:
         """One of its files, or nothing for random weights."""
@@ -55,11 +93,7 @@ class Published:
     def _weight_files(self) -> list[str]:
         """A large model's weights are in several files, which an index lists."""
         whole, index = "model.safetensors", "model.safetensors.index.json"
-        if (
-            self.weights is None
-            or _exists(self.weights, self.revision, whole)
-            or not _exists(self.weights, self.revision, index)
-        ):
+        if has_file(self.weights, self.revision, whole) or not has_file(self.weights, self.revision, index):
             return [whole]
         return [index, *sorted({Path(name).name for name in self.json(index)["weight_map"].values()})]
 
@@ -72,43 +106,16 @@ class Published:
 
     def load(self) -> Any:
         """The whole model with its published weights, in their own precision."""
-        from transformers import logging
-
         fetch_all(files := self.downloads())
-        with suppress(Exception):  # The card gives the licence, and a model works without one.
-            model_files(self.weights, self.revision, "README.md")[0].fetch()
-        logging.set_verbosity_error()
-        logging.disable_progress_bar()
+        with suppress(DataError):  # The card gives the licence, and a model works without one.
+            optional_file(self.weights, self.revision, "README.md")
         config = type(self.config).from_dict(self.config.to_dict())
-        model, report = self._auto_class().from_pretrained(
-            files[0].fetch().parent,
-            config=config,
-            use_safetensors=True,
-            trust_remote_code=False,
-            output_loading_info=True,
-        )
-        if report["missing_keys"]:
-            raise DataError(f"{self.weights} lacks weights: {some(sorted(report['missing_keys']), 3)}.")
-        return model
+        return from_pretrained(self._auto_class(), files[0].fetch().parent, self.name, config=config)
 
     def _auto_class(self) -> Any:
         from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
         return AutoModelForImageTextToText if self.family else AutoModelForCausalLM
-
-
-def _exists(weights: str, revision: str | None, name: str) -> bool:
-    """Whether a model has this file, without downloading it."""
-    from huggingface_hub import file_exists, try_to_load_from_cache
-
-    if (folder := Path(weights).expanduser()).is_dir():
-        return (folder / name).is_file()
-    if (cached := try_to_load_from_cache(weights, name, revision=revision)) is not None:
-        return isinstance(cached, str)
-    try:
-        return file_exists(weights, name, revision=revision)
-    except Exception:  # With no connection, fetching the weights says so.
-        return False
 
 
 def _family(settings: Mapping[str, Any], name: str) -> Family | None:
@@ -133,24 +140,36 @@ def _family(settings: Mapping[str, Any], name: str) -> Family | None:
     return family()
 
 
-def _safe(settings: Mapping[str, Any]) -> dict[str, Any]:
+def _safe(settings: Mapping[str, Any], names: tuple[str, ...] = _NAMES) -> dict[str, Any]:
+    """Keep the settings that cannot name code. Only those in ``names`` may be text."""
     safe: dict[str, Any] = {}
     for key, value in settings.items():
-        if key in _SECTIONS and isinstance(value, Mapping):
-            safe[key] = _safe(value)
-        elif isinstance(value, str) if key in _NAMES else isinstance(value, int | float) and _is_plain_name(key):
+        if key in _SECTIONS:
+            if isinstance(value, Mapping):
+                # Older files call the `rope_type` just `type`.
+                safe[key] = _safe(value, (*_NAMES, "type") if key in _ROPE_SECTIONS else _NAMES)
+        elif key in names:
+            if isinstance(value, str):
+                safe[key] = value
+        elif _is_plain_name(key) and (value is None or _is_numeric(value)):
             safe[key] = value
     return safe
 
 
 def _is_plain_name(key: str) -> bool:
-    return not key.startswith("_") and "remote" not in key
+    return not key.startswith("_") and "remote" not in key and key != "quantization_config"
+
+
+def _is_numeric(value: Any) -> bool:
+    items = value if isinstance(value, list) else [value]
+    return all(isinstance(item, int | float) for item in items)
 
 
 def _architecture(config: Any) -> dict[str, Any]:
-    """The settings that a config's class takes, without the many others that published files carry along."""
-    names = ["model_type", *inspect.signature(type(config)).parameters]
-    values = {name: getattr(config, name, None) for name in names}
-    return _safe(
-        {name: _architecture(value) if hasattr(value, "model_type") else value for name, value in values.items()}
-    )
+    """Give the settings that a config's class takes, without the many others that published files carry along."""
+    settings = {"model_type": config.model_type}
+    for name, parameter in inspect.signature(type(config)).parameters.items():
+        value = getattr(config, name, parameter.default)
+        if value is not None or parameter.default is not None:  # A null only counts where it replaces a default.
+            settings[name] = _architecture(value) if hasattr(value, "model_type") else value
+    return _safe(settings)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torchvision.ops import box_convert
 
+from modcap import ModcapError
 from modcap.downloads import Resource
 from modcap.models import Backbone, model_files, normalize
 from modcap.registry import BACKBONES
@@ -22,6 +23,8 @@ _SAFE_TEXT = (
     "out_features",
     "stage_names",
 )
+# These change what a DETR computes, though its weights would still load.
+_SAME_SHAPES = ("dilation", "activation_function", "encoder_attention_heads", "decoder_attention_heads")
 _TIMM_NAME = r"[\w.]+"  # With no "hf-hub:" and no slash.
 
 
@@ -84,6 +87,9 @@ class DetrRegions(Backbone):
         logging.set_verbosity_error()
         logging.disable_progress_bar()
         published = type(self.detr).from_pretrained(files[0].parent, use_safetensors=True)
+        for key in _SAME_SHAPES:
+            if (wanted := getattr(published.config, key, None)) != getattr(self.detr.config, key, None):
+                raise ModcapError(f"{self.weights} has {key}={wanted!r}. Set that in DetrRegions' architecture.")
         self.detr.load_state_dict(published.state_dict())
 
     def forward(self, pixels: Tensor) -> Visual:

@@ -51,10 +51,18 @@ def test_keys_that_would_fetch_code_are_dropped():
     assert "auto_map" not in backbone.network.config.to_dict()
 
 
+def test_weights_that_a_file_lacks_are_not_left_random(tmp_path):
+    transformers.AutoModel.from_config(transformers.AutoConfig.for_model("dinov2", **SHAPE)).save_pretrained(tmp_path)
+    deeper = HuggingFace(str(tmp_path), 32, architecture=SHAPE | dict(model_type="dinov2", num_hidden_layers=2))
+    with pytest.raises(DataError, match="lacks weights"):
+        deeper.load_pretrained()
+
+
 def test_mistakes_are_named(tmp_path):
     with pytest.raises(ValueError, match="dinov2 or vit, not bert"):
         HuggingFace(None, architecture=dict(model_type="bert"))
     with pytest.raises(ValueError, match="4 patches a side"):
         HuggingFace(None, 32, grid=5, architecture=dict(model_type="dinov2", **SHAPE))
+    (tmp_path / "config.json").write_text("{}")
     with pytest.raises(DataError, match="preprocessor_config"):
         HuggingFace(str(tmp_path))

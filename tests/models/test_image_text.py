@@ -1,3 +1,6 @@
+import json
+import shutil
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -21,6 +24,16 @@ def test_cosines_are_those_of_the_whole_model(siglip, scenes):
     whole = transformers.SiglipModel.from_pretrained(siglip.weights)(torch.tensor(tokens), pixels)
     torch.testing.assert_close(siglip.embed_texts(texts), whole.text_embeds, atol=1e-3, rtol=0)
     torch.testing.assert_close(siglip.embed_images(map(Picture, files)), whole.image_embeds, atol=1e-3, rtol=0)
+
+
+def test_images_are_resized_by_the_processors_own_filter(siglip, scenes, tmp_path):
+    """SigLIP 2 resizes bilinearly."""
+    folder, file = shutil.copytree(siglip.weights, tmp_path / "model"), scenes.val[0].image
+    (folder / "preprocessor_config.json").write_text(json.dumps({"size": 32, "resample": 2}))
+    tower = image_text(folder).image_tower
+    expected = pil_to_tensor(Image.open(file).resize((32, 32), Image.Resampling.BILINEAR))
+    assert torch.equal(tower.read(Picture(file)), expected)
+    assert tower.portable_spec() != siglip.image_tower.portable_spec(), "their embeddings must be stored apart"
 
 
 def test_stored_embeddings_are_the_live_ones_and_are_made_once(siglip, scenes, monkeypatch):

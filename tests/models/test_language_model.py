@@ -50,12 +50,14 @@ def ours(weights):
 
 def theirs(folder, kind):
     """The model, and its inputs for PIXELS, with the prompt written out here."""
-    text = "<s>USER: " + "<image>" * 16 + "\nDescribe it ASSISTANT:"
+    text = "USER: " + "<image>" * 16 + "\nDescribe it ASSISTANT:"
     pixels = (PIXELS / 255 - 0.4) / 0.3
     if kind != "llava":
         image = "<fake_token_around_image><global-img>" + "<image>" * 4 + "<fake_token_around_image>"
         text, pixels = f"<|im_start|>User:{image}Describe it<end_of_utterance>\nAssistant:", pixels[:, None]
     prompt = transformers.PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"))(text).input_ids
+    if kind == "llava":
+        prompt = [0, *prompt]
     model = transformers.AutoModelForImageTextToText.from_pretrained(folder)
     return model, dict(input_ids=torch.tensor([prompt] * len(pixels)), pixel_values=pixels)
 

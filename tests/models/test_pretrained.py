@@ -14,6 +14,7 @@ SHAPE = dict(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, patch_s
 def test_a_revision_picks_the_weights_and_the_folder_records_their_commit(tiny, tmp_path, monkeypatch):
     """The Hub's cache holds two commits of a model, so nothing is downloaded."""
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     repository, published = tmp_path / "hub" / "models--someone--tiny", {}
     (repository / "refs").mkdir(parents=True)
     for branch, commit in (("main", "a" * 40), ("older", "b" * 40)):

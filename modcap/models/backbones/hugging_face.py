@@ -9,6 +9,8 @@ from torch import Tensor
 from modcap.downloads import Resource, fetch_all, model_files
 from modcap.models.backbones.base import Backbone, normalize
 from modcap.models.fast_layers import use_fast_linear_layers
+from modcap.models.image_processor import ImageProcessor
+from modcap.models.weights import from_pretrained
 from modcap.registry import BACKBONES
 from modcap.structures import Visual
 from modcap.utils.files import read_json
@@ -17,7 +19,7 @@ _FAMILIES = ("dinov2", "vit", "siglip_vision_model")
 # Only these reach transformers, as some other keys of its configs make it fetch code.
 _SHAPE = (
     *("hidden_size", "num_hidden_layers", "num_attention_heads", "mlp_ratio", "intermediate_size", "hidden_act"),
-    *("image_size", "patch_size", "layer_norm_eps", "qkv_bias", "use_swiglu_ffn"),
+    *("image_size", "patch_size", "layer_norm_eps", "qkv_bias", "use_swiglu_ffn", "use_mask_token"),
 )
 
 
@@ -25,7 +27,8 @@ _SHAPE = (
 class HuggingFace(Backbone):
     """A DINOv2, ViT or SigLIP model's patches, each joined to the class token. It needs the ``hf`` extra.
 
-    SigLIP has no class token, and its pooled embedding stands in for one.
+    SigLIP has no class token, and its pooled embedding stands in for one. The whole image is resized to the square,
+    even where the model's own processor crops it, because a caption may be about its edges.
 
     Args:
         weights: A model on the Hugging Face Hub, a folder that holds one, or ``None`` for random weights.
@@ -59,7 +62,7 @@ class HuggingFace(Backbone):
         if (family := given.get("model_type")) not in _FAMILIES:
             raise ValueError(f"expected a model of type siglip, dinov2 or vit, not {family}. Timm has many others.")
         shape = {key: given[key] for key in _SHAPE if key in given}
-        self.colours = {key: given.get(key, [0.5] * 3) for key in ("image_mean", "image_std")}
+        self.colours = ImageProcessor(given).colours()
         self.architecture = {"model_type": family, **shape, **self.colours}
         self.extras = {"add_pooling_layer": False} if family == "vit" else {}
         self.network = AutoModel.from_config(AutoConfig.for_model(family, **shape), **self.extras)
@@ -72,20 +75,19 @@ class HuggingFace(Backbone):
         self.dim = 2 * self.network.config.hidden_size
 
     def _published(self) -> dict[str, Any]:
-        fetch_all(files := model_files(self.weights, self.revision, "config.json", "preprocessor_config.json"))
-        return {key: value for file in files for key, value in read_json(file.fetch()).items()}
+        fetch_all(files := model_files(self.weights, self.revision, "config.json"))
+        config = read_json(files[0].fetch()) if files else {}
+        if config.get("quantization_config"):
+            raise ValueError(f"{self.weights} is quantised, which is not supported. Name the model it was made from.")
+        return config | ImageProcessor.read(self.weights, self.revision).colours()
 
     def downloads(self) -> list[Resource]:
         return model_files(self.weights, self.revision, "config.json", "model.safetensors")
 
     def load_pretrained(self) -> None:
-        from transformers import logging
-
         if files := [file.fetch() for file in self.downloads()]:
-            logging.set_verbosity_error()  # It would list a classifier's weights as unexpected.
-            logging.disable_progress_bar()
-            published = type(self.network).from_pretrained(
-                files[0].parent, config=self.network.config, use_safetensors=True, **self.extras
+            published = from_pretrained(
+                type(self.network), files[0].parent, str(self.weights), config=self.network.config, **self.extras
             )
             self.network.load_state_dict(published.state_dict())
 

@@ -1,6 +1,7 @@
 """The image side of a vision-language model as a grid backbone."""
 
 import math
+from dataclasses import asdict
 from typing import Any
 
 import torch
@@ -10,11 +11,11 @@ from modcap.data.images import Picture
 from modcap.downloads import Resource
 from modcap.models.backbones.base import Backbone, channels_first, normalize
 from modcap.models.fast_layers import use_fast_attention, use_fast_linear_layers
+from modcap.models.image_processor import ImageProcessor, Resizing
 from modcap.models.published import Published
 from modcap.registry import BACKBONES
 from modcap.structures import Visual
-
-_COLOURS = ("image_mean", "image_std")
+from modcap.utils.arguments import construct
 
 
 @BACKBONES.register_module()
@@ -29,6 +30,8 @@ class VisionTower(Backbone):
         architecture: The model's ``config.json``, with ``image_mean`` and ``image_std``. By default, from ``weights``.
         merged_share: The share of patches, at most 0.75, that the tower merges with others like them. That is faster,
             and changes the features.
+        resizing: How the image becomes a square: Pillow's ``resample``, a ``shortest_edge`` to scale to before the
+            centre is cropped, and a ``padding`` colour. By default, as the processor of ``weights`` does it.
     """
 
     path_arguments = ("weights",)
@@ -40,14 +43,22 @@ class VisionTower(Backbone):
         revision: str | None = None,
         architecture: dict[str, Any] | None = None,
         merged_share: float = 0.0,
+        resizing: dict[str, Any] | None = None,
     ) -> None:
         super().__init__()
         self.published = Published(weights, revision, architecture)
         if self.published.family is None:
             raise ValueError(f"{weights} reads text alone, and has no vision tower. Choose another backbone.")
         self.family, config = self.published.family, self.published.config
-        given = architecture or self.published.json("preprocessor_config.json")
-        self.colours = {key: given.get(key, [0.5] * 3) for key in _COLOURS}
+        self.image_size, self.dim = config.vision_config.image_size, config.text_config.hidden_size
+        if architecture:
+            processor, self.resizing = ImageProcessor(architecture), Resizing(self.family.resampling)
+        else:
+            processor = ImageProcessor.read(weights, revision)
+            self.resizing = self.family.resizing(processor, self.image_size)
+        if resizing is not None:
+            self.resizing = construct(Resizing, resizing, "resizing")
+        self.colours = processor.colours()
         self.network = nn.ModuleDict(self.family.vision_modules(self.published.build()))
         use_fast_linear_layers(self.network)
         for module in self.network.values():
@@ -55,7 +66,6 @@ class VisionTower(Backbone):
                 use_fast_attention(module)
         if merged_share:
             self.family.merge_tokens(self.network, merged_share)
-        self.image_size, self.dim = config.vision_config.image_size, config.text_config.hidden_size
 
     def downloads(self) -> list[Resource]:
         return self.published.downloads()
@@ -65,10 +75,13 @@ class VisionTower(Backbone):
             self.network.load_state_dict(nn.ModuleDict(self.family.vision_modules(self.published.load())).state_dict())
 
     def portable_spec(self) -> dict[str, Any]:
-        return super().portable_spec() | {"architecture": self.published.architecture | self.colours}
+        spec = super().portable_spec() | {"architecture": self.published.architecture | self.colours}
+        if self.resizing != Resizing(self.family.resampling):  # A folder that names none is squashed.
+            spec["resizing"] = asdict(self.resizing)
+        return spec
 
     def read(self, picture: Picture) -> Tensor:
-        return channels_first(picture.rgb.resize((self.image_size, self.image_size), self.family.resampling))
+        return channels_first(self.resizing.apply(picture.rgb, self.image_size))
 
     def forward(self, pixels: Tensor) -> Visual:
         """``pixels`` are bytes ``(batch, 3, height, width)``."""

@@ -37,6 +37,7 @@ class LanguageModel(Decoder, Pretrained):
         revision: A branch, a tag or a commit of the weights on the Hub; by default the main branch.
         prompt: What the model is asked.
         template: All the text before the caption, with ``<image>`` and ``{prompt}`` in it; by default the family's.
+            It may begin with ``{bos}``, the model's first token.
         architecture: The model's ``config.json``. By default, from ``weights``.
         dim: Given by ``model.dim``, if that is set: features of this width get a learned projection to the model's.
     """
@@ -59,6 +60,11 @@ class LanguageModel(Decoder, Pretrained):
         super().__init__()
         self.published = Published(weights, revision, architecture)
         family = self.published.family
+        if family and not (template or architecture or family.fits_chat_template(self.published.chat_template())):
+            raise ValueError(
+                f"{weights} does not have the chat template of {type(family).__name__}, so how to ask it is unknown. "
+                "Choose another model, or give its text as model.decoder.template in a config such as vlm/general."
+            )
         self.template = template or (family.template if family else _TEXT_TEMPLATE)
         if self.template.count("<image>") != 1:
             raise ValueError("the template must have <image> once.")
@@ -160,30 +166,35 @@ class LanguageModel(Decoder, Pretrained):
         return self.network.get_input_embeddings()((tokens - len(SPECIAL)).clamp(min=0))
 
     def _logits(self, hidden: Tensor) -> Tensor:
-        """``(tokens, vocabulary)``, in which the model's end marker has become the end token."""
+        """``(tokens, vocabulary)``, in which the model's end markers have become the end token."""
         logits = F.pad(
             self.classifier(hidden)[:, : len(self.vocabulary) - len(SPECIAL)], (len(SPECIAL), 0), value=_NEVER
         )
-        marker = self._end_marker()
-        logits[:, END] = logits[:, marker]
-        logits[:, marker] = _NEVER
+        markers = self._end_markers()
+        logits[:, END] = logits[:, markers].logsumexp(dim=1)
+        logits[:, markers] = _NEVER
         return logits
 
-    def _end_marker(self) -> int:
-        family = self.published.family
-        marker = self.vocabulary.marker(family.end_marker) if family else self.network.config.eos_token_id
-        if marker is None:
+    def _end_markers(self) -> list[int]:
+        """Give the tokens that end a text: the family's, or else those of the model's config."""
+        family, own = self.published.family, self.network.config.eos_token_id
+        if family and (marker := self.vocabulary.marker(family.end_marker)) is not None:
+            return [marker]
+        if own in (None, []) or (family and self.template == family.template):
             raise ConfigError("the vocabulary has no token with which this language model ends a text.")
-        return marker if family else marker + len(SPECIAL)
+        return sorted({token + len(SPECIAL) for token in (own if isinstance(own, list) else [own])})
 
     def _prompt_tokens(self) -> tuple[list[int], list[int]]:
         """The tokens before the image, and those after it."""
-        text = self.template.replace("{prompt}", self.prompt.replace("<image>", ""))
+        text = self.template.removeprefix("{bos}").replace("{prompt}", self.prompt.replace("<image>", ""))
         if (image := self.vocabulary.marker("<image>")) is None:
             before, after = map(self.vocabulary.encode_prompt, text.split("<image>", 1))
         else:
             tokens = self.vocabulary.encode_prompt(text)
             before, after = tokens[: tokens.index(image)], tokens[tokens.index(image) + 1 :]
+        # Written into the text, this marker would cost the first word the space that SentencePiece gives it.
+        if self.template.startswith("{bos}") and (bos := self.network.config.bos_token_id) is not None:
+            before = [bos + len(SPECIAL), *before]
         if not after or len(before) + len(after) > MAX_PROMPT_TOKENS:
             raise ConfigError(f"the prompt must end in text, and have at most {MAX_PROMPT_TOKENS} tokens.")
         return before, after

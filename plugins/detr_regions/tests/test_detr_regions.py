@@ -37,6 +37,13 @@ def test_a_stored_config_may_choose_its_backbones_stages():
     assert BACKBONES.get("DetrRegions").check_stored(SPEC | dict(architecture=SMALL | own)) is None
 
 
+def test_weights_that_fit_but_compute_otherwise_are_refused(tmp_path):
+    other = SMALL | dict(activation_function="gelu")
+    BACKBONES.build(SPEC | dict(architecture=other)).detr.save_pretrained(tmp_path)
+    with pytest.raises(ModcapError, match="activation_function='gelu'"):
+        BACKBONES.build(SPEC | dict(weights=str(tmp_path))).load_pretrained()
+
+
 def test_the_config_has_regions_alone():
     model = resolve(str(Path(__file__).parents[1] / "configs" / "flickr8k_regions.py"), {}).config["model"]
     assert (model["backbone"], model["regions"]["type"]) == (None, "DetrRegions")
