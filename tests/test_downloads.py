@@ -142,6 +142,7 @@ def test_a_full_disk_is_named_as_that(tmp_path, flaky, monkeypatch):
     def append(response, file):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
+    flaky.content = b"a"
     monkeypatch.setattr("modcap.utils.transfer._append", append)
     with pytest.raises(DataError, match=r"The disk is full\. Make room, or point MODCAP_DATA at"):
         fetch_all([Download(flaky.address, tmp_path / "a")])
