@@ -4,5 +4,6 @@ _base_ = ["flickr8k_rl/cosine_cider.py"]
 
 dataset = dict(type="Custom")
 prerequisites = dict(policy=dict(config="a2c/custom_xe"))
-loss = dict(max_length=30)
-search = dict(max_length=30)
+# As long as the training captions need.
+loss = dict(max_length=None)
+search = dict(max_length=None)

@@ -5,7 +5,7 @@ _base_ = ["flickr8k_xe.py"]
 dataset = dict(type="Custom")
 model = dict(regions=None)
 vocabulary = dict(type="Subwords", min_count=1)
-search = dict(max_length=30)
+search = dict(max_length=None)  # As long as the training captions need.
 
 train_dataloader = dict(batch_size=16)
 train_cfg = dict(max_epochs=15)

@@ -4,7 +4,7 @@ _base_ = ["../_base_/vlm.py"]
 
 dataset = dict(type="Custom")
 lora = dict(rank=16)
-search = dict(type="BeamSearch", beam_size=3, length_penalty=0.7, no_repeat_ngram=3, max_length=60)
+search = dict(type="BeamSearch", beam_size=3, length_penalty=0.7, no_repeat_ngram=3)
 
 train_dataloader = dict(batch_size=2)
 optim_wrapper = dict(optimizer=dict(type="AdamW", lr=3e-4, weight_decay=0.0, fused=True), clip_grad=dict(max_norm=1.0))

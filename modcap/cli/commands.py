@@ -18,17 +18,19 @@ def run_test(
     from modcap.engine.runs import RunFolder
     from modcap.engine.scoring import score_run
     from modcap.metrics.published import published_scores
-    from modcap.utils.console import FIRST_PROCESS
+    from modcap.utils.console import FIRST_PROCESS, log
 
     run, split = RunFolder(Path(run_dir)), split_name(split)
-    scores = score_run(run, split, device, Path(output) if output else None, precision, overwrite)
+    scores, notes = score_run(run, split, device, Path(output) if output else None, precision, overwrite)
     if not FIRST_PROCESS:
         return
     settings = run.read()["config"]
     if json:
         print_json(scores)
+        for note in notes:
+            log(note)
     else:
-        print_scores({split: scores} | published_scores(settings.get("published"), settings["dataset"]["type"]))
+        print_scores({split: scores} | published_scores(settings.get("published"), settings["dataset"]["type"]), notes)
 
 
 def run_inspect(annotations: str, images: str | None, columns: dict[str, str], json: bool) -> None:

@@ -31,8 +31,8 @@ def print_table(table: Table) -> None:
     Console(markup=False, highlight=False, emoji=False, width=1000).print(table)
 
 
-def print_scores(rows: Mapping[str, Mapping[str, float]]) -> None:
-    """A column for each score of the first row, x 100."""
+def print_scores(rows: Mapping[str, Mapping[str, float]], notes: Sequence[str] = ()) -> None:
+    """Print a column for each score of the first row, x 100, and the ``notes`` below."""
     names = list(next(iter(rows.values())))
     table = Table("x 100", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for name in names:
@@ -40,6 +40,8 @@ def print_scores(rows: Mapping[str, Mapping[str, float]]) -> None:
     for label, scores in rows.items():
         table.add_row(label, *(f"{100 * scores[name]:.1f}" if name in scores else "" for name in names))
     print_table(table)
+    for note in notes:
+        print(note)
 
 
 def print_comparison(title: str, rows: Sequence[Mapping[str, str]], form: str) -> None:

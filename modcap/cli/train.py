@@ -56,7 +56,7 @@ def run_train(
         print_json(run.config)
         print(*(f"would {action} {name}" for name, action in run.stages), f"in {run.folder}", sep="\n")
         return
-    print_scores(run.metrics | published_scores(run.config.get("published"), run.config["dataset"]["type"]))
+    print_scores(run.metrics | published_scores(run.config.get("published"), run.config["dataset"]["type"]), run.notes)
     report = run.folder / "report.html"
     log(
         f"The model is in {run.model}, and the report in {report}"

@@ -12,6 +12,7 @@ from typing import Any
 from modcap.data.custom import Custom
 from modcap.data.images import DATA_REVISION, Picture, read_ahead
 from modcap.data.records import SPLITS, CaptionDataset, Record, Splits, select_split
+from modcap.data.splits import divided_groups, with_splits
 from modcap.errors import DataError, some
 from modcap.text.tokenizer import LENGTH_LIMIT, is_too_long, tokenize
 from modcap.utils.console import log, track
@@ -25,7 +26,7 @@ def read_splits(dataset: CaptionDataset, decode: bool = False) -> Splits:
 
     ``decode`` also opens every image, unless these very files have passed before.
     """
-    name, records = type(dataset).__name__, _without_known_gaps(dataset)
+    name, records = type(dataset).__name__, with_splits(_without_known_gaps(dataset), seed=0)
     if problems := caption_problems(records, dataset.extra_splits) | image_problems(records, decode):
         lines = [f"- {problem}: {some(cases, 5, '; ')}" for problem, cases in problems.items()]
         if "images not found" in problems and isinstance(dataset, Custom):
@@ -111,6 +112,9 @@ def inspect(records: Sequence[Record], with_images: bool) -> dict[str, Any]:
     for record in records:
         if with_images and record.image.is_file():
             copies[content_digest(record.image)].append(record)
+    problems = caption_problems(records) | (image_problems(records, decode=True) if with_images else {})
+    if divided := divided_groups(records):
+        problems["groups in two splits"] = divided
     return {
         "images": len({record.image for record in records}),
         "captions": len(lengths),
@@ -127,11 +131,12 @@ def inspect(records: Sequence[Record], with_images: bool) -> dict[str, Any]:
             for split, own in uses.items()
             if training and split != "train"
         },
+        "duplicate_images": [[str(record.image) for record in same] for same in copies.values() if len(same) > 1],
         "duplicate_images_across_splits": [
             [str(record.image) for record in same] for same in copies.values() if len({r.split for r in same}) > 1
         ],
         "images_checked": with_images,
-        "problems": caption_problems(records) | (image_problems(records, decode=True) if with_images else {}),
+        "problems": problems,
     }
 
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from modcap.data.annotations import read_annotations
 from modcap.data.names import find_files, name_in
-from modcap.data.records import CaptionDataset, Record, folded, with_splits
+from modcap.data.records import CaptionDataset, Record, folded
+from modcap.data.splits import with_splits
 from modcap.errors import DataError, some
 from modcap.registry import DATASETS
 from modcap.utils.console import log

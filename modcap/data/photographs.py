@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from modcap.data.annotations import read_annotations
-from modcap.data.records import CaptionDataset, Record, dataset_root, split_name, with_splits
+from modcap.data.records import CaptionDataset, Record, dataset_root, split_name
+from modcap.data.splits import with_splits
 from modcap.downloads import Download, Resource
 from modcap.registry import DATASETS
 from modcap.utils.files import read_text

@@ -2,13 +2,12 @@
 
 import unicodedata
 from abc import ABC, abstractmethod
-from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
 from modcap.downloads import Resource
 from modcap.errors import DataError, suggest
-from modcap.utils.files import data_dir, digest
+from modcap.utils.files import data_dir
 
 
 class Box(NamedTuple):
@@ -33,6 +32,7 @@ class Record(NamedTuple):
         boxes: Its objects, for training a detector. Each has a ``label``, then ``left``, ``top``, ``right`` and
             ``bottom`` in fractions of the image.
         group: Images of one group stay together in the splits that modcap makes.
+        is_split_made: Whether modcap chose its split. A dataset leaves this out.
     """
 
     id: int | str
@@ -42,6 +42,7 @@ class Record(NamedTuple):
     scene: str | None = None
     boxes: tuple[Box, ...] = ()
     group: str | None = None
+    is_split_made: bool = False
 
 
 Splits = dict[str, list[Record]]
@@ -85,33 +86,6 @@ class CaptionDataset(ABC):
 def dataset_root(root: str) -> Path:
     """An absolute ``root`` as it is; a relative one inside ``MODCAP_DATA``."""
     return data_dir() / Path(root).expanduser()
-
-
-def with_splits(records: list[Record], seed: int) -> list[Record]:
-    """Hold out a tenth of the images for each missing split, by the seed and the ids or groups alone.
-
-    Records with no splits get ``val`` and ``test``; those with a ``train`` split and no ``val`` get that.
-    """
-    given = {record.split for record in records}
-    if given != {None} and ("val" in given or "train" not in given):
-        return records
-
-    def unit(record: Record) -> str:
-        return record.group or str(record.id)
-
-    source = None if given == {None} else "train"
-    sizes = Counter(unit(record) for record in records if record.split == source)
-    order, held_out = sorted(sizes, key=lambda name: digest([seed, name]), reverse=True), {}
-    wanted = ["val"] if source else ["val", "test"]
-    for number, split in enumerate(wanted):
-        size = 0
-        # A group must stay for training, and one for each split still to come.
-        while size < max(2, sizes.total() // 10) and len(order) > len(wanted) - number:
-            held_out[order[-1]] = split
-            size += sizes[order.pop()]
-        if size < 2:
-            raise DataError(f"{sizes.total()} images in {len(sizes)} groups are too few to hold out a {split} split.")
-    return [r._replace(split=held_out.get(unit(r), "train")) if r.split == source else r for r in records]
 
 
 def select_split(records: list[Record], name: str, source: object) -> list[Record]:

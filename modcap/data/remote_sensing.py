@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from modcap.data.annotations import read_annotations
-from modcap.data.records import CaptionDataset, Record, dataset_root, with_splits
+from modcap.data.records import CaptionDataset, Record, dataset_root
+from modcap.data.splits import with_splits
 from modcap.downloads import Download, Resource
 from modcap.errors import DataError
 from modcap.registry import DATASETS

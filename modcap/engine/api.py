@@ -11,8 +11,10 @@ from mmengine.dist import barrier
 
 from modcap.downloads import fetch_all
 from modcap.engine.cross_validation import CrossValidation
+from modcap.engine.leaks import without_leaks
 from modcap.engine.plan import check
 from modcap.engine.resolve import resolve
+from modcap.engine.resuming import with_stored_split
 from modcap.engine.runs import RunFolder
 from modcap.engine.single_run import SingleRun
 from modcap.engine.stage_data import read_data
@@ -39,6 +41,7 @@ class Run:
             run has none.
         config: The config with its options and defaults.
         stages: Each stage's name in order, with what is done for it: ``"train"``, ``"resume"`` or ``"reuse"``.
+        notes: What must be said beside the scores, such as how many test images have a copy in the training split.
     """
 
     folder: Path
@@ -46,6 +49,7 @@ class Run:
     metrics: dict[str, dict[str, float]]
     config: dict[str, Any]
     stages: list[tuple[str, str]]
+    notes: Sequence[str] = ()
 
 
 def train(
@@ -111,8 +115,12 @@ def train(
         datasets, weights = check(stage)
         fetch_all(datasets if dry_run else [*datasets, *weights])
         splits = read_data(stage)
+        begun = run.replacement if run.replacement.has_work() else run
+        began_in_format_1 = resume and begun.has_work() and begun.read()["format_version"] == 1
+        if not folds:
+            splits = with_stored_split(begun, stage, splits) if began_in_format_1 else without_leaks(stage, splits)
         work: Work = (
-            CrossValidation(stage, splits, options, folds, refit)
+            CrossValidation(stage, splits, options, folds, refit, began_in_format_1)
             if folds or refit
             else SingleRun.planned(stage, splits, options)
         )
@@ -128,7 +136,7 @@ def train(
             barrier()  # Every process has looked at the folder before the first writes to it.
             work.complete(target, chosen, started)
             once(run.take_replacement)
-            return replace(outline, model=work.model(run), metrics=read_json(run.metrics))
+            return replace(outline, model=work.model(run), metrics=read_json(run.metrics), notes=run.score_notes())
 
 
 def _work_and_folder(run: RunFolder, work: Work, resume: bool, overwrite: bool) -> tuple[Work, RunFolder]:

@@ -12,7 +12,7 @@ from modcap.data.annotations import read_annotations
 from modcap.data.records import Record, select_split
 from modcap.data.subset import whole_dataset
 from modcap.engine.runs import RunFolder
-from modcap.errors import ConfigError
+from modcap.errors import ConfigError, some
 from modcap.metrics.intervals import ImageScores, paired_p_value
 from modcap.metrics.predictions import align, read_predictions
 from modcap.metrics.scorers import display_name
@@ -36,6 +36,7 @@ class _Result(NamedTuple):
     cider: float
     folds: int
     splits: str | None
+    notes: list[str]
 
 
 def compare(runs: Sequence[RunFolder], split: str) -> list[Comparison]:
@@ -62,6 +63,7 @@ def compare(runs: Sequence[RunFolder], split: str) -> list[Comparison]:
             cider=float(by_image.cider.mean()),
             folds=len(run.folds()),
             splits=summary.get("splits") or (run.splits_digest() if run.split.exists() else None),
+            notes=run.score_notes(),
         )
         dataset = whole_dataset(config["dataset"])["type"]
         tables[dataset, len(records), digest(references)][summary["recipe"]].append(result)
@@ -77,6 +79,9 @@ def compare(runs: Sequence[RunFolder], split: str) -> list[Comparison]:
             title += ". The runs' splits differ: they are scored on the same images, but were trained on different ones"
         if tables_of[dataset] > 1:
             title += f". The splits differ from those of other {dataset} tables, so scores do not compare across tables"
+        for note in dict.fromkeys(note for result in results for note in result.notes):
+            folders = [result.folder for result in results if note in result.notes]
+            title += f". {note.rstrip('.')}" + (f" ({some(folders)})" if len(folders) < len(results) else "")
         comparisons.append(Comparison(title, _rows(list(recipes.values()))))
     return comparisons
 

@@ -9,8 +9,9 @@ from typing import Any, Self
 
 import torch
 
-from modcap.data.folds import as_split, make_folds
 from modcap.data.records import Splits
+from modcap.data.splits import as_split, make_folds, related_images
+from modcap.engine.leaks import trained_on_earlier
 from modcap.engine.pooling import pool
 from modcap.engine.refit import fix_epochs, note_kept_epochs
 from modcap.engine.runs import RunFolder
@@ -32,10 +33,17 @@ class CrossValidation:
     Args:
         count: The number of folds. With ``None``, the dataset's own splits are the only fold.
         refit: Whether a last model is trained on all the images.
+        began_in_format_1: Whether to make the folds as that format did, which ignored copies where there were groups.
     """
 
     def __init__(
-        self, stage: Stage, data: Mapping[Stage, Splits], options: Mapping[str, Any], count: int | None, refit: bool
+        self,
+        stage: Stage,
+        data: Mapping[Stage, Splits],
+        options: Mapping[str, Any],
+        count: int | None,
+        refit: bool,
+        began_in_format_1: bool = False,
     ) -> None:
         if not issubclass(stage.task, CaptionerTask):
             raise ConfigError(f"--folds and --refit are for captioners, and {stage.name} trains none.")
@@ -44,8 +52,11 @@ class CrossValidation:
         divisions = [data[stage]]
         if count:
             stage.config["published"] = None  # Those scores are of the dataset's own test split.
-            divisions = make_folds(self.records, count, stage.config["dataset"].get("seed", 0))
-            _warn_of_given_models(stage)
+            ignores_copies = began_in_format_1 and any(record.group for record in self.records)
+            groups = related_images(self.records, by_content=not ignores_copies)
+            divisions = make_folds(groups, count, stage.config["dataset"].get("seed", 0), trained_on_earlier(stage))
+            if untested := len(self.records) - sum(len(splits["test"]) for splits in divisions):
+                log(f"No fold tests {untested} of the images, as the starting model was trained on them or their like.")
         self.folds = [SingleRun.planned(*self._divided(splits), options) for splits in divisions]
         self.key = digest([fold.step.keys.run for fold in self.folds])
 
@@ -120,7 +131,8 @@ class CrossValidation:
         note = f"This model was trained on every image, so these are not its own scores. They are those of {how}."
 
         def publish() -> None:
-            write_card(ModelFolder(run.refit.model), step.name, step.config, {"train": self.records}, scores, note)
+            notes = [note, *run.score_notes()]
+            write_card(ModelFolder(run.refit.model), step.name, step.config, {"train": self.records}, scores, notes)
             move_into(run.refit.model, run.model)
 
         once(publish)
@@ -149,11 +161,3 @@ def _without_test_images(own: Splits, fold: Splits, name: str) -> Splits:
         if not records:
             raise DataError(f"every {split} image of {name} is a test image of one fold. Give it the run's dataset.")
     return own | kept
-
-
-def _warn_of_given_models(final: Stage) -> None:
-    """A model that is named by its folder cannot be trained again without a fold's test images."""
-    for stage in (*final.prerequisites(), final):
-        sources = [*stage.config.get("init_from", {}).values(), *stage.config["model"].get("members", [])]
-        for folder in (source for source in sources if isinstance(source, str)):
-            log(f"warning: every fold starts from {folder}. If that learned from these images, scores are too high.")

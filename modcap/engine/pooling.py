@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from itertools import chain
 from statistics import fmean
 
-from modcap.data.folds import as_split
 from modcap.data.records import Record
 from modcap.data.rendering import Rendering
+from modcap.data.splits import as_split
 from modcap.engine.fold_captions import read_captions
+from modcap.engine.leaks import leak_notes
 from modcap.engine.plan import Step
 from modcap.engine.results import warn_if_small, write_references
 from modcap.engine.runs import RunFolder
@@ -23,6 +24,8 @@ from modcap.utils.files import atomic, digest, read_json, write_json
 def pool(run: RunFolder, steps: Sequence[Step]) -> dict[str, dict[str, float]]:
     """Give the scores of the finished folds' ``steps``, and write what readers and ``compare`` need."""
     folds, config = run.folds(), steps[0].config
+    notes = leak_notes((step.splits, fold.model) for step, fold in zip(steps, folds, strict=True))
+    run.note(score_notes=notes)
     if len(folds) == 1:
         return _take_results(run, folds[0])
     summaries = [read_json(fold.summary) for fold in folds]
@@ -57,7 +60,7 @@ def pool(run: RunFolder, steps: Sequence[Step]) -> dict[str, dict[str, float]]:
         link = fold.report.relative_to(run.folder).as_posix()
         shown.append(Fold(step.splits, read_json(fold.history), read_json(fold.metrics)["test"], link))
     tested = pooled["test"], [captions[record.id] for record in pooled["test"]], variety["test"]
-    write_report(run.report, steps[0].name, config, {}, scores, "test", *tested, folds=shown)
+    write_report(run.report, steps[0].name, config, {}, scores, notes, "test", *tested, folds=shown)
     return scores
 
 

@@ -13,7 +13,7 @@ from modcap.errors import ConfigError
 from modcap.utils.arguments import check_keys
 from modcap.utils.config_files import shipped_configs
 from modcap.utils.console import log
-from modcap.utils.files import cache_dir
+from modcap.utils.files import cache_dir, read_json
 from modcap.utils.nested import map_leaves, walk
 
 
@@ -42,6 +42,26 @@ def resumed_step(run: RunFolder, stage: Stage, data: Mapping[Stage, Splits], opt
         if step.keys.run == record["key"]:
             log(f"{run.folder} began with other settings of {stage.name}, and keeps them: see its run.json.")
     return step if step.keys.run == record["key"] else None
+
+
+def with_stored_split(run: RunFolder, final: Stage, data: Mapping[Stage, Splits]) -> dict[Stage, Splits]:
+    """``data`` as a run of format 1 divided it, which may have parted a file from its copies."""
+    source = run.fold(1) if len(run.folds()) == 1 else run
+    stored_dataset, dataset = run.read()["config"]["dataset"], final.config["dataset"]
+    same_seed = all(stored_dataset.get(key) == dataset.get(key) for key in ("seed", "split_seed"))
+    if not (source.split.exists() and same_seed):
+        return dict(data)
+    saved = read_json(source.split)
+    records = {record.id: record for own in data[final].values() for record in own}
+    if records.keys() != {key for keys in saved.values() for key in keys}:
+        return dict(data)
+    pairs = [(records[key], split) for split, keys in saved.items() for key in keys]
+    if not any(record.split != split for record, split in pairs):
+        return dict(data)
+    if any(record.split != split and not record.is_split_made for record, split in pairs):
+        return dict(data)
+    stored = {split: [records[key]._replace(split=split) for key in keys] for split, keys in saved.items()}
+    return {stage: stored if stage.config["dataset"] == dataset else splits for stage, splits in data.items()}
 
 
 def _prerequisite_at(value: Any) -> RunFolder | None:

@@ -13,7 +13,8 @@ from modcap.utils.console import log
 from modcap.utils.files import digest, move_into, read_json, remove, write_json
 from modcap.utils.overwriting import check_work_dir, is_run_folder, own_model_files
 
-FORMAT_VERSION = 1
+# In format 1, the splits that modcap made could part a file from its copies.
+FORMAT_VERSION = 2
 _HELD_OUT = ("val", "test")
 
 
@@ -103,6 +104,14 @@ class RunFolder:
             self._remove_folds()
             record = {"format_version": FORMAT_VERSION, "name": name, "key": key, "cache_key": cache_key}
             write_json(self.record, record | ({"folds": folds} if folds else {}) | {"config": config})
+
+    def note(self, **notes: Any) -> None:
+        """Add to the record."""
+        write_json(self.record, read_json(self.record) | notes)
+
+    def score_notes(self) -> list[str]:
+        """What must be said beside the run's scores."""
+        return read_json(self.record).get("score_notes", [])
 
     def _remove_folds(self) -> None:
         if self.folds():  # In any other run, folders of these names are the user's.

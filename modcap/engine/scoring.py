@@ -10,6 +10,7 @@ from mmengine.runner import set_random_seed
 from modcap.data.audit import read_splits
 from modcap.data.records import Splits
 from modcap.downloads import Download, fetch_all
+from modcap.engine.leaks import leak_notes
 from modcap.engine.prediction import caption_batch, model_batches, predict_all
 from modcap.engine.runner_config import BATCH_SIZE
 from modcap.engine.runs import RunFolder
@@ -76,8 +77,8 @@ def score_run(
     output: Path | None = None,
     precision: str | None = None,
     overwrite: bool = False,
-) -> dict[str, float]:
-    """Score a finished run's model on one split of its dataset, as that was split for the run."""
+) -> tuple[dict[str, float], list[str]]:
+    """Score a finished run's model on one split of its dataset, as that was split for the run. Give the notes too."""
     config = run.read()["config"] | ({"precision": precision} if precision else {})
     if run.folds():
         raise ConfigError(
@@ -105,4 +106,4 @@ def score_run(
         scores = score(run, config, splits, split, chosen, output).scores
     if output:
         keep_receipt(output)
-    return scores
+    return scores, leak_notes([({"train": splits["train"], split: splits[split]}, run.model)])

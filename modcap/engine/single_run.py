@@ -9,6 +9,7 @@ import torch
 
 from modcap.data.records import Splits
 from modcap.engine.plan import Step, plan
+from modcap.engine.results import check_scores_hold
 from modcap.engine.resuming import resumed_step
 from modcap.engine.runs import RunFolder
 from modcap.engine.stage_data import adapt_to_data
@@ -41,7 +42,10 @@ class SingleRun:
     def resumed(self, run: RunFolder) -> Self | None:
         """What goes on with the work in ``run``, or ``None`` if that is another's."""
         step = resumed_step(run, self.stage, self.data, self.options)
-        return replace(self, step=step) if step else None
+        if step is None:
+            return None
+        check_scores_hold(run, step.splits)
+        return replace(self, step=step)
 
     def outline(self, run: RunFolder | None) -> list[tuple[str, str]]:
         """Each stage's name, and what is done for it. ``run`` has the work so far, if any counts."""

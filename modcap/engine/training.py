@@ -6,10 +6,12 @@ from functools import partial
 import torch
 from mmengine.runner import set_random_seed
 
+from modcap.engine.leaks import digests_of, inherited_images
 from modcap.engine.plan import Step
 from modcap.engine.results import finish
 from modcap.engine.runner import fit
 from modcap.engine.runs import RunFolder
+from modcap.models.training_images import TrainingImages
 from modcap.utils.cache import making, offer_run, offered_run
 from modcap.utils.console import log
 from modcap.utils.devices import Compute
@@ -81,6 +83,8 @@ def _learn(step: Step, run: RunFolder, device: torch.device) -> None:
     task.store_features(step.splits)
     history = fit(task, step.name, run.logs, run.checkpoint) if task.trains else {}
     task.after_training()
+    own_images = TrainingImages(digests_of(learning["train"] if task.sees_training_images else []))
+    task.training_images = own_images.joined(inherited_images(step.config, step.task))
 
     def export() -> None:
         write_json(run.history, history)

@@ -35,7 +35,8 @@ class Caption:
     """What a model says of one image.
 
     Attributes:
-        text: The caption. That of a model with a word vocabulary is in lower case, and has no punctuation.
+        text: The caption. That of a model with a word vocabulary is in lower case and has no punctuation, apart
+            from a prefix.
         confidence: The geometric mean of its words' probabilities, from 0 to 1. It is not calibrated.
         alternatives: The next best captions, when ``n_best`` is above 1.
         attention: Given on request, if the decoder can tell.
@@ -68,11 +69,11 @@ def describe(
         weights = decoder.attention(encoded, F.pad(tokens[:, 0, : longest - 1], (1, 0), value=START))
 
     # A plugin's search need not have called its base's constructor.
-    as_sentence = getattr(search, "one_sentence", False)
+    prefix, as_sentence = getattr(search, "prefix", ""), getattr(search, "one_sentence", False)
     captions = []
     for image, (own_tokens, own_log_probs) in enumerate(zip(tokens.tolist(), log_probs.tolist(), strict=True)):
         hypotheses = zip(own_tokens, own_log_probs, strict=True)
-        best, *others = (_caption(vocabulary, *hypothesis, as_sentence) for hypothesis in hypotheses)
+        best, *others = (_caption(vocabulary, *hypothesis, prefix, as_sentence) for hypothesis in hypotheses)
         looked = None
         if weights is not None:
             by_word = [
@@ -83,10 +84,14 @@ def describe(
     return captions
 
 
-def _caption(vocabulary: Vocabulary, tokens: list[int], log_prob: float, as_sentence: bool) -> Caption:
+def _caption(vocabulary: Vocabulary, tokens: list[int], log_prob: float, prefix: str, as_sentence: bool) -> Caption:
+    """A ``prefix`` comes back as typed. Without one, a sentence gets a capital, unless it begins as "iPhone" does."""
     text = vocabulary.decode(tokens)
     words = [vocabulary.decode(tokens[span.start : span.stop]) for span in vocabulary.word_spans(tokens)]
-    if as_sentence and words:
+    spelt = vocabulary.decode(vocabulary.encode(prefix))
+    if spelt and text.startswith(spelt):
+        text = " ".join(prefix.split()) + text.removeprefix(spelt)
+    elif as_sentence and words and words[0].islower():
         text, words[0] = (part[:1].upper() + part[1:] for part in (text, words[0]))
     return Caption(text, math.exp(log_prob / (len(words) + 1)), words=tuple(words))
 

@@ -13,6 +13,7 @@ from modcap import __version__
 from modcap.errors import ConfigError, DataError, ModelFolderError, some
 from modcap.models.familiarity import FAMILIARITY_FILE, Familiarity
 from modcap.models.pretrained import Pretrained, pretrained_parts
+from modcap.models.training_images import TRAINING_IMAGES_FILE, TrainingImages
 from modcap.registry import BACKBONES, DECODERS, ENCODERS, MODELS, REGISTRIES, VOCABULARIES, plugin_parts
 from modcap.text.vocabulary import Vocabulary
 from modcap.text.words import Words
@@ -32,6 +33,7 @@ def save_model(
     config: Mapping[str, Any],
     vocabulary: Vocabulary | None,
     familiarity: Familiarity | None = None,
+    training_images: TrainingImages | None = None,
 ) -> None:
     """Write a new folder. ``config`` has the ``model`` that built it and, for a captioner, its ``search``."""
     portable = {name: part.portable_spec() for name, part in pretrained_parts(model).items() if name in config["model"]}
@@ -45,7 +47,7 @@ def save_model(
         partial.mkdir()
         metadata = {"vocabulary": vocabulary.fingerprint()} if vocabulary else None
         (partial / "model.safetensors").write_bytes(safetensors.torch.save(_separate_tensors(model), metadata))
-        for part in (vocabulary, familiarity):
+        for part in (vocabulary, familiarity, training_images):
             if part is not None:
                 part.save(partial)
         files = sorted(file.name for file in partial.iterdir())  # What to download, once the folder is on the Hub.
@@ -113,6 +115,15 @@ class ModelFolder:
             return Familiarity.load(self.path)
         except (KeyError, safetensors.SafetensorError) as error:
             raise self._damaged(f"{FAMILIARITY_FILE} cannot be read") from error
+
+    def training_images(self) -> TrainingImages | None:
+        """The hashes of the images that it has learned from, which older folders lack."""
+        if not (self.path / TRAINING_IMAGES_FILE).exists():
+            return None
+        try:
+            return TrainingImages.load(self.path)
+        except (KeyError, TypeError, DataError) as error:
+            raise self._damaged(f"{TRAINING_IMAGES_FILE} cannot be read") from error
 
     def commits(self) -> dict[str, str]:
         """The commit of each model on the Hub that its weights started from."""

@@ -100,6 +100,7 @@ class NearestNeighbours(CaptionModel):
 
     part_arguments: ClassVar = {"backbone": Inner(BACKBONES)}
     shared_arguments = ()
+    holds_training_captions = True  # The model's card says so.
 
     def __init__(
         self,

@@ -1,7 +1,6 @@
 """A model folder's README, in the form of the Hugging Face Hub's model cards."""
 
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import yaml
@@ -10,7 +9,9 @@ from huggingface_hub import ModelCard, try_to_load_from_cache
 from modcap.data.records import Splits
 from modcap.data.subset import whole_dataset
 from modcap.metrics.scorers import display_name
+from modcap.models.familiarity import MAX_IMAGES
 from modcap.models.folder import ModelFolder
+from modcap.registry import MODELS
 from modcap.utils.files import atomic
 
 
@@ -20,11 +21,11 @@ def write_card(
     config: Mapping[str, Any],
     splits: Splits,
     scores: Mapping[str, Mapping[str, float]],
-    note: str | None = None,
+    notes: Sequence[str],
 ) -> None:
-    """What the model started from, what it was trained on, and how it scored. It names no path on this machine.
+    """What the model started from, what it was trained on, and how it scored. It names no file on this machine.
 
-    A ``note`` stands under the scores.
+    The ``notes`` stand under the scores.
     """
     commits = folder.commits()
     licences = {repository: _licence(repository, commit) for repository, commit in commits.items()}
@@ -39,7 +40,7 @@ def write_card(
         for repository, commit in commits.items()
     ]
     dataset = whole_dataset(config["dataset"])
-    data = Path(dataset["annotations"]).name if dataset["type"] == "Custom" else dataset["type"]
+    data = "Its maker's own dataset" if dataset["type"] == "Custom" else _code(dataset["type"])
     sizes = ", ".join(f"{len(records)} {split}" for split, records in splits.items())
     columns = list(scores["val"])
     table = [["x 100", *map(display_name, columns)], ["---", *["---:" for _ in columns]]]
@@ -48,13 +49,27 @@ def write_card(
         *("---", yaml.safe_dump(header).strip(), "---", "", "# An image captioner", ""),
         f"Made by modcap with the config {_code(name)}. To use it: `modcap caption THIS_FOLDER photos/`.",
         *("", "## Base models", "", *(bases or ["None from the Hugging Face Hub."])),
-        *("", "## Data", "", f"{_code(data)}, with {sizes} images. Its terms may also apply to this model."),
+        *("", "## Data", "", f"{data}, with {sizes} images. Its terms may also apply to this model."),
+        *("", "## What it holds of that data", "", *(f"- {item}" for item in _held_data(folder))),
         *("", "## Scores", "", *(f"| {' | '.join(row)} |" for row in table), ""),
-        *([note, ""] if note else []),
+        *(f"{note}\n" for note in notes),
         "Settings were chosen on val, so its scores are optimistic. A base model may have seen these images.\n",
     ]
     with atomic(folder.path / "README.md") as partial:
         partial.write_text("\n".join(lines), encoding="utf-8", errors="replace")
+
+
+def _held_data(folder: ModelFolder) -> list[str]:
+    """Say what anyone who is given the folder can read of the training data."""
+    if getattr(MODELS.get(folder.config["model"].get("type")), "holds_training_captions", False):
+        items = ["**Every training caption, word for word**, and the mean features of its image."]
+    else:
+        items = ["What it has learned. It may recite a training caption."]
+    if folder.familiarity():
+        items.append(f"The mean features of up to {MAX_IMAGES:,} training images.")
+    if (images := folder.training_images()) and images.digests:
+        items.append("A hash of each training image's file, which tells whether a given file was among them.")
+    return items
 
 
 def _licence(repository: str, commit: str) -> str | None:

@@ -1,8 +1,9 @@
 """A run's report: one HTML file that needs nothing else."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
 import jinja2
@@ -16,6 +17,7 @@ from modcap.metrics.scorers import display_name
 from modcap.report.figures import LINE_COLOURS, curve
 from modcap.report.gallery import EXTREMES, data_url, gallery
 from modcap.utils.files import atomic
+from modcap.utils.nested import map_leaves
 
 
 class Fold(NamedTuple):
@@ -33,6 +35,7 @@ def write_report(
     config: Mapping[str, Any],
     history: Mapping[str, list[dict[str, float]]],
     scores: Mapping[str, Mapping[str, float]],
+    notes: Sequence[str],
     split: str,
     records: Sequence[Record],
     captions: Sequence[Caption],
@@ -59,7 +62,8 @@ def write_report(
     page = environment.get_template("report.html.jinja").render(
         name=name,
         config=config,
-        settings=json.dumps(config, indent=2, ensure_ascii=False),
+        settings=json.dumps(map_leaves(_without_path, config), indent=2, ensure_ascii=False),
+        notes=notes,
         split=split,
         images=len(records),
         scores=scores,
@@ -76,6 +80,15 @@ def write_report(
     )
     with atomic(path) as partial:
         partial.write_text(page, encoding="utf-8", errors="replace")
+
+
+def _without_path(value: Any) -> Any:
+    """A report is passed around, and a path may name its user, a client or a project."""
+    if not isinstance(value, str):
+        return value
+    is_absolute = value.startswith(("/", "~/")) or PureWindowsPath(value).is_absolute()
+    is_relative = not {"/", "\\", "."}.isdisjoint(value) and os.path.exists(value)  # noqa: PTH110 - Path.exists can raise.
+    return "(a local path)" if is_absolute or is_relative else value
 
 
 def _fold_row(fold: Fold, best_by: str) -> dict[str, Any]:

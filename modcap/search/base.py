@@ -1,6 +1,8 @@
 """The search contract, and the rules on what may be said."""
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -60,7 +62,7 @@ class Search(ABC):
         if no_repeat_ngram < 0:
             raise ValueError("no_repeat_ngram cannot be negative.")
         self.max_length, self.min_length, self.no_repeat_ngram = max_length, min_length, no_repeat_ngram
-        self.vocabulary, self.one_sentence = vocabulary, one_sentence
+        self.vocabulary, self.prefix, self.one_sentence = vocabulary, prefix, one_sentence
         self._pieces = vocabulary._piece_tables if vocabulary else None
         self.max_tokens = max_length if self._pieces is None else _TOKENS_PER_WORD * max_length + _SPARE_TOKENS
         self._prefix = vocabulary.encode(prefix) if vocabulary else []
@@ -109,6 +111,15 @@ class Search(ABC):
     def count_words(self, tokens: Tensor) -> Tensor | int:
         """The words in each of some unfinished captions, ``(..., length)``."""
         return tokens.shape[-1] if self._pieces is None else self._pieces.word_starts(tokens).sum(dim=-1)
+
+
+def length_for(captions: Iterable[str], vocabulary: Vocabulary, at_least: int) -> int:
+    """The ``max_length`` that cuts none of ``captions`` short, with a quarter to spare where ``at_least`` would."""
+    longest = 0
+    for caption in set(captions):
+        if len(tokens := vocabulary.encode(caption)) > max(longest, at_least):  # A word has one token or more.
+            longest = max(longest, len(vocabulary.word_spans(tokens)), math.ceil(len(tokens) / _TOKENS_PER_WORD))
+    return at_least if longest <= at_least else min(MAX_LENGTH, longest + longest // 4)
 
 
 def needs_embedding(search: object) -> bool:

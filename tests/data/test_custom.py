@@ -1,6 +1,7 @@
 import json
 import shutil
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +11,8 @@ from PIL import Image
 
 from modcap.data.audit import read_splits
 from modcap.data.custom import Custom
-from modcap.data.records import Record, with_splits
+from modcap.data.records import Record
+from modcap.data.splits import with_splits
 from modcap.errors import DataError
 
 
@@ -28,7 +30,7 @@ def test_names_may_lack_their_extension_folder_or_case(tmp_path):
 
 @given(st.lists(st.integers(2, 9), min_size=3, max_size=30), st.integers(0, 9))
 def test_a_made_split_keeps_groups_whole_in_any_row_order(sizes, seed):
-    records = [Record(f"{g}-{n}", None, (), group=str(g)) for g, size in enumerate(sizes) for n in range(size)]
+    records = [Record(f"{g}-{n}", Path("none"), (), group=str(g)) for g, size in enumerate(sizes) for n in range(size)]
     split = with_splits(records, seed)
     assert {record.split for record in split} == {"train", "val", "test"}
     assert len({(record.group, record.split) for record in split}) == len(sizes)
@@ -36,7 +38,7 @@ def test_a_made_split_keeps_groups_whole_in_any_row_order(sizes, seed):
 
 
 def test_validation_is_taken_from_training_and_never_from_test():
-    records = [Record(n, None, (), "train" if n < 50 else "test") for n in range(60)]
+    records = [Record(n, Path("none"), (), "train" if n < 50 else "test") for n in range(60)]
     assert Counter(record.split for record in with_splits(records, 0)) == {"train": 45, "val": 5, "test": 10}
 
 
@@ -69,8 +71,8 @@ def test_inspect_counts_and_finds_leaks(cli, scenes, tmp_path):
 
 
 def write_dataset(folder, rows, present):
-    for name in present:
-        Image.new("RGB", (8, 8)).save(folder / f"{name}.png")
+    for shade, name in enumerate(present):
+        Image.new("L", (8, 8), shade).save(folder / f"{name}.png")
     (folder / "a.csv").write_text("\n".join(["image,caption,site", *rows]))
     return str(folder / "a.csv")
 

@@ -103,7 +103,7 @@ def test_official_coco_files_without_info(tmp_path):
         (tmp_path / f"{split}.json").write_text(json.dumps(content))
     dataset = COCO(str(tmp_path), dict(train="train.json", val="val.json"), dict(train="train", val="val"))
     assert read_splits(dataset)["val"] == [
-        (1, tmp_path / "val/a.jpg", ("Caption 0", "Caption 1"), "val", None, (), None)
+        (1, tmp_path / "val/a.jpg", ("Caption 0", "Caption 1"), "val", None, (), None, False)
     ]
 
 
@@ -141,7 +141,7 @@ def test_rsicd_holds_its_validation_out_of_train(tmp_path):
     (tmp_path / "dataset_rsicd.json").write_text(json.dumps({"images": entries}))
     (tmp_path / "RSICD_images").mkdir()
     for name in given:
-        (tmp_path / "RSICD_images" / name).touch()
+        (tmp_path / "RSICD_images" / name).write_text(name)
     splits = read_splits(RSICD(str(tmp_path), hold_out=True))
     assert {split: Counter(given[record.image.name] for record in records) for split, records in splits.items()} == {
         "train": {"train": 27},

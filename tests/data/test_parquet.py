@@ -92,3 +92,9 @@ def test_without_pyarrow_the_extra_is_named(write, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     with pytest.raises(ConfigError, match=r"pip install .*\[parquet\]"):
         read_annotations(table)
+
+
+def test_a_chat_row_takes_its_image_from_a_list_of_embedded_ones(write):
+    chat = [{"role": "user", "content": "Describe it."}, {"role": "assistant", "content": "Red"}]
+    (record,) = read_annotations(write(messages=[chat], images=[[{"bytes": RED, "path": None}]]))
+    assert (record.image.read_bytes(), record.captions) == (RED, ("Red",))

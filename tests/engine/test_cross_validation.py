@@ -239,10 +239,10 @@ def test_a_wrong_number_of_folds_is_refused_before_any_work(cli, tiny, tmp_path,
     assert not (tmp_path / "run").exists()
 
 
-def test_a_model_that_every_fold_starts_from_gets_a_warning(cli, tiny, trained, tmp_path):
-    command = ["train", tiny, "--folds", 2, "--dry-run", "--work-dir", tmp_path]
-    assert "every fold starts from" in cli(*command, "--init-from", trained).err
-    assert "every fold starts from" not in cli(*command).err
+def test_no_fold_tests_what_the_starting_model_has_learned(tiny, trained, scenes, tmp_path):
+    run = modcap.train(tiny, folds=2, init_from=trained, options={"train_cfg.max_epochs": 1}, work_dir=tmp_path)
+    assert set(read(tmp_path / "split.json")["test"]) == {record.id for record in (*scenes.val, *scenes.test)}
+    assert run.notes == []
 
 
 def test_compare_pools_the_folds_and_says_when_splits_differ(neighbours, folded, trained, tmp_path):

@@ -150,3 +150,18 @@ def test_a_split_of_one_image_is_refused_before_the_captioner_trains(cli, tiny, 
     printed = cli("train", tiny, "--work-dir", tmp_path / "run", "--data", table, fails=True).err
     assert f"the {lone} split has one image" in printed
     assert "epoch" not in printed
+
+
+@pytest.mark.parametrize("search", ["{type: BeamSearch}", "{type: Consensus, candidates: 2, max_length: None}"])
+def test_a_long_caption_that_was_learned_comes_back_whole(cli, tiny, scenes, tmp_path, search):
+    caption = " ".join(f"word{number}" for number in range(45))
+    table = write_table(tmp_path / "a.csv", [("image", "caption"), *((r.image, caption) for r in scenes.train)])
+    options = [f"search={search}", "init_from.backbone=None", "train_cfg.max_epochs=8", "train_cfg.val_interval=8"]
+    cli("train", tiny, "--work-dir", tmp_path, "--data", table, "--cfg-options", *options)
+    assert Captioner.load(tmp_path).caption(scenes.val[0].image)[0].text == caption
+
+
+@pytest.mark.parametrize("recipe", ["best/custom", "pcsftr/custom", "vlm/custom", "a2c/custom_xe", "a2c/custom"])
+def test_no_recipe_for_own_data_fixes_a_length(recipe):
+    config = resolve(recipe, {}).config
+    assert config["search"].get("max_length") is config["loss"].get("max_length") is None

@@ -11,9 +11,8 @@ loss = dict(
     reward=dict(_delete_=True, type="WeightedSum", rewards="${rewards}", weights=[0.5, 1.0]),
     gae_lambda=1.0,
     center=True,
-    max_length=30,
 )
-search = dict(max_length=30)
+search = dict(max_length=None)
 
 train_dataloader = dict(batch_size=16)
 train_cfg = dict(max_epochs=3)

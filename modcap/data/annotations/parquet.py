@@ -60,6 +60,8 @@ def _cell(value: Any, with_images: bool) -> Any:
             return EmbeddedImage(name or digest, digest, content if with_images else None)
         case {"bytes": None, "path": name}:
             return name
+        case list():
+            return [_cell(item, with_images) for item in value]
     return value
 
 

@@ -21,6 +21,7 @@ from modcap.models.backbones.base import Backbone
 from modcap.models.familiarity import Familiarity
 from modcap.models.folder import save_model
 from modcap.models.linear import PackedWeights
+from modcap.models.training_images import TrainingImages
 from modcap.registry import MODELS, TASKS, Inner
 from modcap.structures import Batch
 from modcap.text.vocabulary import Vocabulary
@@ -38,6 +39,7 @@ class Task(BaseModel):
         revision: Raise it when a fix makes the same config and data train another model. That outdates the cache.
         best_by: The validation score whose best epoch is kept.
         trains: ``False`` for a model that is ready once it is built.
+        sees_training_images: ``False`` for a model that takes nothing from the training split.
         validates_start: Whether the weights that it starts from are validated too, and kept if no epoch does as well.
             ``train_cfg.val_begin`` overrides it.
         stored: What the model folder's ``config.json`` says.
@@ -49,11 +51,13 @@ class Task(BaseModel):
     revision: ClassVar[int] = 0
     best_by: str
     trains: ClassVar[bool] = True
+    sees_training_images: ClassVar[bool] = True
     validates_start = False
     model: nn.Module
     stored: dict[str, Any]
     vocabulary: Vocabulary | None = None
     familiarity: Familiarity | None = None
+    training_images: TrainingImages | None = None
     held_out = "val"
 
     def __init__(self, config: dict[str, Any], splits: Splits, compute: Compute) -> None:
@@ -134,9 +138,8 @@ class Task(BaseModel):
 
     def export(self, folder: Path) -> None:
         """Write the model folder."""
-        save_model(
-            folder, self.model, {"rendering": self.config["rendering"]} | self.stored, self.vocabulary, self.familiarity
-        )
+        config = {"rendering": self.config["rendering"]} | self.stored
+        save_model(folder, self.model, config, self.vocabulary, self.familiarity, self.training_images)
 
 
 def _augmented(backbone: Backbone, augmentation: nn.Module, picture: Picture) -> Tensor:

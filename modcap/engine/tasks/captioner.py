@@ -15,7 +15,7 @@ from modcap.engine.prediction import caption_batch, model_batches, predict_all, 
 from modcap.engine.runner_config import BATCH_SIZE
 from modcap.engine.starting_point import load_starting_weights
 from modcap.engine.tasks.base import Task
-from modcap.errors import DataError
+from modcap.errors import ConfigError, DataError
 from modcap.inference.captioner import Captioner
 from modcap.metrics.published import published_scores
 from modcap.metrics.scorers import Scorer
@@ -24,10 +24,11 @@ from modcap.models.familiarity import MAX_IMAGES, Familiarity, summaries
 from modcap.models.folder import build_model
 from modcap.models.image_text import image_text
 from modcap.registry import MODELS, SEARCHES, VOCABULARIES, Inner
-from modcap.search.base import needs_embedding
+from modcap.search.base import length_for, needs_embedding
 from modcap.structures import Batch
 from modcap.text.subwords import Subwords
 from modcap.text.vocabulary import Vocabulary
+from modcap.utils.arguments import parameters
 
 
 class CaptionerTask(Task):
@@ -40,7 +41,6 @@ class CaptionerTask(Task):
         "vocabulary": Inner(VOCABULARIES),
     }
     best_by = "CIDEr"
-    sees_training_images: ClassVar[bool] = True
     model: CaptionModel
     vocabulary: Vocabulary
 
@@ -48,7 +48,7 @@ class CaptionerTask(Task):
     def check(cls, config: Mapping[str, Any]) -> list[Resource]:
         VOCABULARIES.check(config["vocabulary"], "vocabulary")
         (any_text := Subwords()).fit([])  # The model's own vocabulary is not known yet.
-        search = SEARCHES.build(config["search"], "search", vocabulary=any_text)
+        search = SEARCHES.build(_given_search(config), "search", vocabulary=any_text)
         scorer = Scorer(config["metrics"], config.get("best_by"))
         published_scores(config["published"], config["dataset"]["type"])
         return image_text().downloads() if needs_embedding(search) or scorer.need_images else []
@@ -57,11 +57,22 @@ class CaptionerTask(Task):
         """Build ``model`` for the ``vocabulary``, with published weights or those that ``init_from`` names."""
         self.model = build_model(spec, self.vocabulary)
         commits = load_starting_weights(self.model, self.vocabulary, self.config["init_from"])
-        self.stored = {"model": spec, "search": self.config["search"], "commits": commits}
+        self.stored = {"model": spec, "search": self.search, "commits": commits}
+
+    @cached_property
+    def search(self) -> dict[str, Any]:
+        """The config's search. Where that sets no ``max_length``, it has room for the training captions."""
+        spec = _given_search(self.config)
+        default = parameters(SEARCHES.find(spec, "search")).get("max_length")
+        if default is None or "max_length" in spec or not self.sees_training_images:
+            return spec
+        captions = (caption for record in self.splits["train"] for caption in record.captions)
+        length = length_for(captions, self.vocabulary, default.default)
+        return spec if length == default.default else spec | {"max_length": length}
 
     @cached_property
     def captioner(self) -> Captioner:
-        return Captioner(self.model, self.vocabulary, self.config["search"], self.rendering, self.compute)
+        return Captioner(self.model, self.vocabulary, self.search, self.rendering, self.compute)
 
     def store_features(self, splits: Splits) -> None:
         self._check_sizes(splits)
@@ -103,3 +114,11 @@ class CaptionerTask(Task):
     def score(self, results: Sequence[str], records: Sequence[Record]) -> dict[str, float]:
         scorer = Scorer(["BLEU", "ROUGE_L", "CIDEr"], self.config.get("best_by"))
         return scorer.of_records(results, records, self.rendering, str(self.compute.device))
+
+
+def _given_search(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The config's search. ``max_length=None`` takes back the length that a base config has set."""
+    spec = config["search"]
+    if not isinstance(spec, Mapping):
+        raise ConfigError(f'search: expected dict(type="BeamSearch", ...), not {spec!r}.')
+    return {key: value for key, value in spec.items() if (key, value) != ("max_length", None)}
