@@ -208,6 +208,7 @@ def gallery(given: argparse.Namespace, files: list[Path]) -> str:
             "by name": "find",
             "by worth": "find?order=worth",
             "words": "find?words=checked",
+            "a scan before an export": "training",
         }
         with serving(*arguments) as server, closing(Client(server)) as client:
             times = {

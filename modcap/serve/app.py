@@ -11,13 +11,15 @@ from starlette.concurrency import run_in_threadpool
 
 import modcap
 from modcap.report.gallery import caption_words, data_url
-from modcap.serve import uploads as limits
 from modcap.serve.access import Access
+from modcap.serve.limits import MAX_UPLOAD_BYTES, Limits
+from modcap.serve.messages import model_name, without_paths
 from modcap.serve.pictures import as_jpeg
 from modcap.serve.review import Review
 from modcap.serve.routes import review_routes
-from modcap.serve.uploads import Failure, Uploads
-from modcap.utils.console import printable
+from modcap.serve.settings import Settings
+from modcap.serve.uploads import MAX_FILES, MAX_PIXELS, MAX_REQUESTS, Failure, Uploads
+from modcap.utils.console import log
 
 _PAGE, _REPORT = Path(__file__).parent / "page", Path(modcap.__file__).parent / "report"
 _FILES = {path.name: path for path in [*_PAGE.iterdir(), _REPORT / "shared.css", _REPORT / "attention.js"]}
@@ -43,28 +45,29 @@ _FORM = {"schema": {"type": "object", "required": ["image"], "properties": {"ima
 _REFUSALS: dict[int | str, dict[str, Any]] = {
     401: {"description": "The server has a token. Send it as `Authorization: Bearer TOKEN`."},
     413: {
-        "description": f"Over {limits.MAX_BYTES >> 20} MB or {limits.MAX_FILES} images in the request, "
-        f"or over {limits.MAX_PIXELS:,} pixels in its image."
+        "description": f"Over {MAX_UPLOAD_BYTES >> 20} MB or {MAX_FILES} images in the request, "
+        f"or over {MAX_PIXELS:,} pixels in its image."
     },
     422: {"description": "No image could be captioned. `detail` says why."},
-    429: {"description": f"{limits.MAX_REQUESTS} requests are in hand. Try again after `Retry-After` seconds."},
+    429: {"description": f"{MAX_REQUESTS} requests are in hand. Try again after `Retry-After` seconds."},
 }
 
 
-def create_app(model: str, uploads: Uploads, review: Review | None, token: str | None) -> FastAPI:
-    """``model`` is the name that the page shows."""
+def create_app(settings: Settings, uploads: Uploads, review: Review | None, token: str | None) -> FastAPI:
     app = FastAPIOffline(title="modcap", version=modcap.__version__, redoc_url=None)
-    app.add_middleware(Access, token=token)
+    app.add_middleware(Limits, upload_paths=("/v1/captions", "/api/look"))
+    app.add_middleware(Access, token=token)  # The last to be added sees a request first.
 
     @app.exception_handler(modcap.ModcapError)
     def explain(request: Request, error: modcap.ModcapError) -> Response:
-        return JSONResponse({"detail": printable(str(error))}, 500)
+        log(f"error: {error}")
+        return JSONResponse({"detail": without_paths(str(error), settings)}, 500)
 
     @app.get("/healthz", summary="Answer once the model is loaded")
     async def health() -> dict[str, str]:
         return {"status": "ok"}
 
-    # The route reads its own form, as FastAPI would read all of it before the limits could be checked.
+    # The route reads its own form, as FastAPI would read all of it before the queue could refuse it.
     @app.post(
         "/v1/captions",
         summary="Caption images",
@@ -102,7 +105,7 @@ def create_app(model: str, uploads: Uploads, review: Review | None, token: str |
 
     @app.get("/api/about", include_in_schema=False)
     def about() -> dict[str, Any]:
-        return {"model": printable(model), "collection": review and review.about()}
+        return {"model": model_name(settings.model), "collection": review and review.about()}
 
     @app.get("/", include_in_schema=False)
     def page() -> Response:
@@ -115,5 +118,5 @@ def create_app(model: str, uploads: Uploads, review: Review | None, token: str |
         return FileResponse(_FILES[name], media_type=_TYPES.get(_FILES[name].suffix), headers=_FILE_HEADERS)
 
     if review:
-        app.include_router(review_routes(review), prefix="/api", include_in_schema=False)
+        app.include_router(review_routes(review, is_shared=token is not None), prefix="/api", include_in_schema=False)
     return app

@@ -7,19 +7,33 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from modcap.errors import DataError
+from modcap.serve.fingerprints import SAMPLED
 
 # To change the tables, raise this, migrate older files in `Database._prepare`, and add a file to tests/serve/formats.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"mcap")
 
+_FILES = """
+CREATE TABLE files (            -- One content each. A file that changes gets a new row.
+    id INTEGER PRIMARY KEY,
+    path BLOB NOT NULL,         -- Where it was last seen: from the served folder, with forward slashes.
+    stamp TEXT NOT NULL,        -- While the file there has this stamp, it has this content.
+    fingerprint TEXT NOT NULL,  -- The SHA-256 of that content.
+    replaces INTEGER REFERENCES files  -- The file with checks that had its name before it.
+);
+"""
+_CHANGES = """
+CREATE TABLE changes (          -- What people did. Rows are only ever added.
+    id INTEGER PRIMARY KEY,
+    item INTEGER NOT NULL REFERENCES items,
+    caption TEXT,               -- NULL takes the check back.
+    time TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%SZ'))
+);
+CREATE INDEX changes_by_item ON changes (item);
+"""
 _TABLES = f"""
 BEGIN;
-CREATE TABLE files (
-    id INTEGER PRIMARY KEY,
-    path BLOB NOT NULL UNIQUE,  -- From the served folder, with forward slashes.
-    stamp TEXT NOT NULL,        -- Its size and time of change.
-    fingerprint TEXT NOT NULL   -- Of its content.
-);
+{_FILES}
 CREATE TABLE items (            -- What gets one caption: a whole image, or a tile.
     id INTEGER PRIMARY KEY,
     file INTEGER NOT NULL REFERENCES files,
@@ -33,14 +47,7 @@ CREATE TABLE items (            -- What gets one caption: a whole image, or a ti
     UNIQUE (file, tile, y, x, width, height)
 );
 CREATE INDEX items_by_place ON items (place);
-CREATE TABLE changes (          -- What people did. Rows are only ever added.
-    id INTEGER PRIMARY KEY,
-    item INTEGER NOT NULL REFERENCES items,
-    caption TEXT,               -- NULL takes the check back.
-    fingerprint TEXT NOT NULL,  -- The file's, at that time.
-    time TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%SZ'))
-);
-CREATE INDEX changes_by_item ON changes (item);
+{_CHANGES}
 CREATE TABLE embeddings (
     item INTEGER NOT NULL REFERENCES items,
     model TEXT NOT NULL,
@@ -49,6 +56,32 @@ CREATE TABLE embeddings (
 );
 PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+
+# In format 1, a row of `files` was a name, whose content could change under its checks, and each change recorded the
+# fingerprint that it was made for. A check for another content than its file's now moves to a row for that content.
+_FROM_FORMAT_1 = f"""
+BEGIN;
+CREATE TEMP TABLE old_files AS SELECT * FROM files;
+CREATE TEMP TABLE old_changes AS SELECT * FROM changes;
+CREATE TEMP TABLE misplaced AS
+    SELECT items.id AS item, file, path, '{SAMPLED}' || changes.fingerprint AS fingerprint
+    FROM items JOIN files ON files.id = file JOIN changes ON changes.id = revision
+    WHERE checked IS NOT NULL AND changes.fingerprint != files.fingerprint;
+DROP TABLE files;
+DROP TABLE changes;
+{_FILES}
+{_CHANGES}
+INSERT INTO changes SELECT id, item, caption, time FROM old_changes;
+INSERT INTO files (id, path, stamp, fingerprint) SELECT id, path, stamp, '{SAMPLED}' || fingerprint FROM old_files;
+INSERT INTO files (path, stamp, fingerprint) SELECT DISTINCT path, '', fingerprint FROM misplaced;
+CREATE TEMP TABLE moves AS
+    SELECT item, file AS old_file, files.id AS new_file FROM misplaced JOIN files USING (path, fingerprint);
+UPDATE files SET replaces = new_file FROM moves WHERE files.id = old_file;
+UPDATE items SET file = new_file, model = NULL, caption = NULL FROM moves WHERE items.id = item;
+DELETE FROM embeddings WHERE item IN (SELECT item FROM moves);
+PRAGMA user_version = 2;
 COMMIT;
 """
 
@@ -95,6 +128,8 @@ class Database:
             raise DataError(f"{self.path} is another program's database. Name a new file with --db.")
         elif version > FORMAT_VERSION:
             raise DataError(f"{self.path} has format {version}, from a later modcap. Upgrade modcap to open it.")
+        elif version == 1:
+            connection.executescript(_FROM_FORMAT_1)
 
     @contextmanager
     def _named_errors(self) -> Iterator[None]:

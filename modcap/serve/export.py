@@ -1,68 +1,93 @@
 """The review's captions as files: in the formats of ``modcap caption``, and as a set to train on."""
 
+import codecs
 import io
 import json
-import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 from zipfile import ZipFile
 
-from modcap.data.images import named_errors
 from modcap.data.readers import open_image
+from modcap.data.windows import Window
 from modcap.inference.outputs import MAPS, Row, write_rows
 from modcap.inference.places import Georeference
 from modcap.serve.pictures import Pictures
-from modcap.serve.settings import Settings
 from modcap.serve.store import Item
+from modcap.utils.console import printable
+from modcap.utils.files import digest
+
+GROUP_COLUMN = "area"  # Not "scene", which in an annotation table is the image's class.
 
 
-def write_captions(path: Path, items: Iterable[Item], folder: Path) -> None:
+def write_captions(path: Path, items: Iterable[Item], pictures: Pictures) -> None:
     """In the format of the suffix. An item's caption is the checked one, or else the model's."""
-    write_rows(path, path.suffix, _placed(items, folder, path.suffix) if path.suffix in MAPS else map(_row, items))
+    write_rows(path, path.suffix, _placed(items, pictures, path.suffix) if path.suffix in MAPS else map(_row, items))
+    if path.suffix == ".csv":  # Excel reads a CSV file as UTF-8 only if it begins with this mark.
+        path.write_bytes(codecs.BOM_UTF8 + path.read_bytes().removeprefix(codecs.BOM_UTF8))
 
 
-def training_file(settings: Settings, revision: int) -> str:
-    """A browser renames a second download of one name, and the commands would then train on the first."""
-    return f"checked-{revision}.{'zip' if settings.tile else 'jsonl'}"
+def training_file(checked: Sequence[Item], tiled: bool) -> str:
+    """Name a training set by what it holds.
+
+    A browser renames a second download of one name, and the commands would then train on the first.
+    """
+    content = digest([(item.name, item.fingerprint, item.window, item.checked) for item in checked])
+    return f"checked-{len(checked)}-{content[:6]}.{'zip' if tiled else 'jsonl'}"
 
 
-def write_training_set(path: Path, items: Iterable[Item], pictures: Pictures) -> None:
+def write_training_set(path: Path, items: Sequence[Item], pictures: Pictures) -> None:
     """JSON lines, which unlike a table keep every caption as it is. Tiles are no files, so they go in a ZIP with it."""
     if path.suffix != ".zip":
         write_rows(path, path.suffix, ({"image": item.name, "captions": [item.checked]} for item in items))
         return
+    area_of = areas([(printable(item.name), item.window) for item in items if item.window])
     with ZipFile(path, "w") as archive:
         lines = []
         for item in items:
-            pictures.picture(item.name, item.window).save(png := io.BytesIO(), "PNG")
+            pictures.picture(item).save(png := io.BytesIO(), "PNG")
             archive.writestr(f"{item.id}.png", png.getvalue())
-            lines.append(json.dumps({"image": f"{item.id}.png", "captions": [item.checked]}, ensure_ascii=False))
+            source = printable(item.name)
+            area = area_of[source, item.window] if item.window else source
+            row = {"image": f"{item.id}.png", "captions": [item.checked], "source": source, GROUP_COLUMN: area}
+            lines.append(json.dumps(row, ensure_ascii=False))
         archive.writestr("captions.jsonl", "\n".join(lines) + "\n")
 
 
-def next_commands(settings: Settings, config: str, file: str) -> list[str]:
-    """Those that train ``config`` on the downloaded ``file``, and serve the new model on the same review."""
-    rendering = [
-        f"--{flag}={','.join(map(str, settings.loading[flag]))}"
-        for flag in ("bands", "stretch")
-        if settings.loading.get(flag)
-    ]
-    name = Path(file).stem
-    run = f"runs/{name}"
-    serve = ["modcap", "serve", f"{run}/model", str(settings.folder), *rendering]
-    if settings.db:
-        serve += ["--db", str(settings.db)]
-    if settings.tile:
-        commands = [
-            ["python", "-m", "zipfile", "--extract", file, name],
-            ["modcap", "train", config, "--data", f"{name}/captions.jsonl", "--work-dir", run],
-            [*serve, "--tile", str(settings.tile)],
-        ]
-    else:
-        data = ["--data", file, "--images", str(settings.folder)]
-        commands = [["modcap", "train", config, *data, *rendering, "--work-dir", run], serve]
-    return list(map(shlex.join, commands))
+def areas(tiles: Sequence[tuple[str, Window]]) -> dict[tuple[str, Window], str]:
+    """Name the group of each tile, which is given as its scene's name and its window.
+
+    A group is a whole scene. But a scene with over a third of the tiles could leave too few for the other splits, so
+    it is cut into rectangles with at most a fifth each.
+    """
+    area_of = {}
+    for scene, own in groupby(sorted(tiles), lambda tile: tile[0]):
+        windows = [window for _, window in own]
+        parts = _rectangles(windows, max(1, len(tiles) // 5)) if len(windows) > len(tiles) / 3 else [windows]
+        for number, part in enumerate(parts, 1):
+            for window in part:
+                area_of[scene, window] = f"{scene}, part {number}" if len(parts) > 1 else scene
+    return area_of
+
+
+def _rectangles(windows: list[Window], max_tiles: int) -> list[list[Window]]:
+    """Cut between rows or columns, again and again, until no part has over ``max_tiles``."""
+    if len(windows) <= max_tiles:
+        return [windows]
+    cuts = []
+    for spans in ([(w.left, w.left + w.width) for w in windows], [(w.top, w.top + w.height) for w in windows]):
+        ordered = sorted(zip(spans, windows, strict=True))
+        extent = ordered[-1][0][1] - ordered[0][0][0]
+        for count in range(1, len(ordered)):
+            (start, end), (next_start, _) = ordered[count - 1][0], ordered[count][0]
+            if next_start > start:
+                # The best cut parts no tiles that share pixels, as a scene's last two rows do. Next, it crosses the
+                # longer side, which parts the fewest neighbours. Next, it is near the middle.
+                cost = (next_start < end, -extent, abs(len(ordered) - 2 * count))
+                cuts.append((cost, count, ordered))
+    _, count, ordered = min(cuts, key=lambda cut: cut[0])
+    windows = [window for _, window in ordered]
+    return _rectangles(windows[:count], max_tiles) + _rectangles(windows[count:], max_tiles)
 
 
 def _row(item: Item) -> Row:
@@ -70,12 +95,13 @@ def _row(item: Item) -> Row:
     return {"image": item.name, **window, "caption": item.checked or item.caption, "checked": item.checked is not None}
 
 
-def _placed(items: Iterable[Item], folder: Path, suffix: str) -> Iterator[Row]:
-    for name, own in groupby(items, lambda item: item.name):
-        with named_errors(name):
-            with open_image(folder / name) as reader:
+def _placed(items: Iterable[Item], pictures: Pictures, suffix: str) -> Iterator[Row]:
+    for _, group in groupby(items, lambda item: item.file):
+        own = list(group)
+        with pictures.file_of(own[0]) as path:
+            with open_image(path) as reader:
                 frame = reader.frame
-            georeference = Georeference(folder / name)
+            georeference = Georeference(path)
             places = [(item, georeference.place(frame.stored(item.window or frame.whole()))) for item in own]
         for item, place in places:
             if suffix == ".geojson":

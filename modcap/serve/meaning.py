@@ -23,24 +23,25 @@ class Meaning:
     """Nothing is downloaded or embedded until ``start``. Embeddings are kept in the store under the name ``key``."""
 
     def __init__(self, store: Store, pictures: Pictures, key: str, device: str | None, idle: threading.Event) -> None:
-        self._store, self._pictures, self._key, self._device, self._idle = store, pictures, key, device, idle
-        self._work: Background | None = None
+        self._store, self._pictures, self._key, self._device = store, pictures, key, device
         self._state, self._done = "paused" if store.embedded(key) else "off", 0
-        self._starting = threading.Lock()
+        self._work = Background(self._steps, idle)
 
     def start(self) -> None:
         """Embed the pictures that are not yet, in the background."""
-        with self._starting:
-            if not self._work or self._work.error:
-                self._state = "working"
-                self._work = Background(self._steps(), self._idle)
+        self._state = "working"
+        self._work.start()
+
+    def update(self) -> None:
+        """Embed the pictures that a scan has added, if ``start`` was called."""
+        if self._state in ("working", "ready") and not self._work.error:
+            self.start()
 
     def close(self) -> None:
-        if self._work:
-            self._work.close()
+        self._work.close()
 
     def progress(self) -> dict[str, Any]:
-        error = self._work and self._work.error
+        error = self._work.error
         return {"state": "failed" if error else self._state, "done": self._done, "error": error}
 
     def nearest(self, text: str, ids: Sequence[int]) -> list[int]:
@@ -67,7 +68,7 @@ class Meaning:
             pictures = {}
             for item in self._store.items(missing[first : first + _AT_ONCE]):
                 with suppress(DataError):  # Its card says what is wrong with it.
-                    pictures[item.id] = Picture(self._pictures.picture(item.name, item.window, _SIDE))
+                    pictures[item.id] = Picture(self._pictures.picture(item, _SIDE))
             vectors = model.embed_images(pictures.values()).numpy()
             self._store.add_embeddings(self._key, zip(pictures, vectors, strict=True))
             self._done += len(pictures)

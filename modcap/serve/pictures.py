@@ -14,33 +14,35 @@ from modcap.data.readers import PillowReader, open_image
 from modcap.data.rendering import Rendering
 from modcap.data.windows import Frame, Window
 from modcap.errors import DataError
-from modcap.inference.tiles import tile_rendering
+from modcap.serve.fingerprints import stamp
 from modcap.serve.scan import is_inside
+from modcap.serve.store import Item
 
 _PART = 2048  # The side of the windows in which an overview is read.
 
 
 class Pictures:
-    """Reads the files of ``folder`` by their names in it."""
+    """Reads the files of the items in ``folder``."""
 
     def __init__(self, folder: Path, rendering: Rendering) -> None:
         self._folder, self._rendering, self._decoding = folder, rendering, threading.Lock()
         self._scene = lru_cache(maxsize=2)(self._read_scene)
 
-    def picture(self, name: str, window: Window | None, side: int | None = None) -> Image.Image:
+    def picture(self, item: Item, side: int | None = None) -> Image.Image:
         """An image or its tile, with at most ``side`` pixels on its longer side."""
-        with self._path(name) as path:
-            image = self._tile(path, window) if window else self._whole(path, side)
+        with self.file_of(item) as path:
+            image = self._tile(path, item.window) if item.window else self._whole(path, side)
         return fitted(image, side) if side and max(image.size) > side else image
 
-    def size(self, name: str) -> tuple[int, int]:
-        with self._path(name) as path, open_image(path) as reader:
+    def size(self, item: Item) -> tuple[int, int]:
+        """The width and height of the item's whole file."""
+        with self.file_of(item) as path, open_image(path) as reader:
             return reader.frame.whole()[2:]
 
-    def overview(self, name: str, side: int) -> Image.Image:
-        """A scene of any size, which is never in memory whole unless its format needs that."""
-        width, height = self.size(name)
-        with self._path(name) as path:
+    def overview(self, item: Item, side: int) -> Image.Image:
+        """The item's whole scene, of any size, which is never in memory whole unless its format needs that."""
+        width, height = self.size(item)
+        with self.file_of(item) as path:
             scale = min(1, side / max(width, height))
             overview = Image.new("RGB", (max(1, round(width * scale)), max(1, round(height * scale))))
             for part in Frame(width, height).windows(_PART):
@@ -49,11 +51,14 @@ class Pictures:
         return overview
 
     @contextmanager
-    def _path(self, name: str) -> Iterator[Path]:
-        if not is_inside(path := self._folder / name, self._folder):
-            raise DataError(f"{name} has become a link to a file outside the folder.")
-        with named_errors(name):
+    def file_of(self, item: Item) -> Iterator[Path]:
+        """Give the path to read. Afterwards, raise an error if what lay there was not the item's own picture."""
+        if not is_inside(path := self._folder / item.name, self._folder):
+            raise DataError(f"{item.name} has become a link to a file outside the folder.")
+        with named_errors(item.name):
             yield path
+        if stamp(path) != item.stamp:
+            raise DataError(f"{item.name} has just changed. Try again.")
 
     def _whole(self, path: Path, side: int | None) -> Image.Image:
         if side and path.is_file():
@@ -64,16 +69,19 @@ class Pictures:
 
     def _tile(self, path: Path, window: Window) -> Image.Image:
         with self._decoding:
-            scene = self._scene(path)
+            scene = self._scene(path, stamp(path))
         if isinstance(scene, Image.Image):
             return scene.crop(_box(window))
         with open_image(path) as reader:
             return scene.render(reader.read(self._rendering, window))
 
-    def _read_scene(self, path: Path) -> Image.Image | Rendering:
-        """The picture, if the file can only be decoded whole; or else how its windows are shown."""
+    def _read_scene(self, path: Path, version: str) -> Image.Image | Rendering:
+        """The picture, if the file can only be decoded whole; or else how its windows are shown.
+
+        ``version`` is there for the cache, which must miss once the file has changed.
+        """
         with open_image(path) as reader:
-            rendering = tile_rendering(reader, self._rendering)
+            rendering = reader.tile_rendering(self._rendering)
             return rendering.render(reader.read(self._rendering)) if isinstance(reader, PillowReader) else rendering
 
 

@@ -7,15 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from modcap import Captioner
+from modcap.data.images import DATA_REVISION
 from modcap.data.records import folded
 from modcap.inference.running import model_digest
 from modcap.serve.background import Background
 from modcap.serve.captioning import Captioning
 from modcap.serve.database import Database
 from modcap.serve.meaning import Meaning
+from modcap.serve.messages import without_paths
 from modcap.serve.order import by_worth
 from modcap.serve.pictures import Pictures
-from modcap.serve.scan import scan
+from modcap.serve.scan import Scanner
 from modcap.serve.settings import Settings
 from modcap.serve.store import Store
 from modcap.utils.console import log, printable
@@ -27,24 +29,38 @@ class Review:
 
     Attributes:
         config: The one to suggest for training on the checked captions.
-        look: A name for how the images are rendered.
+        look: A name for how the images are read and rendered.
     """
 
     def __init__(self, settings: Settings, database: Database, captioner: Captioner, idle: threading.Event) -> None:
         assert settings.folder is not None
         self.settings, self.folder = settings, Path(settings.folder)
-        self.look = digest(astuple(captioner.rendering))
+        self.look = digest([astuple(captioner.rendering), DATA_REVISION])
         self.store = Store(database, digest([model_digest(captioner), self.look]))
         self.pictures = Pictures(self.folder, captioner.rendering)
         is_pretrained = hasattr(captioner.model.decoder, "with_prompt")
         self.config = "vlm/custom" if is_pretrained and not settings.tile else "best/custom"
-        scan(self.store, self.folder, settings.tile)
+        self.store.reset_captions()
+        self.scanner = Scanner(self.store, self.folder, settings.tile)
+        self.scanner.scan()
+        if hidden := self.store.hidden_checks():
+            log(f"{hidden:,} checks are for files that have changed or gone, or for another --tile. They are kept.")
         counts = self.store.counts()
         noun = "tiles" if settings.tile else "images"
         log(f"{counts['all']:,} {noun}, of which {counts['checked']:,} are checked. The review is in {database.path}")
         self.meaning = Meaning(self.store, self.pictures, f"SigLIP {self.look}", settings.loading.get("device"), idle)
-        steps = Captioning(self.store, captioner, self.folder, settings.tile).steps(settings.batch_size)
-        self._captioning = Background(steps, idle)
+        captioning = Captioning(self.store, self.scanner, captioner, self.folder, settings.tile)
+        self._captioning = Background(lambda: captioning.steps(settings.batch_size), idle)
+        self._captioning.start()
+        self.scanner.after_change = self._resume
+
+    def _resume(self) -> None:
+        self._captioning.start()
+        self.meaning.update()
+
+    def for_page(self, message: str | None) -> str | None:
+        """Make an error's message fit to send to a browser."""
+        return message and without_paths(message, self.settings)
 
     def close(self) -> None:
         self._captioning.close()
@@ -56,7 +72,10 @@ class Review:
         return {"name": printable(self.folder.name), "tiled": bool(self.settings.tile), "scenes": scenes}
 
     def progress(self) -> dict[str, Any]:
-        return self.store.counts() | {"error": self._captioning.error, "meaning": self.meaning.progress()}
+        meaning = self.meaning.progress()
+        meaning["error"] = self.for_page(meaning["error"])
+        error = self.for_page(self._captioning.error)
+        return self.store.counts() | {"files": self.scanner.version, "error": error, "meaning": meaning}
 
     def find(self, shown: str, file: int | None, words: str, meaning: str, order: str) -> list[int]:
         """The ids of the items that have all the ``words``. A ``meaning`` ranks them, and else ``order`` does."""

@@ -13,7 +13,8 @@ from starlette.background import BackgroundTask
 
 from modcap.errors import ModcapError
 from modcap.inference.outputs import check_output
-from modcap.serve.export import next_commands, training_file, write_captions, write_training_set
+from modcap.serve.commands import next_commands
+from modcap.serve.export import training_file, write_captions, write_training_set
 from modcap.serve.pictures import as_jpeg
 from modcap.serve.review import Review
 from modcap.serve.store import ConflictError, Item
@@ -35,22 +36,45 @@ class Change(BaseModel):
     revision: Number
 
 
-def review_routes(review: Review) -> APIRouter:
+def review_routes(review: Review, is_shared: bool) -> APIRouter:
+    """``is_shared`` says that other machines may connect. Their users are not told where the folder lies."""
     router, store = APIRouter(), review.store
 
     def item_of(id: int) -> Item:
-        if not (found := store.items([id])):
-            raise HTTPException(404, "this image is not in the collection. Reload the page.")
-        return found[0]
+        if not (item := review.scanner.current(id)):
+            raise HTTPException(404, "this picture is no longer in the folder: its file has changed or gone.")
+        return item
 
-    def scene_of(id: int) -> str:
-        if not (ids := store.ids(file=id)):
+    def first_tile(scene: int) -> Item:
+        if not (ids := store.ids(file=scene)):
             raise HTTPException(404, "this scene is not in the collection. Reload the page.")
-        return item_of(ids[0]).name
+        return item_of(ids[0])
 
     def shown(item: Item) -> dict[str, Any]:
-        version = digest([item.fingerprint, item.window, review.look])
-        return item._asdict() | {"name": printable(item.name), "version": version}
+        fields = item._asdict() | {"name": printable(item.name), "error": review.for_page(item.error)}
+        del fields["stamp"]
+        fields["version"] = digest([fields.pop("fingerprint"), item.window, review.look])
+        return fields
+
+    def checked_now() -> list[Item]:
+        review.scanner.scan()
+        return store.items(store.ids("checked"))
+
+    def jpeg(read: Callable[[], bytes], headers: dict[str, str]) -> Response:
+        try:
+            return Response(read(), media_type="image/jpeg", headers=headers)
+        except ModcapError as error:
+            raise HTTPException(422, review.for_page(str(error))) from error
+
+    def download(name: str, write: Callable[[Path], None]) -> Response:
+        """The file is whole before any of it is sent, so that a failure is never taken for a short file."""
+        folder = tempfile.TemporaryDirectory()
+        try:
+            write(path := Path(folder.name, name))
+        except ModcapError as error:
+            folder.cleanup()
+            raise HTTPException(422, review.for_page(str(error))) from error
+        return FileResponse(path, filename=name, background=BackgroundTask(folder.cleanup))
 
     @router.get("/progress")
     def progress() -> dict[str, Any]:
@@ -58,7 +82,7 @@ def review_routes(review: Review) -> APIRouter:
 
     @router.get("/find")
     def find(
-        show: Literal["all", "unchecked", "checked", "failed"] = "all",
+        show: Literal["all", "unchecked", "checked", "changed", "failed"] = "all",
         scene: Number | None = None,
         words: Text = "",
         meaning: Text = "",
@@ -88,66 +112,59 @@ def review_routes(review: Review) -> APIRouter:
     @router.get("/items/{id}/picture")
     def picture(id: Number, size: Literal["small", "large"] = "small") -> Response:
         item = item_of(id)
-        return _jpeg(lambda: as_jpeg(review.pictures.picture(item.name, item.window, _SIDES[size])), _KEEP)
+        return jpeg(lambda: as_jpeg(review.pictures.picture(item, _SIDES[size])), _KEEP)
 
     @router.get("/scenes/{id}")
     def scene(id: Number) -> Response:
         tiles = (item for item in store.each(store.ids(file=id)) if item.window)
         rows = [[tile.id, tile.window, tile.checked or tile.caption, tile.checked is not None] for tile in tiles]
-        return JSONResponse({"size": review.pictures.size(scene_of(id)), "tiles": rows})
+        return JSONResponse({"size": review.pictures.size(first_tile(id)), "tiles": rows})
 
     @lru_cache(maxsize=32)
-    def drawn_overview(name: str) -> bytes:
-        return as_jpeg(review.pictures.overview(name, _SIDES["large"]))
+    def drawn_overview(scene: int) -> bytes:
+        return as_jpeg(review.pictures.overview(first_tile(scene), _SIDES["large"]))
 
     @router.get("/scenes/{id}/overview")
     def overview(id: Number) -> Response:
-        return _jpeg(lambda: drawn_overview(scene_of(id)), {})
+        return jpeg(lambda: drawn_overview(id), {})
 
     @router.post("/meaning")
     def prepare_meaning() -> None:
         review.meaning.start()
 
     @router.get("/export")
-    def export(format: Literal["csv", "json", "jsonl", "parquet", "geojson", "gpkg"]) -> Response:
+    def export(
+        format: Literal["csv", "json", "jsonl", "parquet", "geojson", "gpkg"], unfinished: bool = False
+    ) -> Response:
+        """A file that lacks some items says so in its name. While captioning goes on, it needs ``unfinished``."""
+
         def write(path: Path) -> None:
             check_output(path)
-            write_captions(path, captioned, review.folder)
+            write_captions(path, captioned, review.pictures)
 
-        if not (captioned := [item for item in store.each(store.ids()) if item.checked or item.caption]):
+        review.scanner.scan()
+        items = list(store.each(store.ids()))
+        captioned = [item for item in items if item.checked or item.caption is not None]
+        failed = sum(1 for item in items if item.error and not item.checked)
+        if not captioned:
             raise HTTPException(422, "nothing has a caption yet.")
-        return _download(f"captions.{format}", write)
+        if len(captioned) + failed < len(items) and not unfinished:
+            raise HTTPException(409, f"only {len(captioned):,} of {len(items):,} have a caption so far.")
+        name = "captions" if len(captioned) == len(items) else f"captions-{len(captioned)}-of-{len(items)}"
+        return download(f"{name}.{format}", write)
 
     @router.get("/training")
     def training() -> dict[str, Any]:
-        counts = store.counts()
-        file = training_file(review.settings, counts["revision"])
-        commands = map(printable, next_commands(review.settings, review.config, file))
-        return {"checked": counts["checked"], "file": file, "commands": list(commands)}
+        checked = checked_now()
+        file = training_file(checked, bool(review.settings.tile))
+        commands = next_commands(review.settings, review.config, file, hide_paths=is_shared)
+        return {"checked": len(checked), "file": file, "commands": commands.lines, "note": commands.note}
 
     @router.get("/training/file")
     def training_set() -> Response:
-        if not (checked := store.items(store.ids("checked"))):
+        if not (checked := checked_now()):
             raise HTTPException(422, "no caption is checked yet.")
-        name = training_file(review.settings, store.counts()["revision"])
-        return _download(name, lambda path: write_training_set(path, checked, review.pictures))
+        name = training_file(checked, bool(review.settings.tile))
+        return download(name, lambda path: write_training_set(path, checked, review.pictures))
 
     return router
-
-
-def _jpeg(read: Callable[[], bytes], headers: dict[str, str]) -> Response:
-    try:
-        return Response(read(), media_type="image/jpeg", headers=headers)
-    except ModcapError as error:
-        raise HTTPException(422, printable(str(error))) from error
-
-
-def _download(name: str, write: Callable[[Path], None]) -> Response:
-    """The file is whole before any of it is sent, so that a failure is never taken for a short file."""
-    folder = tempfile.TemporaryDirectory()
-    try:
-        write(path := Path(folder.name, name))
-    except ModcapError as error:
-        folder.cleanup()
-        raise HTTPException(422, printable(str(error))) from error
-    return FileResponse(path, filename=name, background=BackgroundTask(folder.cleanup))

@@ -1,10 +1,14 @@
-"""Bringing the database up to date with the folder. No check is ever deleted, even if its file has gone."""
+"""Keeping the database up to date with the folder.
 
-import hashlib
+A row of ``files`` stands for one content, and never for another. It takes whichever name that content has now, so
+its checks follow it through renames and swaps. No check is ever deleted, even if its file has gone.
+"""
+
 import os
 import sqlite3
-from collections import Counter
-from collections.abc import Iterator, Sequence
+import threading
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -13,57 +17,134 @@ from modcap.data.images import named_errors, walk_images
 from modcap.data.readers import open_image
 from modcap.data.windows import Window
 from modcap.errors import DataError
-from modcap.serve.store import Store
+from modcap.serve.fingerprints import SAMPLED, fingerprint, sample, stamp
+from modcap.serve.store import WAITING, Item, Store
 from modcap.utils.console import log, track
+from modcap.utils.files import digest
 
-_BLOCKS, _BLOCK = 16, 4096
 _WHOLE = Window(0, 0, 0, 0)
-_WAITING = "model = NULL, caption = NULL, confidence = NULL, unfamiliar = NULL, alternatives = NULL, error = NULL"
-_OF_FILE = "SELECT items.id FROM items JOIN files ON files.id = file WHERE path = ?"
+_UNREADABLE = "unreadable:"  # With its name, this is the fingerprint of a file that cannot be read.
 
 
 class File(NamedTuple):
-    """A row of the table ``files``, less its id."""
+    """An image in the folder. ``path`` is its name there."""
 
     path: bytes
     stamp: str
     fingerprint: str
 
 
-def scan(store: Store, folder: Path, tile: int | None) -> None:
-    """Make the folder's images, or their tiles, the collection. What failed, or is another model's, waits again."""
-    known = {row["path"]: File(*row) for row in store.database.select("SELECT path, stamp, fingerprint FROM files")}
-    paths = list(_images_inside(folder))
-    files = [_file(folder, path, known) for path in track(paths, "Finding images")]
-    with store.database.transaction() as connection:
-        _follow_renames(connection, known, files)
-        connection.execute(
-            "DELETE FROM embeddings WHERE model IN (SELECT model FROM items WHERE model != ?)", [store.model]
-        )
-        connection.execute(f"UPDATE items SET {_WAITING} WHERE model != ? OR caption IS NULL", [store.model])
+class FileRow(NamedTuple):
+    """A row of the table ``files``."""
+
+    id: int
+    path: bytes
+    stamp: str
+    fingerprint: str
+    has_checks: bool
+
+
+class Scanner:
+    """Makes the folder's images, or their tiles, the collection.
+
+    Attributes:
+        version: Changes whenever a scan finds other names or other contents.
+        after_change: Is called after a scan that changed the database.
+    """
+
+    def __init__(self, store: Store, folder: Path, tile: int | None) -> None:
+        self._store, self._folder, self._tile = store, folder, tile
+        self._files: list[File] | None = None
+        self._lock = threading.RLock()
+        self.version = ""
+        self.after_change: Callable[[], None] = lambda: None
+
+    def scan(self) -> None:
+        """Bring the collection up to date. Only the files whose stamps are new are read."""
+        with self._lock:
+            rows = self._rows()
+            known = {(row.path, row.stamp): row.fingerprint for row in rows}
+            paths = track(list(_images_inside(self._folder)), "Reading images")
+            files = [self._file(path, known) for path in paths]
+            if files == self._files:
+                return
+            rows = self._without_samples(rows, [file for file in files if (file.path, file.stamp) not in known])
+            with self._store.database.transaction() as connection:
+                self._place_items(connection, _save_files(connection, rows, files))
+            self._files = files
+            self.version = digest([(os.fsdecode(file.path), file.fingerprint) for file in files])
+        self.after_change()
+
+    def is_unchanged(self, item: Item) -> bool:
+        """Tell whether the file of the item's name is still the one that was scanned."""
+        return stamp(self._folder / item.name) == item.stamp
+
+    def current(self, id: int) -> Item | None:
+        """Give the item as it is now, after a scan if its file was touched; or ``None`` if its picture has gone."""
+        item = self._store.item(id)
+        if item is None or self.is_unchanged(item):
+            return item
+        with self._lock:
+            if self._store.item(id) == item:  # A page asks for 60 pictures at once, and one scan serves them all.
+                self.scan()
+        return self._store.item(id)
+
+    def _rows(self) -> list[FileRow]:
+        query = """SELECT id, path, stamp, fingerprint, id IN (SELECT file FROM items WHERE checked IS NOT NULL)
+            FROM files ORDER BY path, id DESC"""
+        return [FileRow(*row) for row in self._store.database.select(query)]
+
+    def _file(self, path: Path, known: dict[tuple[bytes, str], str]) -> File:
+        name, now = os.fsencode(path.relative_to(self._folder).as_posix()), stamp(path)
+        stored = known.get((name, now))
+        if stored and not stored.startswith((_UNREADABLE, SAMPLED)):
+            return File(name, now, stored)
+        with suppress(OSError):  # Captioning will say what is wrong with it.
+            if path.is_file():
+                return File(name, now, fingerprint(path))
+        return File(name, now, _UNREADABLE + name.hex())
+
+    def _without_samples(self, rows: list[FileRow], new_files: list[File]) -> list[FileRow]:
+        """Give each row from format 1 the whole fingerprint of its file, if that is surely among ``new_files``."""
+        waiting: dict[str, list[FileRow]] = defaultdict(list)
+        for row in rows:
+            if row.fingerprint.startswith(SAMPLED):
+                waiting[row.fingerprint].append(row)
+        if not waiting:
+            return rows
+        samples = {}
+        for file in new_files:
+            with suppress(OSError):
+                if not file.fingerprint.startswith(_UNREADABLE):
+                    samples[file] = sample(self._folder / os.fsdecode(file.path))
+        found: dict[int, str] = {}
+        for file, own in samples.items():
+            for row in waiting[own.fingerprint]:
+                if row.path == file.path and (own.is_distinctive or row.stamp == own.stamp):
+                    found[row.id] = file.fingerprint
+        for file, own in samples.items():
+            if own.is_distinctive:  # Then its rows under other names are its own too.
+                for row in waiting.pop(own.fingerprint, []):
+                    found.setdefault(row.id, file.fingerprint)
+        with self._store.database.transaction() as connection:
+            update = "UPDATE files SET fingerprint = ? WHERE id = ?"
+            connection.executemany(update, [(whole, id) for id, whole in found.items()])
+        return self._rows()
+
+    def _place_items(self, connection: sqlite3.Connection, ids: dict[File, int]) -> None:
+        """Give each image or tile its place in the collection. A tile that was found to have no data stays out."""
         connection.execute("UPDATE items SET place = NULL")
-        changed = [[f.path] for f in files if f.path in known and known[f.path].fingerprint != f.fingerprint]
-        connection.executemany(f"UPDATE items SET {_WAITING} WHERE id IN ({_OF_FILE})", changed)
-        connection.executemany(f"DELETE FROM embeddings WHERE item IN ({_OF_FILE})", changed)
-        connection.executemany(
-            "INSERT INTO files (path, stamp, fingerprint) VALUES (?, ?, ?) "
-            "ON CONFLICT (path) DO UPDATE SET stamp = excluded.stamp, fingerprint = excluded.fingerprint",
-            [file for file in files if file != known.get(file.path)],
-        )
-        ids = dict(connection.execute("SELECT path, id FROM files").fetchall())
-        pieces = (
-            (ids[file.path], tile or 0, *window)
-            for file, path in zip(files, paths, strict=True)
-            for window in _windows(path, tile)
+        items = (
+            (id, self._tile or 0, *window)
+            for file, id in ids.items()
+            for window in _windows(self._folder / os.fsdecode(file.path), self._tile)
         )
         connection.executemany(
             "INSERT INTO items (file, tile, x, y, width, height, place) VALUES (?, ?, ?, ?, ?, ?, ?) "
-            "ON CONFLICT (file, tile, y, x, width, height) DO UPDATE SET place = excluded.place",
-            ((*piece, place) for place, piece in enumerate(pieces)),
+            "ON CONFLICT (file, tile, y, x, width, height) DO UPDATE SET place = excluded.place "
+            "WHERE model IS NULL OR caption IS NOT NULL OR error IS NOT NULL",
+            ((*item, place) for place, item in enumerate(items)),
         )
-    ((absent,),) = store.database.select("SELECT count(*) FROM items WHERE place IS NULL AND checked IS NOT NULL")
-    if absent:
-        log(f"{absent:,} checked captions are for files that have gone, or for another --tile. They are kept.")
 
 
 def is_inside(path: Path, folder: Path) -> bool:
@@ -82,38 +163,44 @@ def _images_inside(folder: Path) -> Iterator[Path]:
         log(f"Passed over {outside:,} links to images outside {folder}.")
 
 
-def _file(folder: Path, path: Path, known: dict[bytes, File]) -> File:
-    name = os.fsencode(path.relative_to(folder).as_posix())
-    with suppress(OSError):  # Captioning will say what is wrong with it.
-        status = path.stat()
-        stamp = f"{status.st_size} {status.st_mtime_ns}"
-        if name in known and known[name].stamp == stamp:
-            return known[name]
-        if path.is_file():
-            return File(name, stamp, _fingerprint(path, status.st_size))
-    return known.get(name) or File(name, "", "")
+def _save_files(connection: sqlite3.Connection, rows: Sequence[FileRow], files: Sequence[File]) -> dict[File, int]:
+    """Move each row to the file that has its content, add rows for the other files, and give every file's id."""
+    matched = _match(rows, files)
+    taken = {row.id for row in matched.values()}
+    gone = {row.path: row.id for row in sorted(rows) if row.has_checks and row.id not in taken}
+    ids = {}
+    for file in files:
+        row = matched.get(file)
+        if row is None:
+            insert = "INSERT INTO files (path, stamp, fingerprint, replaces) VALUES (?, ?, ?, ?) RETURNING id"
+            (ids[file],) = connection.execute(insert, (*file, gone.get(file.path))).fetchone()
+            continue
+        ids[file] = row.id
+        if (row.path, row.stamp) != (file.path, file.stamp):
+            connection.execute("UPDATE files SET path = ?, stamp = ? WHERE id = ?", (file.path, file.stamp, row.id))
+            # An error has the old name in it.
+            connection.execute(f"UPDATE items SET {WAITING} WHERE file = ? AND error IS NOT NULL", [row.id])
+    return ids
 
 
-def _fingerprint(path: Path, size: int) -> str:
-    """A hash of the file's size and of blocks spread through it, as reading a whole collection would take long."""
-    hasher = hashlib.sha256(str(size).encode())
-    with path.open("rb", buffering=0) as file:
-        for start in range(0, size, max(_BLOCK, size // _BLOCKS)):
-            file.seek(start)
-            hasher.update(file.read(_BLOCK))
-    return hasher.hexdigest()[:16]
+def _match(rows: Sequence[FileRow], files: Sequence[File]) -> dict[File, FileRow]:
+    """Give files the rows that have their content. Among copies, rows with checks go first, and keep their names."""
+    matched: dict[File, FileRow] = {}
 
+    def pair(candidates: Sequence[FileRow], key: Callable[[File | FileRow], Hashable]) -> None:
+        taken = {row.id for row in matched.values()}
+        free: dict[Hashable, deque[FileRow]] = defaultdict(deque)
+        for row in candidates:
+            if row.id not in taken:
+                free[key(row)].append(row)
+        for file in files:
+            if file not in matched and (fitting := free.get(key(file))):
+                matched[file] = fitting.popleft()
 
-def _follow_renames(connection: sqlite3.Connection, known: dict[bytes, File], files: Sequence[File]) -> None:
-    """A new name takes over the row of a file that has gone, if those two alone have that content."""
-    present = {file.path for file in files}
-    gone = [file for file in known.values() if file.path not in present]
-    new = [file for file in files if file.path not in known and file.fingerprint]
-    old_names = {file.fingerprint: file.path for file in gone}
-    gone_counts, new_counts = (Counter(file.fingerprint for file in group) for group in (gone, new))
-    for file in new:
-        if gone_counts[file.fingerprint] == new_counts[file.fingerprint] == 1:
-            connection.execute("UPDATE files SET path = ? WHERE path = ?", (file.path, old_names[file.fingerprint]))
+    for candidates in ([row for row in rows if row.has_checks], rows):
+        pair(candidates, lambda file: (file.fingerprint, file.path))
+        pair(candidates, lambda file: file.fingerprint)
+    return matched
 
 
 def _windows(path: Path, tile: int | None) -> list[Window]:

@@ -1,9 +1,11 @@
 """Starting and stopping the server."""
 
+import asyncio
 import signal
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import Any
 
 import uvicorn
 
@@ -17,6 +19,31 @@ from modcap.serve.review import Review
 from modcap.serve.settings import DATABASE_NAME, Settings
 from modcap.serve.uploads import Uploads
 from modcap.utils.console import log
+
+STALL_SECONDS = 3  # How long a server that is stopping waits for a client to send, or to read.
+
+
+class Server(uvicorn.Server):
+    """Finishes the requests in hand when it stops, but does not wait for a client that has stalled.
+
+    uvicorn's own ``timeout_graceful_shutdown`` would also cancel the requests that a slow model is still captioning.
+    """
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        dropping = asyncio.create_task(self._drop_stalled_clients())
+        try:
+            await super().shutdown(sockets)
+        finally:
+            dropping.cancel()
+
+    async def _drop_stalled_clients(self) -> None:
+        while True:
+            await asyncio.sleep(STALL_SECONDS)
+            connection: Any
+            for connection in list(self.server_state.connections):
+                is_sending = connection.cycle and connection.cycle.more_body
+                if is_sending or connection.transport.get_write_buffer_size():
+                    connection.transport.abort()
 
 
 def serve(settings: Settings) -> None:
@@ -43,8 +70,9 @@ def prepared(settings: Settings) -> Iterator[tuple[uvicorn.Server, socket.socket
         batcher = stack.enter_context(closing(Batcher(captioner, settings.batch_size)))
         if database:
             review = stack.enter_context(closing(Review(settings, database, captioner, batcher.idle)))
-        app = create_app(settings.model, Uploads(batcher), review, token)
-        server = uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off", ws="none"))
+        app = create_app(settings, Uploads(batcher), review, token)
+        # Unlike httptools, which uvicorn prefers where it is installed, h11 limits the size of a request's headers.
+        server = Server(uvicorn.Config(app, log_level="warning", lifespan="off", ws="none", http="h11"))
         name = socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
         yield server, listener, f"http://{name}:{port}/" + (f"?token={token}" if token else "")
 

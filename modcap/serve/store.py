@@ -14,9 +14,17 @@ from modcap.inference.results import Caption
 from modcap.serve.database import Database
 
 _CHUNK = 2000
-_ITEMS = """
-SELECT items.*, files.path, files.fingerprint, changes.fingerprint != files.fingerprint AS changed
-FROM items JOIN files ON files.id = file LEFT JOIN changes ON changes.id = revision WHERE place IS NOT NULL
+WAITING = "model = NULL, caption = NULL, confidence = NULL, unfamiliar = NULL, alternatives = NULL, error = NULL"
+# Selects the id of the item that stood in an item's place before its file changed, while that one's picture is gone.
+_REPLACED = """
+SELECT old.id FROM files AS own JOIN items AS old ON old.file = own.replaces
+WHERE own.id = items.file AND old.place IS NULL
+AND (old.tile, old.y, old.x, old.width, old.height) = (items.tile, items.y, items.x, items.width, items.height)
+"""
+_EARLIER = f"(SELECT checked FROM items AS earlier WHERE items.revision = 0 AND earlier.id = ({_REPLACED}))"
+_ITEMS = f"""
+SELECT items.*, path, stamp, fingerprint, {_EARLIER} AS earlier
+FROM items JOIN files ON files.id = file WHERE place IS NOT NULL
 """
 
 
@@ -25,16 +33,18 @@ class Item(NamedTuple):
 
     Attributes:
         name: Its file's path from the served folder.
+        stamp: That file's, when it was scanned.
         window: Its place in that file, if it is a tile.
         caption: The served model's; ``None`` while it waits, or if there is an ``error``.
         checked: The caption that a person wrote or accepted.
         revision: The number of its last change, which the next change must name.
-        changed: Whether the file has changed since it was checked.
+        earlier: The checked caption of the picture that its file replaced, until the item has a change of its own.
     """
 
     id: int
     file: int
     name: str
+    stamp: str
     fingerprint: str
     window: Window | None
     caption: str | None
@@ -44,7 +54,7 @@ class Item(NamedTuple):
     error: str | None
     checked: str | None
     revision: int
-    changed: bool
+    earlier: str | None
 
 
 class Summary(NamedTuple):
@@ -66,7 +76,9 @@ SHOWN = {
     "unchecked": "checked IS NULL",
     "checked": "checked IS NOT NULL",
     "failed": "error IS NOT NULL",
+    "changed": f"file IN (SELECT id FROM files WHERE replaces IS NOT NULL) AND {_EARLIER} IS NOT NULL",
     "waiting": "model IS NULL",
+    "captioned": "coalesce(checked, caption) IS NOT NULL",
 }
 
 
@@ -75,6 +87,21 @@ class Store:
 
     def __init__(self, database: Database, model: str) -> None:
         self.database, self.model = database, model
+
+    def reset_captions(self) -> None:
+        """Let each item wait again that has no caption, or another model's."""
+        with self.database.transaction() as connection:
+            connection.execute(
+                "DELETE FROM embeddings WHERE model IN (SELECT model FROM items WHERE model != ?)", [self.model]
+            )
+            connection.execute(f"UPDATE items SET {WAITING} WHERE model != ? OR caption IS NULL", [self.model])
+
+    def hidden_checks(self) -> int:
+        """Count the checks whose items are not in the collection."""
+        return self.database.select("SELECT count(*) FROM items WHERE place IS NULL AND checked IS NOT NULL")[0][0]
+
+    def item(self, id: int) -> Item | None:
+        return next(iter(self.items([id])), None)
 
     def items(self, ids: Sequence[int]) -> list[Item]:
         """Those of ``ids`` that are in the collection, in the order given."""
@@ -121,8 +148,8 @@ class Store:
         """
         with self.database.transaction() as connection:
             change = connection.execute(
-                "INSERT INTO changes (item, caption, fingerprint) SELECT items.id, ?, fingerprint "
-                "FROM items JOIN files ON files.id = file WHERE items.id = ? AND revision = ?",
+                "INSERT INTO changes (item, caption) "
+                "SELECT id, ? FROM items WHERE id = ? AND revision = ? AND place IS NOT NULL",
                 (caption, id, revision),
             )
             if not change.rowcount:
@@ -133,10 +160,10 @@ class Store:
             return _item(connection.execute(f"{_ITEMS} AND items.id = ?", [id]).fetchone())
 
     def history(self, id: int) -> list[dict[str, str | None]]:
-        """An item's changes, newest first."""
-        return list(
-            map(dict, self.database.select("SELECT caption, time FROM changes WHERE item = ? ORDER BY id DESC", id))
-        )
+        """An item's changes, newest first, with those of the picture that its file replaced."""
+        query = f"""SELECT caption, time FROM changes
+            WHERE item IN (?, (SELECT ({_REPLACED}) FROM items WHERE items.id = ?)) ORDER BY id DESC"""
+        return list(map(dict, self.database.select(query, id, id)))
 
     def add_captions(self, results: Iterable[tuple[int, Caption | str | None]]) -> None:
         """For each item its caption; or why it has none; or ``None`` for a tile with no data, which leaves."""
@@ -188,6 +215,7 @@ def _item(row: sqlite3.Row) -> Item:
         id=row["id"],
         file=row["file"],
         name=os.fsdecode(row["path"]),
+        stamp=row["stamp"],
         fingerprint=row["fingerprint"],
         window=Window(row["x"], row["y"], row["width"], row["height"]) if row["width"] else None,
         caption=row["caption"],
@@ -197,5 +225,5 @@ def _item(row: sqlite3.Row) -> Item:
         error=row["error"],
         checked=row["checked"],
         revision=row["revision"],
-        changed=bool(row["changed"]) and row["checked"] is not None,
+        earlier=row["earlier"],
     )

@@ -10,17 +10,14 @@ from PIL import Image
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import FormData, UploadFile
 from starlette.requests import ClientDisconnect
-from starlette.types import Message
 
 from modcap.data.images import SUFFIXES
-from modcap.data.readers import MAX_PIXELS, TOO_LARGE
+from modcap.data.readers import MAX_PIXELS, TOO_LARGE, open_image
 from modcap.inference.results import Caption
 from modcap.serve.batching import Batcher
 
 MAX_REQUESTS = 64  # In hand at once.
 MAX_FILES = 64
-MAX_BYTES = 32 * 2**20
-MAX_SECONDS = 120  # To send a request.
 
 
 class Failure(NamedTuple):
@@ -56,7 +53,6 @@ class Uploads:
     @asynccontextmanager
     async def _admitted(self, request: Request) -> AsyncIterator[FormData]:
         """A request that is refused is not read, so overload takes no memory."""
-        _check_size(int(request.headers.get("content-length", 0)))
         if self._in_hand >= MAX_REQUESTS:
             raise HTTPException(429, "the queue is full. Try again shortly.", {"Retry-After": "1"})
         self._in_hand += 1
@@ -69,34 +65,24 @@ class Uploads:
 
 
 async def _form(request: Request) -> FormData:
-    received = 0
-
-    async def receive() -> Message:
-        nonlocal received
-        message = await request.receive()
-        _check_size(received := received + len(message.get("body", b"")))  # A chunked request states no length.
-        return message
-
     try:
-        async with asyncio.timeout(MAX_SECONDS):
-            return await Request(request.scope, receive).form()
-    except (TimeoutError, ClientDisconnect) as error:
-        raise HTTPException(408, f"the request did not arrive whole within {MAX_SECONDS} seconds.") from error
-
-
-def _check_size(size: int) -> None:
-    if size > MAX_BYTES:
-        raise HTTPException(413, f"a request may have at most {MAX_BYTES >> 20} MB. Send smaller or fewer images.")
+        return await request.form()
+    except ClientDisconnect as error:
+        raise HTTPException(400, "the request did not arrive whole.") from error
 
 
 def _refusal(file: IO[bytes]) -> Failure | None:
-    """From the header alone. What Pillow cannot open is left to the captioner, which reads more, and says why not."""
+    """From the header alone. What cannot be opened is left to the captioner, which says why not."""
     with suppress(Exception):
         try:
             with Image.open(file) as image:
                 kind, pixels = image.format, image.width * image.height
         except Image.DecompressionBombError:
             return _TOO_MANY_PIXELS
+        except Image.UnidentifiedImageError:  # It may be a raster, which rasterio reads.
+            file.seek(0)
+            with open_image(file.read()) as reader:
+                return _TOO_MANY_PIXELS if reader.pixels > MAX_PIXELS else None
         # Pillow would hand some others, such as PostScript, to a program that runs them.
         if kind not in map(Image.registered_extensions().get, SUFFIXES):
             return Failure(f"{kind} is not a format that is read. Send a JPEG, a PNG or a TIFF.")

@@ -17,8 +17,9 @@ FORMATS = Path(__file__).parents[1] / "formats"
 class Client(requests.Session):
     """Of a server that runs in a thread."""
 
-    def __init__(self, server, address):
+    def __init__(self, server, address, thread):
         super().__init__()
+        self.thread = thread
         self.server, self.address, self.root, self.trust_env = server, address, address.partition("?")[0], False
 
     def request(self, method, path, **options):
@@ -76,7 +77,7 @@ def serving(model, monkeypatch):
             thread = threading.Thread(target=server.run, args=([listener],))
             thread.start()
             try:
-                with Client(server, address) as client:
+                with Client(server, address, thread) as client:
                     yield client
             finally:
                 server.should_exit = True

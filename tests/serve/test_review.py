@@ -51,7 +51,7 @@ def test_the_folder_gets_the_apis_captions_and_is_not_written_to(start, folder, 
     good[0].unlink()
     good[0].symlink_to(tmp_path / "outside.png")
     ids = items[0]["id"], broken["id"], 999, 10**30
-    assert [client.get(f"api/items/{id}/picture").status_code for id in ids] == [422, 422, 404, 422]
+    assert [client.get(f"api/items/{id}/picture").status_code for id in ids] == [404, 422, 404, 422]
 
 
 def test_a_change_needs_the_latest_revision_and_is_kept_in_the_history(start, folder):
@@ -79,15 +79,15 @@ def test_checks_survive_a_moved_folder_changed_files_and_a_new_model(serving, fo
     shutil.copy(moved / "11.png", moved / "02.png")
     with serving(moved) as client:
         client.captioned()
-        assert checked(client) == {"02.png": "was 02.png", "03.png": "was 03.png", "sub/caf\\udce9.png": "was 00.png"}
-        replaced, same, _ = client.find(show="checked")
-        assert (replaced["changed"], same["changed"]) == (True, False)
+        assert checked(client) == {"03.png": "was 03.png", "sub/caf\\udce9.png": "was 00.png"}
+        (replaced,) = client.find(show="changed")
+        assert (replaced["name"], replaced["earlier"]) == ("02.png", "was 02.png")
         assert replaced["confidence"] == pytest.approx(old[11]["confidence"], abs=1e-4)
     (tmp_path / "away.png").rename(moved / "01.png")
     with serving(moved, model=model.parents[1] / "v2" / "subwords") as client:
         client.captioned()
         back = client.find()[0]
-        assert (back["checked"], back["changed"]) == ("was 01.png", False)
+        assert (back["checked"], back["earlier"]) == ("was 01.png", None)
         assert back["caption"] and back["confidence"] != pytest.approx(old[1]["confidence"], abs=1e-3)
         assert len(client.find(order="worth")) == 12
 
@@ -116,7 +116,7 @@ def test_a_review_of_every_released_format_opens(start, model, tmp_path, version
     assert {"checked": checked(client), "histories": histories} == json.loads(
         (FORMATS / f"v{version}.json").read_bytes()
     )
-    assert not any(item["changed"] for item in client.find(order="worth"))
+    assert not any(item["earlier"] for item in client.find(order="worth"))
     assert client.check(client.find()[0], "one more").ok
 
 
@@ -161,7 +161,7 @@ def test_exports_mark_what_was_checked_and_the_shown_command_trains_on_it(start,
         {"image": "09.png", "caption": "field 6", "checked": True},
         {"image": "10.png", "caption": items[10]["caption"], "checked": False},
     ]
-    table = list(csv.DictReader(io.StringIO(client.get("api/export?format=csv").content.decode())))
+    table = list(csv.DictReader(io.StringIO(client.get("api/export?format=csv").content.decode("utf-8-sig"))))
     assert [row["caption"] for row in table[:3]] == ["'=1+1", *texts[1:3]]
     assert client.get("api/export?format=parquet").content.startswith(b"PAR1")
     assert "no coordinate system" in client.get("api/export?format=geojson").json()["detail"]

@@ -53,11 +53,24 @@ def stored(client):
     return [item["checked"] for item in client.find()[:3]]
 
 
+def enter(page):
+    """Press Enter as a reader does, who first looks at the picture."""
+    expect(page.locator("#save")).to_have_attribute("aria-disabled", "false")
+    page.keyboard.press("Enter")
+
+
+def editor(page, number=0):
+    by_name(page).locator("#gallery .open").nth(number).click()
+    expect(page.locator("#name")).to_have_text(f"{number:02}.png")
+    expect(page.get_by_role("textbox", name="Caption")).to_be_focused()
+    return page
+
+
 def test_accept_edit_and_undo_with_the_keyboard_alone(visit, client):
     page, said = by_name(visit(client)), [item["caption"] for item in client.find()]
 
     def press(key, then):
-        page.keyboard.press(key)
+        enter(page) if key == "Enter" and page.locator("#editor").is_visible() else page.keyboard.press(key)
         expect(page.locator("#name")).to_have_text(then)
         expect(page.get_by_role("textbox", name="Caption")).to_be_focused()
 
@@ -76,7 +89,9 @@ def test_accept_edit_and_undo_with_the_keyboard_alone(visit, client):
     press("Enter", "02.png")
     assert stored(client)[1] == "my own words again"
 
-    press("Control+z", "01.png")
+    press("PageUp", "01.png")
+    page.keyboard.press("Control+z")
+    expect(page.locator("#text")).to_have_value("my own words")
     page.keyboard.press("Control+z")
     expect(page.locator("#state")).to_have_text("Not checked")
     assert stored(client) == [said[0], None, None]
@@ -97,11 +112,112 @@ def test_a_second_tab_is_told_before_it_overwrites_and_keeps_its_text(visit, cli
     second.keyboard.press("Enter")
     expect(second.locator("#editor-status")).to_contain_text("another tab has saved “from the first”")
     assert stored(client)[0] == "from the first"
-    second.keyboard.press("Enter")
+    enter(second)
     expect(second.locator("#name")).to_have_text("01.png")
     first.locator("#undo").click()
     expect(first.locator("#editor-status")).to_contain_text("another tab")
     assert stored(client)[0] == "from the second"
+
+
+def test_a_draft_that_was_left_does_not_replace_what_another_tab_saved_since(visit, client):
+    page = editor(visit(client))
+    page.locator("#text").fill("from the first")
+    page.keyboard.press("PageDown")
+    expect(page.locator("#name")).to_have_text("01.png")
+    other = editor(visit(client))
+    other.locator("#text").fill("from the second")
+    enter(other)
+    expect(other.locator("#name")).to_have_text("01.png")
+    page.keyboard.press("PageUp")
+    expect(page.locator("#text")).to_have_value("from the first")
+    page.keyboard.type("!")
+    enter(page)
+    expect(page.locator("#editor-status")).to_contain_text("another tab has saved “from the second”")
+    assert stored(client)[0] == "from the second"
+    enter(page)
+    expect(page.locator("#name")).to_have_text("01.png")
+    assert stored(client)[0] == "from the first!"
+
+
+@pytest.mark.parametrize("slip", ["second Enter", "held Enter", "held Enter on the button", "double click"])
+def test_one_press_too_many_does_not_check_the_next_image(visit, client, slip):
+    page = editor(visit(client))
+    page.clock.install(time=0)
+    expect(page.locator("#save")).to_have_attribute("aria-disabled", "false")
+    page.clock.pause_at(3600)
+    if slip == "double click":
+        page.locator("#save").click()
+    else:
+        page.locator("#save" if "button" in slip else "#text").focus()
+        page.keyboard.down("Enter")
+    expect(page.locator("#editor-status")).to_have_text("Saved 00.png.")
+    page.locator(".stage img").evaluate("picture => picture.decode()")
+    page.clock.run_for(300 if slip == "second Enter" else 2000)
+    if slip == "double click":
+        page.mouse.down(click_count=2)
+        page.mouse.up(click_count=2)
+    else:
+        if slip == "second Enter":
+            page.keyboard.up("Enter")
+        page.keyboard.down("Enter")
+    assert page.locator("#text").is_editable()  # It is not while a caption is being saved.
+    assert (page.locator("#name").text_content(), stored(client)[1]) == ("01.png", None)
+
+
+def test_a_picture_that_has_not_arrived_cannot_be_accepted(visit, client):
+    page = by_name(visit(client))
+    page.route("**/picture?size=large*", lambda route: route.abort())
+    page.clock.install()
+    editor(page).clock.run_for(2000)
+    expect(page.locator("#notes")).to_contain_text("cannot be shown")
+    page.keyboard.press("Enter")
+    assert page.locator("#text").is_editable()
+    assert stored(client)[0] is None
+
+
+def test_ctrl_z_changes_only_the_image_in_view_and_an_undo_can_be_redone(visit, client):
+    page, said = editor(visit(client)), client.find()[1]["caption"]
+    page.locator("#text").fill("hard to retype")
+    enter(page)
+    expect(page.locator("#editor-status")).to_have_text("Saved 00.png.")
+    page.keyboard.press("Control+z")
+    expect(page.locator("#editor-status")).to_contain_text("Nothing to undo for this image")
+    page.keyboard.type(" oops")
+    for _ in range(8):
+        page.keyboard.press("Control+z")
+    expect(page.locator("#text")).to_have_value(said)
+    assert (page.locator("#name").text_content(), stored(client)) == ("01.png", ["hard to retype", None, None])
+
+    page.locator("#undo").click()
+    expect(page.locator("#editor-status")).to_have_text("Undone: 00.png.")
+    assert stored(client)[0] is None
+    page.keyboard.press("Control+Shift+z")
+    expect(page.locator("#editor-status")).to_have_text("Redone: 00.png.")
+    assert stored(client)[0] == "hard to retype"
+
+    page.keyboard.press("Escape")
+    page.locator("#gallery li").nth(2).get_by_role("button", name="Accept").click()
+    expect(page.locator("#toast")).to_contain_text("Accepted 02.png")
+    page.keyboard.press("Control+z")
+    expect(page.locator("#toast")).to_contain_text("Undone: 02.png")
+    page.keyboard.press("Control+z")
+    page.locator("#toast").get_by_role("button", name="Redo").click()
+    expect(page.locator("#toast")).to_contain_text("Redone: 02.png")
+    assert stored(client) == ["hard to retype", None, client.find()[2]["caption"]]
+
+
+def test_a_changed_file_is_shown_as_not_checked_and_offers_its_earlier_caption(visit, client, folder):
+    client.check(client.find()[0], "my own words")
+    page = by_name(visit(client))
+    Image.new("RGB", (64, 64), "red").save(folder / "00.png")
+    page.get_by_role("button", name="Export").click()
+    expect(page.locator("#training-advice")).to_contain_text("You have checked 0")
+    page.keyboard.press("Escape")
+    expect(page.locator("#gallery li").first).to_contain_text("File changed")
+    editor(page).locator("#earlier").get_by_role("button", name="my own words").click()
+    enter(page)
+    expect(page.locator("#name")).to_have_text("01.png")
+    assert stored(client)[0] == "my own words"
 
 
 def test_a_save_that_fails_says_so_and_can_be_repeated(visit, client):
@@ -127,8 +243,17 @@ def test_the_gallery_fills_as_it_is_captioned_a_page_at_a_time(visit, start, fol
     page = visit(client := start(folder))
     expect(page.get_by_text("Waiting for its caption")).to_have_count(60)
     expect(page.locator("#captioning")).to_contain_text("Captioned 0 of 61")
+    client.check(client.find()[0], "a field")
+    page.get_by_role("button", name="Export").click()
+    expect(page.locator("#coverage")).to_have_text("Only 1 of 61 captions")
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download these 1").click()
+    assert download.value.suggested_filename == "captions-1-of-61.csv"
     go.set()
     client.captioned()
+    expect(page.locator("#coverage")).to_have_text("All captions")
+    page.keyboard.press("Escape")
+    client.check(client.find()[0], None)
     expect(page.locator("#gallery .text")).to_have_text([item["caption"] for item in client.find()[:60]])
     expect(page.locator("#captioning")).to_be_hidden()
     page.locator("#next-page").click()
@@ -154,9 +279,10 @@ def test_names_and_captions_stay_text_and_fit_a_phone(visit, start, folder, tmp_
     assert page.locator("#editor form").evaluate("form => form.scrollWidth") == 360
     page.keyboard.press("Escape")
     page.get_by_role("button", name="Export").click()
-    expect(page.locator("#commands")).to_contain_text("modcap train best/custom --data checked-11.jsonl")
+    expect(page.locator("#commands")).to_contain_text("modcap train best/custom --data checked-11-")
     with page.expect_download() as download:
-        page.get_by_role("button", name="Download checked-11.jsonl").click()
+        page.get_by_role("button", name="Download checked-11-").click()
+    expect(page.locator("#commands")).to_contain_text(download.value.suggested_filename)
     assert len([json.loads(line) for line in download.value.path().read_text().splitlines()]) == 11
     page.get_by_label("Format").select_option("geojson")
     page.get_by_role("button", name="Download", exact=True).click()

@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 from modcap import Captioner
-from modcap.serve import uploads
+from modcap.serve import limits, uploads
 from modcap.serve.access import token_for
 from modcap.serve.background import Background
 from modcap.serve.batching import Batcher, with_alternatives
@@ -49,7 +49,7 @@ def test_bad_requests_are_told_why(start, images, monkeypatch):
     client = start()
     Image.new("RGB", (8, 8)).save(postscript := io.BytesIO(), "EPS")
     monkeypatch.setattr(uploads, "MAX_FILES", 2)
-    monkeypatch.setattr(uploads, "MAX_BYTES", 2**20)
+    monkeypatch.setattr(limits, "MAX_UPLOAD_BYTES", 2**20)
     chunked = {
         "data": iter([b"--x\r\n" + b'Content-Disposition: form-data; name="image"; filename="a"\r\n\r\n', bytes(2**21)])
     }
@@ -133,7 +133,8 @@ def test_background_work_waits_while_an_upload_is_in_hand(captioner, gate, image
 
     with closing(Batcher(captioner, 4)) as batcher:
         batcher.submit([io.BytesIO(images[0])]).add_done_callback(lambda _: events.append("upload"))
-        with closing(Background(steps(), batcher.idle)):
+        with closing(Background(steps, batcher.idle)) as background:
+            background.start()
             assert began.wait(60)
             gate.opened.set()
             assert ended.wait(60)

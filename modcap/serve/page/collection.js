@@ -14,13 +14,19 @@ const query = () => form.query.value.trim();
 
 export function showCollection(given) {
   about = given;
-  const { tiled, scenes } = about.collection;
-  noun = tiled ? "tile" : "image";
-  $("#gallery").classList.toggle("tiles", tiled);
-  form.scene.hidden = scenes.length < 2;
-  form.scene.append(...scenes.map(({ id, name }) => element("option", { value: id }, name)), new Option("All scenes", ""));
+  noun = about.collection.tiled ? "tile" : "image";
+  $("#gallery").classList.toggle("tiles", about.collection.tiled);
+  showScenes(about.collection.scenes);
   $("#collection").hidden = $("#header-actions").hidden = false;
   poll();
+}
+
+/** Lists the scenes, and keeps the reader's choice if it is still among them. */
+function showScenes(scenes) {
+  const chosen = form.scene.selectedOptions[0]?.value;
+  form.scene.hidden = scenes.length < 2;
+  form.scene.replaceChildren(...scenes.map(({ id, name }) => element("option", { value: id }, name)), new Option("All scenes", ""));
+  if ([...form.scene.options].some(({ value }) => value === chosen)) form.scene.value = chosen;
 }
 
 export function trouble(message) {
@@ -59,6 +65,7 @@ function whyEmpty() {
   return {
     unchecked: "Everything here is checked. Choose Export to download the captions, or to teach them to a model.",
     checked: "Nothing here is checked yet. Choose Everything above, then Review.",
+    changed: "No file here has changed since it was checked.",
     failed: "Nothing here has failed.",
   }[form.show.value] ?? "This scene has no tiles with data. Choose another.";
 }
@@ -71,13 +78,19 @@ function timeLeft() {
 }
 
 function showProgress() {
-  const { all, checked, failed, waiting, error } = progress;
-  const parts = [`${number(checked)} of ${counted(all)} checked`, failed && `${number(failed)} failed`, `model: ${about.model}`];
+  const { all, checked, changed, failed, waiting, error } = progress;
+  const parts = [
+    `${number(checked)} of ${counted(all)} checked`,
+    changed && `${number(changed)} changed since the check`,
+    failed && `${number(failed)} failed`,
+    `model: ${about.model}`,
+  ];
   $("#summary").textContent = parts.filter(Boolean).join(" · ");
   $("#captioning").hidden = !waiting;
   Object.assign($("#captioning progress"), { max: all || 1, value: all - waiting });
   $("#captioning-text").textContent = `Captioned ${number(all - waiting)} of ${number(all)}${timeLeft()}. You can review meanwhile.`;
   trouble(error ? `Captioning has stopped: ${error} Then start modcap serve again.` : "");
+  dispatchEvent(new CustomEvent("counts", { detail: progress }));
   showMeaning();
 }
 
@@ -106,6 +119,10 @@ async function poll() {
     progress = now;
     first ??= { waiting: now.waiting, time: performance.now() };
     showProgress();
+    if (before && now.files !== before.files) {
+      needsList = true;
+      showScenes((await ask("about")).collection.scenes);
+    }
     const canSearch = byMeaning() && query() && !listedAt?.meaning.done && now.meaning.done > 0;
     if (needsList || canSearch) await list();
     else if (now.waiting !== before.waiting || now.revision !== before.revision) {

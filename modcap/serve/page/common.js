@@ -14,7 +14,7 @@ export function say(target, text, kind = "") {
   target.className = kind;
 }
 
-/** The response; or an error whose message is for the reader, and whose `answer` is the server's. */
+/** The response; or an error whose message is for the reader, and whose `answer` and `status` are the server's. */
 export async function request(path, options) {
   const response = await fetch(`api/${path}`, options).catch(() => {
     throw new Error("The server does not answer. See that modcap serve is still running.");
@@ -22,7 +22,8 @@ export async function request(path, options) {
   if (response.ok) return response;
   const answer = await response.json().catch(() => ({}));
   const reason = typeof answer.detail === "string" ? answer.detail : "something went wrong. See the server's window.";
-  throw Object.assign(new Error(reason.replace(/^[a-z]+ /, (word) => word[0].toUpperCase() + word.slice(1))), { answer });
+  const message = reason.replace(/^[a-z]+ /, (word) => word[0].toUpperCase() + word.slice(1));
+  throw Object.assign(new Error(message), { answer, status: response.status });
 }
 
 export const ask = async (path, options) => (await request(path, options)).json();

@@ -3,12 +3,14 @@
 import { $, ask, element, number, request, say } from "./common.js";
 
 const FEWEST = 10, status = $("#export-status");
-let training;
+let unfinished = false; // Whether the dialog says that the download lacks captions that are still to come.
 
-async function download(path, name) {
-  say(status, `Making ${name}…`, "quiet");
+/** Saves the answer under the name that the server gives it. */
+async function download(path) {
+  say(status, "Making the file…", "quiet");
   try {
-    const href = URL.createObjectURL(await (await request(path)).blob());
+    const response = await request(path), href = URL.createObjectURL(await response.blob());
+    const [, name] = response.headers.get("Content-Disposition").match(/filename="(.+)"/);
     element("a", { href, download: name }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60000);
     say(status, `${name} is in your downloads.`, "good");
@@ -17,28 +19,46 @@ async function download(path, name) {
   }
 }
 
-function advice(checked) {
-  if (checked < FEWEST) return `Check at least ${FEWEST} captions first; about 100 is a good start. You have checked ${checked}.`;
-  return `Download the ${number(checked)} checked captions. Then stop this server, and run these commands in a terminal, in
-    the folder that holds the download. The page will show the new model's captions beside yours.`;
+function showCoverage({ all, captioned, waiting }) {
+  const missing = all - captioned;
+  unfinished = missing > 0 && waiting > 0;
+  $("#coverage").textContent = missing ? `Only ${number(captioned)} of ${number(all)} captions` : "All captions";
+  $("#missing").hidden = !missing;
+  $("#missing").textContent = unfinished
+    ? `Captioning has not finished, so a download now lacks ${number(missing)}.`
+    : `The download lacks ${number(missing)} that could not be captioned. Choose Failed in the gallery to see why.`;
+  $("#download").textContent = missing ? `Download these ${number(captioned)}` : "Download";
 }
 
-$("#open-export").onclick = async () => {
-  say(status, "");
-  $("#training").hidden = true;
-  $("#export").showModal();
+function advice({ checked, note }) {
+  if (checked < FEWEST) return `Check at least ${FEWEST} captions first; about 100 is a good start. You have checked ${checked}.`;
+  return `Download the ${number(checked)} checked captions. Then stop this server, and run these commands in a terminal, in
+    the folder that holds the download. The page will show the new model's captions beside yours. ${note}`;
+}
+
+async function showTraining() {
   try {
-    training = await ask("training");
-    $("#training-advice").textContent = advice(training.checked);
+    const training = await ask("training");
+    showCoverage(await ask("progress"));
+    $("#training-advice").textContent = advice(training);
     $("#download-training").textContent = `Download ${training.file}`;
     $("#commands").replaceChildren(...training.commands.map((command) => element("span", {}, `${command}\n`)));
     $("#training").hidden = training.checked < FEWEST;
   } catch (error) {
     say(status, error.message, "failed");
   }
+}
+
+$("#open-export").onclick = () => {
+  say(status, "");
+  $("#training").hidden = true;
+  $("#export").showModal();
+  showTraining();
 };
-$("#download").onclick = () => download(`export?format=${$("#format").value}`, `captions.${$("#format").value}`);
-$("#download-training").onclick = () => download("training/file", training.file);
+$("#download").onclick = () => download(`export?format=${$("#format").value}&unfinished=${unfinished}`);
+// The file's name follows its content, which another tab may have changed since the commands were shown.
+$("#download-training").onclick = () => download("training/file").then(showTraining);
+addEventListener("counts", ({ detail }) => showCoverage(detail));
 $("#copy").hidden = !navigator.clipboard; // It needs localhost or HTTPS.
 $("#copy").onclick = () =>
   navigator.clipboard.writeText($("#commands").textContent).then(

@@ -1,12 +1,13 @@
 // One page of cards. The list is ids alone, and keeps its order until the reader asks for another.
 
-import { canUndo, drafts, isUndoKey, save, undo } from "./changes.js";
+import { canRedo, canUndo, drafts, isRedoKey, isUndoKey, redo, save, undo } from "./changes.js";
 import { $, element, fetchItems, nameOf, number, pictureOf, turns } from "./common.js";
 import { edit } from "./editor.js";
 
 const PAGE_SIZE = 60;
 const gallery = $("#gallery"), takeTurn = turns();
 let ids = [], page = 0, cards = new Map(), toastTimer;
+let offer = null; // What the toast offers: its `label`, "Undo" or "Redo", and the item's `id`.
 
 const onPage = () => ids.slice(page * PAGE_SIZE, (page + 1) * PAGE_SIZE);
 export const open = (id) => edit(id, ids).catch((error) => toast(error.message));
@@ -58,7 +59,7 @@ function card(item) {
 
 function stateOf(item) {
   if (drafts.has(item.id)) return ["Not saved", "warning"];
-  if (item.changed) return ["File changed", "warning"];
+  if (item.earlier) return ["File changed", "warning"];
   if (item.checked) return ["✓ Checked", "good"];
   return item.unfamiliar ? ["Unfamiliar", "warning"] : ["", ""];
 }
@@ -73,7 +74,7 @@ function update(item) {
   own.other.hidden = !item.caption || item.caption === caption;
   own.other.textContent = own.other.hidden ? "" : `Model: ${item.caption}`;
   [own.state.textContent, own.state.className] = stateOf(item);
-  own.accept.hidden = Boolean(item.checked) || !item.caption || drafts.has(item.id);
+  own.accept.hidden = Boolean(item.checked) || !item.caption || Boolean(item.earlier) || drafts.has(item.id);
 }
 
 async function acceptCaption({ item, opener, accept }) {
@@ -81,23 +82,37 @@ async function acceptCaption({ item, opener, accept }) {
   accept.disabled = true;
   try {
     await save(item, item.caption);
-    toast(`Accepted ${nameOf(item)}.`, true);
+    toast(`Accepted ${nameOf(item)}.`, { label: "Undo", id: item.id });
   } catch (error) {
     toast(`Not saved. ${error.message}`);
   }
   accept.disabled = false;
 }
 
-function takeBack() {
-  undo().then((item) => toast(`Undone: ${nameOf(item)}.`), (error) => toast(`Not undone. ${error.message}`));
+async function takeOffer() {
+  const { label, id } = offer;
+  hideToast();
+  try {
+    if (label === "Undo" && canUndo(id)) toast(`Undone: ${nameOf(await undo(id))}.`, { label: "Redo", id });
+    if (label === "Redo" && canRedo(id)) toast(`Redone: ${nameOf(await redo(id))}.`, { label: "Undo", id });
+  } catch (error) {
+    toast(`Not changed. ${error.message}`);
+  }
 }
 
-function toast(message, withUndo = false) {
+function toast(message, offered = null) {
+  offer = offered;
   $("#toast span").textContent = $("#announcer").textContent = message;
-  $("#toast button").hidden = !withUndo;
+  $("#toast button").textContent = offer?.label ?? "";
+  $("#toast button").hidden = !offer;
   $("#toast").hidden = false;
   clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => ($("#toast").hidden = true), 10000);
+  toastTimer = setTimeout(hideToast, 10000);
+}
+
+function hideToast() {
+  $("#toast").hidden = true;
+  offer = null;
 }
 
 async function turnTo(wanted) {
@@ -106,17 +121,19 @@ async function turnTo(wanted) {
   $(".found").scrollIntoView();
 }
 
-$("#toast button").onclick = takeBack;
+$("#toast button").onclick = (event) => event.detail < 2 && takeOffer();
 $("#previous-page").onclick = () => turnTo(page - 1);
 $("#next-page").onclick = () => turnTo(page + 1);
 $("#page").onchange = ({ target }) => turnTo(target.value - 1);
 addEventListener("item", ({ detail }) => update(detail));
+// The keys do only what the toast offers, so one press too many changes no other image.
 addEventListener("keydown", (event) => {
-  if (isUndoKey(event) && !event.repeat && canUndo() && !$("dialog[open]") && !event.target.matches("input")) takeBack();
+  if (!offer || event.repeat || $("dialog[open]") || event.target.matches("input")) return;
+  if (offer.label === "Undo" ? isUndoKey(event) : isRedoKey(event)) takeOffer();
 });
 // When the editor closes, the gallery is where the reader had got to.
 addEventListener("left", async ({ detail: id }) => {
-  $("#toast").hidden = true;
+  hideToast();
   if (!cards.has(id) && ids.includes(id)) await showPage(Math.floor(ids.indexOf(id) / PAGE_SIZE)).catch(() => {});
   cards.get(id)?.opener.focus({ preventScroll: !$("#scene").hidden });
 });
