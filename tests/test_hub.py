@@ -10,11 +10,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from huggingface_hub import constants, hf_hub_download
 
+import modcap
 from modcap import Captioner
 from modcap.downloads import HubFile, fetch_all
 from modcap.errors import DataError
 from modcap.inference.loading import load_model
-from modcap.utils.hub import commits_in_use, pinned_commits
+from modcap.utils.hub import Commit, commits_in_use, hub_cache, pinned_commits
 
 MODEL = "someone/tiny"
 
@@ -199,3 +200,18 @@ def test_an_uploaded_model_folder_follows_its_branch(hub, trained):
         commit = hub.push_folder(trained / "model")
         hub.new_process()
         assert load_model(f"hf:{MODEL}").source.name == commit
+
+
+def test_a_resumed_run_keeps_the_commits_that_it_began_with(tiny, tmp_path, monkeypatch):
+    in_use = []
+
+    def interrupting(task):
+        in_use.append(commits_in_use())
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("modcap.engine.tasks.captioner.CaptionerTask.after_training", interrupting)
+    for newest in ("a" * 40, "b" * 40):
+        monkeypatch.setattr("modcap.utils.hub._RESOLVED", {(hub_cache(), "org/name@main"): Commit(newest)})
+        with pytest.raises(KeyboardInterrupt):
+            modcap.train(tiny, work_dir=tmp_path, resume=True, options={"train_cfg.max_epochs": 1})
+    assert in_use == [{"org/name@main": "a" * 40}] * 2

@@ -137,12 +137,14 @@ def _raster_reader(
     reader = RasterReader(stack.enter_context(open_raster(file, driver)), orientation)
     if isinstance(file, Path) and reader.pixels > _REMEMBERED_PIXELS:
         status = file.stat()
-        reader.findings = _findings(file.absolute(), status.st_size, status.st_mtime_ns)
+        reader.findings = _findings(
+            file.absolute(), status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+        )
     return reader
 
 
 @lru_cache(maxsize=8)
-def _findings(path: Path, size: int, modified: int) -> dict[Any, Any]:
+def _findings(path: Path, *stamp: int) -> dict[Any, Any]:
     """The readers of one large file share what they measure, since the review opens it again for every tile."""
     return {}
 

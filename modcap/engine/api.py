@@ -24,6 +24,7 @@ from modcap.utils.cache import claiming
 from modcap.utils.devices import pick_device
 from modcap.utils.distributed import launched, once, together
 from modcap.utils.files import locked, read_json, remove
+from modcap.utils.hub import pinned_commits
 from modcap.utils.nested import map_leaves
 from modcap.utils.plugins import import_plugin
 
@@ -111,7 +112,10 @@ def train(
     run = RunFolder(Path(work_dir or Path("runs", default_name)))
     run.check_free(resume or overwrite, with_folds=bool(folds or refit))
 
-    with launched(pick_device(device)) as chosen, nullcontext() if dry_run else claiming(run.folder):
+    # A run goes on with the frozen weights that it began with, whatever the Hub has now.
+    commits = run.read().get("commits", {}) if resume and run.has_work() else None
+    claim = nullcontext() if dry_run else claiming(run.folder)
+    with launched(pick_device(device)) as chosen, pinned_commits(commits), claim:
         datasets, weights = check(stage)
         fetch_all(datasets if dry_run else [*datasets, *weights])
         splits = read_data(stage)

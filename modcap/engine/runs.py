@@ -11,6 +11,7 @@ from modcap.errors import ConfigError, some
 from modcap.registry import TASKS
 from modcap.utils.console import log
 from modcap.utils.files import digest, move_into, read_json, remove, write_json
+from modcap.utils.hub import commits_in_use
 from modcap.utils.overwriting import check_work_dir, is_run_folder, own_model_files
 
 # In format 1, the splits that modcap made could part a file from its copies.
@@ -103,7 +104,10 @@ class RunFolder:
         if not self.has_work():
             self._remove_folds()
             record = {"format_version": FORMAT_VERSION, "name": name, "key": key, "cache_key": cache_key}
-            write_json(self.record, record | ({"folds": folds} if folds else {}) | {"config": config})
+            write_json(
+                self.record,
+                record | ({"folds": folds} if folds else {}) | {"config": config, "commits": commits_in_use()},
+            )
 
     def note(self, **notes: Any) -> None:
         """Add to the record."""

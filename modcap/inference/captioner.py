@@ -220,7 +220,7 @@ class Captioner:
             raise ConfigError(f"the seed must fit in 64 bits, and {seed} does not.")
         generator = None if seed is None else torch.Generator(self._compute.device)
         decoder = self._decoder(decoding.get("prompt"))
-        spec = with_options(self.search, {name: value for name, value in decoding.items() if name != "prompt"})
+        spec = with_options(self.search, decoding)
         search = SEARCHES.build(spec, "search", generator=generator, vocabulary=self.vocabulary)
 
         backbones = self.model.backbones()

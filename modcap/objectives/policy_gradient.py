@@ -2,22 +2,27 @@
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from modcap.data.records import Record
 from modcap.models.caption import CaptionModel
 from modcap.models.decoders.base import Decoder
 from modcap.objectives.cross_entropy import cross_entropy
 from modcap.objectives.rewards import trained_network
 from modcap.registry import LOSSES, REWARDS, Inner
+from modcap.search.base import length_for
 from modcap.search.beam import BeamSearch
 from modcap.search.sampling import Sampling
 from modcap.structures import Batch, Visual, map_tensors
 from modcap.text.vocabulary import PAD, START, Vocabulary
 from modcap.utils.distributed import batch_mean
+
+_LEAST_LENGTH = 20
 
 
 class Rollouts(NamedTuple):
@@ -34,7 +39,8 @@ class PolicyGradient(nn.Module, ABC):
     Args:
         reward: What the tokens earn.
         samples: Captions drawn for each image.
-        max_length: A sample that reaches this many words is ended there.
+        max_length: A sample that reaches this many words is ended there. By default it has room for the longest of
+            the training captions, and for 20 words at least.
         temperature: Below 1, the policy is a sharper form of the model, and its samples are nearer to what a search
             finds. Training then spends fewer updates on words that a search would never pick.
         entropy_weight: A bonus for staying undecided, against collapse to a few captions.
@@ -49,15 +55,19 @@ class PolicyGradient(nn.Module, ABC):
         self,
         reward: nn.Module,
         samples: int = 5,
-        max_length: int = 20,
+        max_length: int | None = None,
         temperature: float = 1.0,
         entropy_weight: float = 0.0,
         xe_weight: float = 0.0,
         vocabulary: Vocabulary | None = None,
         kl_weight: float = 0.0,
         starting_model: CaptionModel | None = None,
+        records: Sequence[Record] = (),
     ) -> None:
         super().__init__()
+        if max_length is None:
+            captions = (caption for record in records for caption in record.captions)
+            max_length = length_for(captions, vocabulary, _LEAST_LENGTH) if vocabulary else _LEAST_LENGTH
         if kl_weight < 0:
             raise ValueError("kl_weight cannot be negative.")
         self.kl_weight, self.start = kl_weight, _frozen_copy(starting_model) if kl_weight else None

@@ -14,6 +14,8 @@ _BEAM = {"beam_size", "length_penalty"}
 def with_options(spec: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
     """The config of the search that ``options`` ask for. It keeps what it can of ``spec``, such as length limits."""
     given = {name: value for name, value in options.items() if value is not None}
+    if given.pop("prompt", None) is not None:  # A model's fewest words are for its own prompt. An answer may be one.
+        spec = {key: value for key, value in spec.items() if key != "min_length"}
     if "search" not in given and given.keys() & _SAMPLING and given.keys() & _BEAM:
         raise ConfigError("top-k, top-p and temperature sample, and so take no beam size or length penalty.")
     name = given.pop("search", None) or spec["type"]

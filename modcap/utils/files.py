@@ -136,10 +136,11 @@ def content_digest(path: Path) -> str:
     if path.is_dir():
         return digest([(child.name, content_digest(child)) for child in sorted(path.iterdir())])
     status = path.stat()
-    return _file_digest(str(path), status.st_size, status.st_mtime_ns)
+    return _file_digest(str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
 
 
 @cache
-def _file_digest(path: str, size: int, modified: int) -> str:
+def _file_digest(path: str, *stamp: int) -> str:
+    """Hash a file once for each ``stamp``, which changes when the file is written or another takes its name."""
     with Path(path).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]

@@ -130,3 +130,8 @@ def test_figures_are_saved_as_pdf_with_no_type_3_font(cli, model, scenes, tmp_pa
     assert content.startswith(b"%PDF")
     assert b"/FontFile2" in content
     assert b"/Type3" not in content
+
+
+def test_a_prefix_comes_back_as_typed_from_a_word_vocabulary(trained, scenes):
+    (caption,) = modcap.Captioner.load(trained).caption(scenes.test[0].image, prefix="The Picture shows:")
+    assert caption.text.startswith("The Picture shows: ")

@@ -238,6 +238,7 @@ def test_general_captions_offline_and_is_steered(cli, published, on_the_hub, sce
     assert cli("caption", "hf:HuggingFaceTB/SmolVLM-256M-Instruct", image, *short).out == said
     assert cli("caption", "general", image, *short, "--prompt", "two red boats").out != said
     assert cli("caption", "general", image, *short, "--prefix", "A view").out.startswith(f"{image}\tA view")
+    assert cli("caption", "general", image, *short, "--prefix", "ohwx_style,").out.startswith(f"{image}\tohwx_style,")
     assert "general" in cli("list", "pretrained").out
     assert "Did you mean general" in cli("caption", "genral", image, fails=True).err
     monkeypatch.chdir(tmp_path)

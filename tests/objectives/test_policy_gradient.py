@@ -5,12 +5,14 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
+from modcap.data import Record
 from modcap.data.batches import caption_rows
 from modcap.models import Decoder
 from modcap.models.critics import RewardNetwork, ValueNetwork
 from modcap.models.folder import build_model
 from modcap.objectives.policy_gradient import A2C, SelfCritical
 from modcap.objectives.rewards import CosineReward, WeightedSum
+from modcap.registry import LOSSES
 from modcap.search import Hypotheses
 from modcap.search.beam import BeamSearch
 from modcap.structures import Batch, Visual
@@ -186,3 +188,10 @@ def test_the_kl_term_is_the_divergence_from_a_frozen_copy_of_the_starting_policy
     terms["loss_kl"].backward()
     assert policy.decoder.logits.grad[0, 0, 4] > 0 > policy.decoder.logits.grad[0, 0, 5]
     assert objective.start.decoder.logits.grad is None
+
+
+@pytest.mark.parametrize(("words", "given", "expected"), [(5, None, 20), (40, None, 50), (40, 16, 16)])
+def test_samples_have_room_for_the_training_captions(words, given, expected):
+    records = [Record(number, None, ("a " * words,)) for number in range(2)]
+    spec = dict(type="SelfCritical", reward=dict(type="CiderReward"), max_length=given)
+    assert LOSSES.build(spec, vocabulary=Words(["a"]), records=records).sampling.max_length == expected

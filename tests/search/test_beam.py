@@ -5,7 +5,9 @@ import torch
 from torch.testing import assert_close
 
 from modcap.models.decoders.transformer import SemanticTransformer
+from modcap.registry import SEARCHES
 from modcap.search.beam import BeamSearch
+from modcap.search.options import with_options
 from modcap.structures import map_tensors
 from modcap.testing import random_visual
 from modcap.text.vocabulary import END, PAD, START
@@ -89,3 +91,9 @@ def test_no_ngram_is_repeated(n):
 
     assert repeats() > 0
     assert repeats(no_repeat_ngram=n) == 0
+
+
+def test_another_prompt_lifts_the_models_fewest_words_unless_they_are_given():
+    own = {"type": "BeamSearch", "min_length": 6}
+    options = [{}, {"prompt": "What colour is it?"}, {"prompt": "What colour is it?", "min_length": 3}]
+    assert [SEARCHES.build(with_options(own, each)).min_length for each in options] == [6, 1, 3]

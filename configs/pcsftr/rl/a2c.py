@@ -11,6 +11,7 @@ loss = dict(
     reward=dict(_delete_=True, type="WeightedSum", rewards="${rewards}", weights=[0.5, 1.0]),
     gae_lambda=1.0,
     center=True,
+    max_length=30,
 )
 search = dict(max_length=None)
 

@@ -41,7 +41,7 @@ class EnsembleTask(CaptionerTask):
 
         self.stored = {
             "model": config["model"] | joint_architecture([member.architecture() for member in members]),
-            "search": config["search"],
+            "search": self.search,
             "rendering": first.config.get("rendering", {}),
             "commits": first.commits(),
         }

@@ -15,7 +15,7 @@ from torch import Tensor
 from modcap.downloads import Download
 from modcap.errors import ConfigError, DataError
 from modcap.models.backbones.mmdet_bridge import shipped_configs
-from modcap.utils.files import cache_dir
+from modcap.utils.cache import cache_entry
 
 
 def published_checkpoint(config: object) -> Download:
@@ -23,7 +23,7 @@ def published_checkpoint(config: object) -> Download:
     index = shipped_configs() / Path(str(config)).parent / "metafile.yml" if isinstance(config, str) else None
     for model in yaml.safe_load(index.read_bytes())["Models"] if index and index.is_file() else []:
         if model.get("Config") == f"configs/{config}" and (address := model.get("Weights")):
-            return Download(address, cache_dir() / "weights" / address.rpartition("/")[2])
+            return Download(address, cache_entry("weights", address.rpartition("/")[2]))
     raise ConfigError("mmdet publishes no checkpoint for this detector. Set `weights` to a file, or to None.")
 
 
