@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import json
 import os
 import shutil
 import threading
@@ -9,12 +10,15 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from huggingface_hub import constants, hf_hub_download
+from safetensors.torch import load_file, save_file
 
 import modcap
 from modcap import Captioner
 from modcap.downloads import HubFile, fetch_all
+from modcap.engine.tasks.caption import CaptionTask
 from modcap.errors import DataError
 from modcap.inference.loading import load_model
+from modcap.models.folder import ModelFolder
 from modcap.utils.hub import Commit, commits_in_use, hub_cache, pinned_commits
 
 MODEL = "someone/tiny"
@@ -215,3 +219,36 @@ def test_a_resumed_run_keeps_the_commits_that_it_began_with(tiny, tmp_path, monk
         with pytest.raises(KeyboardInterrupt):
             modcap.train(tiny, work_dir=tmp_path, resume=True, options={"train_cfg.max_epochs": 1})
     assert in_use == [{"org/name@main": "a" * 40}] * 2
+
+
+@pytest.mark.parametrize("recorded", [True, False])
+def test_a_resumed_run_keeps_its_frozen_weights_when_the_hub_has_newer_ones(
+    hub, published, tmp_path, monkeypatch, recorded
+):
+    """The first release recorded no commits, so its runs keep what the cache has."""
+    pytest.importorskip("peft")
+    folder = shutil.copytree(published("idefics3"), tmp_path / "weights")
+    first, run = hub.push_folder(folder), tmp_path / "run"
+    options = {"weights": MODEL, "dataset": {"type": "GeneratedScenes", "num_images": 20, "size": 32}}
+    options |= {"metrics": ["CIDEr"], "train_cfg.max_epochs": 1, "search.max_length": 4}
+
+    def interrupt(task):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(CaptionTask, "after_training", interrupt)
+        modcap.train("vlm/custom", options=options, work_dir=run, device="cpu")
+    weights = load_file(folder / "model.safetensors")
+    save_file({name: 2 * value for name, value in weights.items()}, tmp_path / "newer")
+    hub.push(hub.commits[first] | {"model.safetensors": (tmp_path / "newer").read_bytes()})
+    if recorded:
+        hub.new_process()
+        fetched()  # Another command has moved the cache on.
+    else:
+        record = json.loads((run / "run.json").read_text())
+        del record["commits"]
+        (run / "run.json").write_text(json.dumps(record))
+    hub.new_process()
+    model = ModelFolder(modcap.train("vlm/custom", options=options, work_dir=run, device="cpu", resume=True).model)
+    assert model.commits() == {MODEL: first}
+    assert model.model().decoder.classifier.weight.equal(weights["lm_head.weight"])
