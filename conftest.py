@@ -10,11 +10,10 @@ import torch
 from hypothesis import settings
 
 from modcap.cli import main
+from modcap.config.stages import resolve
 from modcap.data.audit import read_splits
 from modcap.data.generated import GeneratedScenes
-from modcap.engine.plan import plan
-from modcap.engine.resolve import resolve
-from modcap.engine.stage_data import read_data
+from modcap.engine.plan import fitted_to_data, keyed, with_data
 
 REAL_DATA = Path(os.environ.get("MODCAP_DATA") or Path(__file__).parents[1] / "shared" / "data").absolute()
 CONFIGS = Path(__file__).parent / "tests" / "configs"
@@ -72,13 +71,8 @@ def cli(capsys):
 
 @pytest.fixture(scope="session")
 def planned():
-    """Gives the last step of a config, with its keys and its prerequisites' steps."""
-
-    def step(config, options=None):
-        stage = resolve(config, options or {})
-        return plan(stage, read_data(stage))
-
-    return step
+    """Gives the stage of a config, with its data and its keys."""
+    return lambda config, options=None: keyed(fitted_to_data(with_data(resolve(config, options or {}))))
 
 
 @pytest.fixture(scope="session")

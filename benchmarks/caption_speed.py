@@ -19,13 +19,13 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # As the command does, befor
 import torch
 from timing import timed
 
-from modcap import Captioner
 from modcap.data.images import Picture, find_images
+from modcap.inference.backends.loading import load_model
 
 
 @torch.no_grad()
 def main(model: str, folder: Path, copies: int, rounds: int, scratch: Path) -> None:
-    (backbone,), files = Captioner.load(model, device="cpu").model.backbones(), find_images(folder.absolute())
+    (backbone,), files = load_model(model, "cpu", "fp32").model.backbones(), find_images(folder.absolute())
     batches = torch.stack([backbone.read(Picture(file)) for file in files]).split(32)
     for number, file in enumerate(files * copies):
         (scratch / f"{number}{file.suffix}").symlink_to(file)

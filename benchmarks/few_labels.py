@@ -19,16 +19,16 @@ from pathlib import Path
 from typing import Any
 
 import modcap
+from modcap.config.options import parse_options
 from modcap.data.audit import read_splits
 from modcap.data.records import Record
-from modcap.engine.options import parse_options
 from modcap.engine.prediction import caption_batch, model_batches, predict_all
-from modcap.engine.runs import RunFolder
-from modcap.inference.results import Caption
+from modcap.engine.run_folder import RunFolder
+from modcap.inference.backends.loading import load_model
+from modcap.inference.types import Caption
 from modcap.metrics.predictions import write_predictions
 from modcap.metrics.scorers import Scorer
 from modcap.models.familiarity import summaries
-from modcap.models.folder import ModelFolder
 from modcap.models.linear import PackedWeights
 from modcap.registry import DATASETS
 from modcap.structures import Batch
@@ -55,18 +55,19 @@ def trained(
 
 def captions(run: RunFolder, records: Sequence[Record]) -> list[Caption]:
     """What ``Captioner.stream`` would give in the run's precision, but from stored features."""
-    captioner, familiarity = modcap.Captioner.load(run.model), ModelFolder(run.model).familiarity()
+    backend = load_model(run.model, None, "fp32")
+    familiarity = backend.familiarity
     compute = Compute(pick_device(), run.read()["config"]["precision"])
 
     def predict(batch: Batch) -> list[Caption]:
-        said = caption_batch(captioner, batch)
+        said = caption_batch(backend, batch)
         if familiarity is None:
             return said
         own = zip(said, familiarity.unfamiliar(batch.visual), summaries(batch.visual), strict=True)
         return [replace(caption, unfamiliar=far, embedding=vector.half().numpy()) for caption, far, vector in own]
 
-    with PackedWeights(captioner.model.parameters()).in_use():
-        return predict_all(predict, model_batches(captioner, records, compute, to_caption=True), compute, 32)
+    with PackedWeights(backend.model.parameters()).in_use():
+        return predict_all(predict, model_batches(backend, records, compute, to_caption=True), compute, 32)
 
 
 def scene_accuracy(said: Sequence[str], records: Sequence[Record], training: Sequence[Record]) -> float:

@@ -37,13 +37,13 @@ from timing import best_rate, timed
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 import modcap
+from modcap.config.load import read_shipped
+from modcap.config.stages import resolve
 from modcap.data.audit import read_splits
 from modcap.data.records import Record
-from modcap.engine.resolve import resolve
+from modcap.engine.plan import fitted_to_data, keyed, with_data
 from modcap.engine.runner import fit
-from modcap.engine.single_run import SingleRun
-from modcap.engine.stage_data import read_data
-from modcap.inference.loading import PROMPT, SHORT_NAMES
+from modcap.inference.backends.loading import load_model
 from modcap.metrics.intervals import ImageScores, interval_of_mean
 from modcap.registry import DATASETS, SEARCHES
 from modcap.search.beam import BeamSearch
@@ -51,7 +51,9 @@ from modcap.utils.devices import Compute
 
 PEER, CPU = "transformers fp32", torch.device("cpu")
 MODELS = ("general", "general-fast")
-WEIGHTS, BATCH, TOKENS, RANK = SHORT_NAMES["general"].repository, 20, 30, 16
+DECODER = read_shipped("vlm/general", {})["model"]["decoder"]
+WEIGHTS, PROMPT = DECODER["weights"], DECODER["prompt"]
+BATCH, TOKENS, RANK = 20, 30, 16
 
 
 @SEARCHES.register_module()
@@ -170,8 +172,9 @@ def llama_cpp(
 
 
 def ours(model: str, precision: str) -> Callable[[Sequence[Path]], list[str]]:
-    captioner = modcap.Captioner.load(model, device="cpu", precision=precision)
-    captioner.search = {"type": "PlainGreedy"}
+    backend = load_model(model, "cpu", precision)
+    backend.search = {"type": "PlainGreedy"}
+    captioner = modcap.Captioner(backend)
     return lambda files: [own.text for own in captioner.caption(files, batch_size=BATCH)]
 
 
@@ -206,10 +209,10 @@ def our_epoch(data: Path, precision: str) -> float:
     """The seconds of extracting the training images' features, and of the epoch up to its validation."""
     options = {"precision": precision, "train_cfg.max_epochs": 1, "lora.rank": RANK, "dataset.annotations": str(data)}
     stage = resolve("vlm/custom", options | {"custom_hooks": [{"type": "EpochClock"}]})
-    step = SingleRun.planned(stage, read_data(stage), options).step
-    task = step.task(step.config, step.splits, Compute(CPU, precision))
-    _, extracting = timed(task.store_features, {"train": step.splits["train"]})
-    fit(task, step.name, data.parent / "logs", data.parent / "checkpoint.pt")
+    stage = keyed(fitted_to_data(with_data(stage)))
+    task = stage.task(stage.settings, stage.splits, Compute(CPU, precision))
+    _, extracting = timed(task.store_features, {"train": stage.splits["train"]})
+    fit(task, stage.name, data.parent / "logs", data.parent / "checkpoint.pt")
     return extracting + EpochClock.seconds
 
 

@@ -22,7 +22,7 @@ import numpy as np
 
 from modcap.data.audit import read_splits
 from modcap.engine.comparison import compare
-from modcap.engine.runs import RunFolder
+from modcap.engine.run_folder import RunFolder
 from modcap.metrics.predictions import align, read_predictions
 from modcap.metrics.scorers import Scorer
 from modcap.registry import DATASETS

@@ -19,9 +19,9 @@ from statistics import mean
 import numpy as np
 from few_labels import captions, trained
 
+from modcap.config.options import parse_options
 from modcap.data.audit import read_splits
-from modcap.engine.options import parse_options
-from modcap.inference.results import Caption
+from modcap.inference.types import Caption
 from modcap.metrics.intervals import ImageScores
 from modcap.registry import DATASETS
 from modcap.serve.order import pick, weights

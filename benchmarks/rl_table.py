@@ -12,12 +12,12 @@ from statistics import fmean
 
 import torch
 
-from modcap import Captioner
 from modcap.cli.tables import print_comparison
 from modcap.data.audit import read_splits
 from modcap.data.batches import caption_rows
 from modcap.engine.prediction import model_batches, predict_all
-from modcap.engine.runs import RunFolder
+from modcap.engine.run_folder import RunFolder
+from modcap.inference.backends.loading import load_model
 from modcap.metrics.predictions import align, read_predictions
 from modcap.models.folder import ModelFolder
 from modcap.registry import DATASETS
@@ -33,18 +33,18 @@ def main(folders: list[str]) -> None:
     runs = [RunFolder(Path(folder)) for folder in folders]
     config = runs[0].read()["config"]
     compute = Compute(pick_device(), config["precision"])
-    captioner = Captioner.load(runs[0].model)
+    backend = load_model(runs[0].model, None, "fp32")
     network = ModelFolder(config["loss"]["reward"]["network"]).model().to(compute.device)
     splits = read_splits(DATASETS.build(config["dataset"]))
     seen = {pair for record in splits["train"] for text in record.captions for pair in pairwise(tokenize(text))}
 
     for split in ("val", "test"):
-        batches, rows = model_batches(captioner, splits[split], compute), []
+        batches, rows = model_batches(backend, splits[split], compute), []
         for run in runs:
             texts = align(read_predictions(run.predictions(split)), splits[split], run.folder)
 
             def cosines(batch: Batch, texts: list[str] = texts) -> list[float]:
-                tokens, _ = caption_rows([[captioner.vocabulary.encode(texts[n])] for n in batch.indices.tolist()])
+                tokens, _ = caption_rows([[backend.vocabulary.encode(texts[n])] for n in batch.indices.tolist()])
                 return network(batch.visual, tokens[:, 1:].to(compute.device))[:, -1].tolist()
 
             scores, words = read_json(run.metrics)[split], [text.split() for text in texts]

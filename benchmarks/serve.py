@@ -39,7 +39,7 @@ from urllib3 import encode_multipart_formdata
 
 from modcap import Captioner
 from modcap.data.images import find_images
-from modcap.inference.results import Caption
+from modcap.inference.types import Caption
 from modcap.serve.database import Database
 from modcap.serve.store import Store
 

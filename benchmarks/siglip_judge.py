@@ -10,7 +10,7 @@ from pathlib import Path
 
 from modcap.cli.tables import print_comparison
 from modcap.data.audit import read_splits
-from modcap.engine.runs import RunFolder
+from modcap.engine.run_folder import RunFolder
 from modcap.metrics.image_files import Images
 from modcap.metrics.intervals import interval_of_mean
 from modcap.metrics.predictions import align, read_predictions

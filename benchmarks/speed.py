@@ -17,7 +17,6 @@ from timing import Job, best_rate, seconds
 from torch.utils.flop_counter import FlopCounterMode
 
 from modcap.cli.tables import print_comparison
-from modcap.inference.lanes import map_in_lanes
 from modcap.utils.devices import Compute, pick_device
 
 ROWS = {
@@ -25,21 +24,15 @@ ROWS = {
     "beam": "Transformer beam search",
     "lstm-train": "LSTM training step",
     "lstm-beam": "LSTM beam search",
-    "lanes": "Transformer beam search, in two lanes",
-    "lstm-lanes": "LSTM beam search, in two lanes",
     "self-critical": "Self-critical step",
     "cider": "CIDEr-D reward",
 }
-LANE_BATCHES = 4
 
 
 def contenders(row: str, work: Work, peer: Path, compute: Compute) -> dict[str, Job]:
     lstm = row.startswith("lstm")
     if row == "cider":
         return {"modcap": Ours(work, compute, lstm).cider(), "pycocoevalcap": pycocoevalcap_cider(work)}
-    if row.endswith("lanes"):  # As `modcap caption` runs a small model. No peer has the like.
-        search = Ours(work, compute, lstm).beam()
-        return {"modcap": lambda: list(map_in_lanes(lambda _: search(), range(LANE_BATCHES))), "one batch": search}
     job = row.removeprefix("lstm-").replace("-", "_")
     both = {"modcap": Ours(work, compute, lstm), "ImageCaptioning.pytorch": ImageCaptioning(work, peer, lstm, job)}
     jobs = {name: getattr(system, job)() for name, system in both.items()}
@@ -67,10 +60,9 @@ def main() -> None:
         # The counter knows torch's own products only.
         with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None), FlopCounterMode(display=False) as arithmetic:
             if row != "self-critical":  # It cannot follow a step that decodes without gradients first.
-                jobs.pop("one batch", jobs["modcap"])()  # Nor does it follow other threads.
+                jobs["modcap"]()
         rate = best_rate(compute.device)
-        images = IMAGES * (LANE_BATCHES if row.endswith("lanes") else 1)
-        speeds = {name: images / took for name, took in seconds(jobs, options.rounds, compute.device).items()}
+        speeds = {name: IMAGES / took for name, took in seconds(jobs, options.rounds, compute.device).items()}
         rate = (rate + best_rate(compute.device)) / 2
         ours, flops = speeds.pop("modcap"), arithmetic.get_total_flops()
         table.append(

@@ -24,7 +24,7 @@ class Download:
     """A file or folder that must be at ``destination``.
 
     Args:
-        address: Where it comes from.
+        address: Where it comes from, by HTTP or HTTPS.
         destination: Where it belongs.
         checksum: As ``"sha256:..."``, ``"md5:..."`` or ``"git:..."``, which is git's name for the file.
         unpack: The address is a zip or tar archive of the folder.
@@ -49,7 +49,7 @@ class Download:
             with locked(self.destination):
                 if not self.destination.exists():
                     self._download()
-        except Exception as error:  # Each protocol's client has its own family of exceptions.
+        except Exception as error:  # The client and each kind of archive have their own exceptions.
             variable = "MODCAP_CACHE" if self.destination.is_relative_to(cache_dir()) else "MODCAP_DATA"
             raise DownloadError(self.address, *explain(error, variable)) from error
         return self.destination

@@ -1,7 +1,9 @@
 """Mistakes that a user can mend. The command line prints them without a traceback."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from importlib.util import find_spec
 
 
 class ModcapError(Exception):
@@ -22,6 +24,29 @@ class ModelFolderError(ModcapError):
 
 class PluginError(ModcapError):
     """A plugin cannot be imported, or takes a name that is in use."""
+
+
+class MissingExtraError(ConfigError):
+    """A library of an extra is not installed."""
+
+
+# The libraries that each extra brings, by their import names.
+_EXTRAS = {
+    "det": ("mmdet", "mmcv"),
+    "geo": ("rasterio", "pyogrio"),
+    "heif": ("pillow_heif",),
+    "hf": ("transformers", "peft"),
+    "parquet": ("pyarrow",),
+    "serve": ("fastapi", "fastapi_offline", "python_multipart", "uvicorn"),
+}
+
+
+def require(extra: str, purpose: str) -> None:
+    """Refuse ``purpose`` unless ``extra`` is installed, and say how to install it."""
+    for library in _EXTRAS[extra]:
+        # A library that is imported has been found, and looking again would cost each image a search.
+        if sys.modules.get(library) is None and (library in sys.modules or find_spec(library) is None):
+            raise MissingExtraError(f'{purpose} needs {library}. In modcap\'s folder, run: pip install ".[{extra}]"')
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

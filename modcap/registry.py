@@ -1,10 +1,12 @@
 """The registries. A config names a part by its ``type``; a plugin adds one with ``register_module``.
 
-A part may declare what its arguments are, in three class attributes:
+Every part's arguments follow the same rules:
 
-- ``part_arguments`` maps each argument that holds other parts to an ``Inner``. They are built first, in this order.
-- ``path_arguments`` names those that may be files or folders. The cache knows them by their content.
-- ``shared_arguments`` names those that are handed down to the inner parts, as a model's ``dim`` is.
+- One that is a ``dict(type=...)`` of the part's own registry, or of a reward, is a part, and is built first. The class
+  attribute ``part_arguments`` maps any other that holds parts to an ``Inner``.
+- One with a name in ``PATH_NAMES``, or in the class attribute ``path_arguments``, may be a file or a folder. The cache
+  knows it by its content.
+- Those in the class attribute ``shared_arguments`` are handed down to the inner parts, as a model's ``dim`` is.
 """
 
 import importlib
@@ -14,10 +16,10 @@ from typing import Any, NamedTuple
 
 import mmengine
 
-from modcap.errors import ConfigError, PluginError, suggest
-from modcap.utils.arguments import check_arguments, construct, parameters
+from modcap.errors import ConfigError, suggest
+from modcap.utils.arguments import check_arguments, construct
 from modcap.utils.nested import is_spec, map_leaves, walk
-from modcap.utils.plugins import import_installed, origin
+from modcap.utils.plugins import check_name_is_free, import_installed, origin
 
 __all__ = [
     "BACKBONES",
@@ -114,26 +116,19 @@ class Registry(mmengine.Registry):
         return built
 
     def _declarations(self, part: type, spec: Mapping[str, Any]) -> tuple[Mapping[str, Inner], Sequence[str]]:
-        """A part's ``part_arguments`` and ``shared_arguments``."""
-        inner_parts, shared = getattr(part, "part_arguments", {}), getattr(part, "shared_arguments", ())
-        if _declares(part):
-            return inner_parts, shared
-        if self is MODELS:
-            names = {*parameters(part)} - {"encoder"}
-            if "decoder" in names:
-                names, shared = names | {"encoder"}, ("dim",)
-            return {key: inner for key, inner in CAPTIONER_PARTS.items() if key in names}, shared
-        holding_parts = (key for key, value in spec.items() if any(map(is_spec, _as_list(value))))
-        return {key: Inner(REWARDS if key == "reward" else self) for key in holding_parts} | inner_parts, shared
+        """Find which of a part's arguments hold other parts, and which are shared with those."""
+        inner_parts = dict(getattr(part, "part_arguments", {}))
+        for key, value in spec.items():
+            names = [str(item["type"]) for item in _as_list(value) if is_spec(item)]
+            registry = next((own for own in (self, REWARDS) if any(map(own.get, names))), None)
+            if registry and key not in inner_parts:
+                inner_parts[key] = Inner(registry)
+        return inner_parts, getattr(part, "shared_arguments", ())
 
     def _register_module(self, module: type, module_name: Any = None, force: bool = False) -> None:
         names = [module_name] if isinstance(module_name, str) else module_name or [module.__name__]
-        for name in names:
-            if name in self.module_dict and not force:
-                raise PluginError(
-                    f'{origin(module)} and {origin(self.module_dict[name])} both register "{name}" '
-                    f"among the {self.name}. Rename one of them."
-                )
+        for name in [] if force else names:
+            check_name_is_free(name, module, self.module_dict, self.name)
         super()._register_module(module, names, force)
 
 
@@ -164,38 +159,21 @@ def _build_inner(inner: Inner, value: Any, where: str, context: Mapping[str, Any
     return inner.registry.build(value, where, **supplied)
 
 
-def _declares(part: type) -> bool:
-    """Whether a part says what its arguments are. A plugin that does not is taken to use the usual names."""
-    declarations = {"part_arguments", "path_arguments", "shared_arguments"}
-    plugin_classes = (owner for owner in part.__mro__ if origin(owner) != "modcap")
-    return origin(part) == "modcap" or any(declarations & vars(owner).keys() for owner in plugin_classes)
+def map_paths(function: Callable[[Any], Any], config: Any, task: type | None = None) -> Any:
+    """Copy a ``task``'s config, or any part of it, with ``function(value)`` for each value that may be a path."""
+    if isinstance(config, list | tuple):
+        return type(config)(map_paths(function, item) for item in config)
+    if not isinstance(config, Mapping):
+        return config
+    owners = [task, *(registry.get(str(config["type"])) for registry in REGISTRIES.values() if "type" in config)]
+    names = {*PATH_NAMES, *(name for owner in owners for name in getattr(owner, "path_arguments", ()))}
+    return {
+        key: map_leaves(function, value) if key in names else map_paths(function, value)
+        for key, value in config.items()
+    }
 
 
-def map_paths(function: Callable[[Any], Any], spec: Mapping[str, Any], part: type | None) -> dict[str, Any]:
-    """A copy of the config of ``part`` with ``function(value)`` for each value that may be a path, at any depth.
-
-    ``part`` is ``None`` for the config of anything else, such as MMEngine's hooks.
-    """
-    inner_parts, paths = getattr(part, "part_arguments", {}), getattr(part, "path_arguments", ())
-    declares = part is not None and _declares(part)
-
-    def mapped(key: str, value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return type(value)(mapped(key, item) for item in value)
-        if key in paths:
-            return map_leaves(function, value)
-        if isinstance(value, Mapping) and key in inner_parts:
-            return map_paths(function, value, inner_parts[key].registry.find(value, key))
-        if declares:
-            return value
-        if isinstance(value, Mapping):
-            return map_paths(function, value, None)
-        return function(value) if key in _USUAL_PATHS else value
-
-    return {key: mapped(key, value) for key, value in spec.items()}
-
-
-_USUAL_PATHS = ("weights", "path", "config", "policy", "network", "critic", "members")
+PATH_NAMES = ("weights", "path", "config", "init_from", "policy", "network", "critic", "members")
 _WIDTHS = ("grid_dim", "region_dim")
 _DATA = ("vocabulary", "records", "rendering", "compute")
 
@@ -247,6 +225,13 @@ REGISTRIES = {
 
 BACKBONE_PARTS = {"backbone": Inner(BACKBONES, width="grid_dim"), "regions": Inner(BACKBONES, width="region_dim")}
 CAPTIONER_PARTS = BACKBONE_PARTS | {"encoder": Inner(ENCODERS), "decoder": Inner(DECODERS)}
+
+
+def find_task(name: str) -> Any:
+    """Give the class that a config's ``task`` names."""
+    if (task := TASKS.get(str(name))) is None:
+        raise ConfigError(f'there is no task "{name}". {suggest(str(name), TASKS.parts())}')
+    return task
 
 
 def plugin_parts(config: Any) -> Iterator[tuple[str, type]]:

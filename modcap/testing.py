@@ -1,6 +1,6 @@
 """Contract checks for parts: the ones that sweep modcap's own registries.
 
-Each takes a part's config, builds it small, and raises ``AssertionError`` with the broken promise.
+Each builds a part small, and raises ``AssertionError`` with the broken promise.
 """
 
 from collections.abc import Callable, Mapping
@@ -18,6 +18,10 @@ from torch import Tensor, nn
 from modcap.data.batches import caption_rows
 from modcap.data.images import Picture
 from modcap.data.records import Record
+from modcap.errors import ConfigError
+from modcap.inference import WRITERS, Caption, Key, Options
+from modcap.inference.backends.base import open_backend
+from modcap.inference.types import Place
 from modcap.models.decoders.base import Decoder, all_features, with_features
 from modcap.models.folder import build_model
 from modcap.models.image_text import image_text
@@ -30,12 +34,14 @@ from modcap.utils.arguments import parameters
 
 __all__ = [
     "check_backbone",
+    "check_backend",
     "check_decoder",
     "check_encoder",
     "check_encoder_block",
     "check_loss",
     "check_reward",
     "check_search",
+    "check_writer",
     "random_visual",
 ]
 
@@ -191,13 +197,18 @@ def check_backbone(spec: Spec) -> None:
 @torch.random.fork_rng(devices=[])
 @torch.no_grad()
 def check_search(spec: Spec) -> None:
-    """Shapes, one end token per caption, no special token as a word, and true log-probabilities."""
+    """Shapes, one end token per caption, no special token as a word, true log-probabilities, and seeds."""
     torch.manual_seed(0)
     decoder = DECODERS.build({"type": "Transformer"}, dim=32, vocab_size=_VOCAB_SIZE).eval()
     visual = random_visual()
     if needs_embedding(SEARCHES.find(spec, "search")):
         visual = visual._replace(embedding=nn.functional.normalize(torch.randn(3, image_text().dim), dim=1))
-    tokens, log_probs = SEARCHES.build(spec, vocabulary=_training_data(32)[0])(decoder, visual)
+    vocabulary = _training_data(32)[0]
+    (tokens, log_probs), (again, _) = (
+        SEARCHES.build(spec, vocabulary=vocabulary, generator=torch.Generator().manual_seed(0))(decoder, visual)
+        for _ in range(2)
+    )
+    _expect(torch.equal(tokens, again), "a search must draw its random numbers from the generator that it is given")
     _expect(tokens.ndim == 3 and tokens.shape[:2] == log_probs.shape and len(tokens) == 3, "see Hypotheses for shapes")
     best = tokens[:, 0]
     _expect(((best == END).sum(dim=1) == 1).all(), "each caption must have one end token")
@@ -267,6 +278,55 @@ def check_reward(spec: Spec, dim: int = 32) -> None:
     _same(reward(batch, nn.functional.pad(tokens, (0, 2)))[:, :-2], earned, "more padding must change no reward")
     swapped = torch.tensor([1, 0, 3, 2, 5, 4])
     _same(reward(batch, tokens[swapped]), earned[swapped], "rows 2 and 3 of six must belong to the second image")
+
+
+def check_backend(model: str | Path) -> None:
+    """Check the backend of ``model``, such as ``"toy:NAME"``: its identity, its keys, and what it says it gives."""
+    backend, options = open_backend(model, "cpu", "fp32"), Options(seed=0, attention=True, embedding=True)
+    identity = backend.identity()
+    _expect(identity and isinstance(identity, str), "identity() must give a text")
+    _expect(open_backend(model, "cpu", "fp32").identity() == identity, "the same model must have the same identity")
+    try:
+        backend.prepare(Options({"no_such_option": 1}))
+    except ConfigError:
+        pass
+    else:
+        raise AssertionError("prepare() must refuse an unknown decoding option with a ConfigError")
+
+    prepared = backend.prepare(options)
+    keys = [Key(2 * number, _image(number)) for number in range(3)]  # As if those between them were skipped.
+    pictures = {key: backend.read(Picture(_image(key.number // 2)), prepared) for key in keys}
+    answers = backend.caption(pictures, prepared)
+    _expect(isinstance(answers, Mapping) and answers.keys() == pictures.keys(), "expected a dict with the same keys")
+    for key, caption in answers.items():
+        assert isinstance(caption, Caption), f"expected a Caption for a sound picture, not {caption!r}"
+        _expect(caption.text.strip(), "a caption must have text")
+        _expect((caption.confidence is not None) == backend.gives_confidence, "gives_confidence must be true to it")
+        _expect(0 <= (caption.confidence or 0) <= 1, "a confidence must lie between 0 and 1")
+        _expect((caption.embedding is not None) == backend.gives_embeddings, "gives_embeddings must be true to it")
+        _expect(caption.attention is None or backend.gives_attention, "gives_attention must be true to it")
+        alone = backend.caption({key: pictures[key]}, prepared)[key]
+        _expect(getattr(alone, "text", None) == caption.text, "a caption must not depend on the rest of its batch")
+
+
+def check_writer(suffix: str) -> None:
+    """Check the writer of files that end in ``suffix``: it takes every kind of row, and writes only its own file."""
+    kind: Any = WRITERS.get(suffix)
+    assert kind and suffix == suffix.lower() and suffix.startswith("."), f'no writer has the ending "{suffix}"'
+    square = {"type": "Polygon", "coordinates": [[[0, 0], [1, 0], [1, 1], [0, 1], [0, 0]]]}
+    place = kind().place_fields(Place(square, square, "EPSG:4326")) if kind.needs_place else {}
+    tile = {"left": 0, "top": 0, "width": 16, "height": 16}
+    detail = {"confidence": 0.5, "unfamiliar": False, "alternatives": [{"caption": "a boat", "confidence": 0.25}]}
+
+    def written(caption: str, fields: dict[str, Any]) -> bytes:
+        rows = [{"image": f"é {number}.png", "caption": caption} | fields | place for number in range(2)]
+        with TemporaryDirectory() as folder:
+            kind().write(path := Path(folder, f"captions{suffix}"), iter(rows[: 1 if kind.is_sidecar else 2]))
+            _expect(list(Path(folder).iterdir()) == [path], "it must write the file that it is given, and no other")
+            return path.read_bytes()
+
+    for fields in ({}, tile, detail):
+        _expect(written('猫, "a" <b>', fields) != written("two planes", fields), "the file must hold the captions")
 
 
 def _check_gradients(part: nn.Module, result: Tensor, source: Tensor) -> None:

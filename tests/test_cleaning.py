@@ -7,7 +7,7 @@ import pytest
 
 import modcap
 from modcap.engine.hooks import ReseedHook
-from modcap.inference.captioner import Captioner
+from modcap.inference.backends.model import ModelBackend
 from modcap.inference.journal import Journal, JournalNotWrittenError
 
 
@@ -80,7 +80,7 @@ def test_cleaning_spares_the_prerequisites_of_a_run_that_was_moved(cli, tiny, ca
 
 def test_cleaning_spares_an_unfinished_jobs_journal(cli, trained, cache, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(Captioner, "_describe", interrupt)
+        patch.setattr(ModelBackend, "_caption", interrupt)
         cli("caption", trained, "photos", "--sidecar", fails=True)
     cli("cache", "--clean")
     assert len(list(cache.glob("jobs/*.journal"))) == 1

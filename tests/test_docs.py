@@ -4,20 +4,24 @@ import re
 import runpy
 import subprocess
 import sys
+from importlib import import_module
+from inspect import ismodule
 from pathlib import Path
+from pkgutil import resolve_name
 from zipfile import ZipFile
 
-from modcap.cli.parser import build_parser
-from modcap.utils.config_files import shipped_configs
+from modcap.cli.commands import COMMANDS
+from modcap.config.load import shipped_configs
 
 ROOT = Path(__file__).parents[1]
 
 
-def test_the_command_reference_has_every_flag():
+def test_the_command_reference_has_every_flag(cli):
     page = (ROOT / "docs" / "commands.md").read_text()
-    for name, command in build_parser()._subcommands_action.choices.items():
+    for name in COMMANDS:
         assert f"## {name}" in page
-        assert [flag for flag in re.findall(r"--[a-z][\w-]+", command.format_usage()) if f"`{flag}" not in page] == []
+        usage = cli(name, "--help").out.partition("\n\n")[0]
+        assert [flag for flag in re.findall(r"--[a-z][\w-]+", usage) if f"`{flag}" not in page] == []
 
 
 def test_the_results_page_shows_every_result_file():
@@ -33,3 +37,22 @@ def test_the_wheel_has_the_configs_and_the_reports_template(tmp_path):
     assert {f"modcap/configs/{name}.py" for name in [*shipped_configs(), "_base_/pcsftr", "_stages_/value"]} <= names
     assert {f"modcap/report/report.{end}" for end in ("html.jinja", "css", "js")} <= names
     assert {"modcap/report/shared.css", "modcap/serve/page/index.html", "modcap/serve/page/main.js"} <= names
+
+
+def test_every_name_of_the_api_reference_imports_from_where_it_says():
+    page, count = (ROOT / "docs" / "api.md").read_text(encoding="utf-8"), 0
+    for section in page.split("\n## ")[1:]:
+        modules = [import_module(name) for name in re.findall(r"`(modcap[\w.]*)`", section)]
+        for path in re.findall(r"^::: (\S+)", section, re.MULTILINE):
+            described, name = resolve_name(path), path.rpartition(".")[2]
+            assert ismodule(described) or any(getattr(module, name, None) is described for module in modules), path
+            count += 1
+    assert count > 30
+
+
+def test_every_import_that_the_manual_shows_works():
+    pages = "\n".join(path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")])
+    imports = set(re.findall(r"^from (modcap[\w.]*) import (.+)$", pages, re.MULTILINE))
+    assert imports
+    for module, names in imports:
+        assert [name for name in names.split(", ") if not hasattr(import_module(module), name)] == []

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 import modcap
-from modcap.inference import loading
+from modcap.inference.backends import loading
 from modcap.registry import ENCODER_BLOCKS, LOSSES, REWARDS
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -72,8 +72,8 @@ def test_the_quick_start(follow):
 
 
 def test_no_captions(follow, published, cli, monkeypatch):
-    monkeypatch.setitem(loading.SHORT_NAMES, "general", loading.ShortName(str(published("idefics3")), "Tiny."))
-    monkeypatch.setitem(loading.SEARCH, "max_length", 6)
+    tiny = {"weights": str(published("idefics3")), "search.max_length": 6}
+    monkeypatch.setitem(loading.SHORT_NAMES, "general", loading.ShortName("Tiny.", tiny))
     draw("photos", PHOTOS)
     lines = follow("guides/no-captions.md").splitlines()
     assert [line.partition("\t")[0] for line in lines[:5]] == [f"photos/{name}" for name in PHOTOS]

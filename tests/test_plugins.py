@@ -64,10 +64,10 @@ def test_a_file_beside_the_config_is_imported_and_hashed(planned, tiny, tmp_path
     config = tmp_path / "config.py"
     config.write_text(f"_base_ = [{str(tiny)!r}]\ncustom_imports = {imports}")
     options = {"model.encoder.block": {"type": "Mine"}}
-    key = planned(config, options).keys.run
-    assert planned(config, options).keys.run == key
+    key = planned(config, options).cache_key
+    assert planned(config, options).cache_key == key
     (tmp_path / "mine.py").write_text(BLOCK.format(name="Mine") + "# edited")
-    assert planned(config, options).keys.run != key
+    assert planned(config, options).cache_key != key
 
 
 def test_a_model_folder_never_imports_its_plugin_by_itself(cli, tiny, scenes, tmp_path):
@@ -89,11 +89,11 @@ def test_editing_a_helper_module_outdates_the_cache(planned, tiny, tmp_path, mon
     before = planned(tiny, options)
     (tmp_path / "inner_helper.py").write_text("SCALE = 30")
     after = planned(tiny, options)
-    assert after.cache_folder != before.cache_folder
-    assert after.needs[0].cache_folder == before.needs[0].cache_folder
+    assert after.folder != before.folder
+    assert after.needs[0].folder == before.needs[0].folder
 
 
-def test_a_part_that_declares_its_arguments_is_not_guessed_at(planned, tiny, tmp_path):
+def test_a_part_declares_further_paths_and_inner_parts(planned, tiny, tmp_path):
     @ENCODER_BLOCKS.register_module()
     class Declaring(nn.Module):
         path_arguments = ("table",)
@@ -111,9 +111,9 @@ def test_a_part_that_declares_its_arguments_is_not_guessed_at(planned, tiny, tmp
     def key(table_text, weights_text):
         table.write_text(table_text)
         weights.write_text(weights_text)
-        return planned(tiny, {"model.encoder.block": spec}).keys.run
+        return planned(tiny, {"model.encoder.block": spec}).cache_key
 
-    assert key("1", "1") == key("1", "22") != key("333", "22")
+    assert len({key("1", "1"), key("1", "22"), key("333", "22")}) == 3
 
 
 def test_a_plugin_adds_a_task_a_vocabulary_and_an_encoder(tiny, scenes, tmp_path, monkeypatch):
@@ -142,7 +142,7 @@ def test_a_plugin_adds_a_task_a_vocabulary_and_an_encoder(tiny, scenes, tmp_path
     history = json.loads((tmp_path / "history.json").read_text())
     assert run.metrics["val"]["Bleu_1"] == pytest.approx(max(epoch["Bleu_1"] for epoch in history["val"]))
     captioner = modcap.Captioner.load(run.model)
-    assert isinstance(captioner.model.encoder, Projection)
+    assert isinstance(captioner.backend.model.encoder, Projection)
     assert captioner.caption(scenes.test[0].image)[0].text.isupper()
 
 
@@ -150,7 +150,7 @@ def test_a_part_from_a_notebook_is_known_by_its_methods(planned, tiny):
     def key(code):
         ENCODER_BLOCKS.module_dict.pop("Mine", None)
         exec(code, {"__name__": "__main__"})
-        return planned(tiny, {"model.encoder.block": {"type": "Mine"}}).keys
+        return planned(tiny, {"model.encoder.block": {"type": "Mine"}}).cache_key
 
     code = BLOCK.format(name="Mine")
     assert key(code) == key(f"other = 1\n{code}") != key(code.replace("forward(x)", "forward(2 * x)"))

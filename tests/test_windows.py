@@ -14,7 +14,7 @@ import torch
 
 from modcap.cli import main
 from modcap.data.batches import Batches
-from modcap.inference.outputs import write_rows
+from modcap.inference.writers.tables import CSV
 from modcap.registry import BACKBONES
 
 ROOT = Path(__file__).parents[1]
@@ -58,7 +58,7 @@ def test_an_output_that_stays_open_costs_no_caption(cli, trained, excel):
 
 def test_a_csv_has_the_mark_that_excel_needs(monkeypatch):
     monkeypatch.setattr(sys, "platform", "win32")
-    write_rows(Path("out.csv"), ".csv", [{"image": "é.png", "caption": "猫"}])
+    CSV().write(Path("out.csv"), iter([{"image": "é.png", "caption": "猫"}]))
     assert Path("out.csv").read_bytes() == "image,caption\r\né.png,猫\r\n".encode("utf-8-sig")
 
 

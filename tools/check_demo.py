@@ -10,7 +10,7 @@ from pathlib import Path
 from modcap import Captioner
 from modcap.data.audit import read_splits
 from modcap.data.generated import facts
-from modcap.engine.runs import RunFolder
+from modcap.engine.run_folder import RunFolder
 from modcap.metrics.scorers import Scorer
 from modcap.registry import DATASETS
 

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from modcap import Captioner
 from modcap.data.audit import read_splits
 from modcap.data.images import Picture
-from modcap.engine.runs import RunFolder
+from modcap.engine.run_folder import RunFolder
 from modcap.registry import DATASETS
 from modcap.report.figures import draw_attention
 

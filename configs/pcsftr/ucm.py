@@ -1,6 +1,6 @@
 """PCSFTr on UCM-Captions, with the paper's stated settings."""
 
-_base_ = ["../_base_/pcsftr.py", "../_base_/averaged.py"]
+_base_ = ["../_base_/pcsftr.py"]
 
 dataset = dict(type="UCM")
 published = "PCSFTr"
@@ -12,3 +12,5 @@ train_dataloader = dict(batch_size=8)
 optim_wrapper = dict(optimizer=dict(type="Adam", lr=5 * 3e-5, fused=True))
 param_scheduler = dict(type="StepLR", step_size=3, gamma=0.8)
 train_cfg = dict(max_epochs=20)
+# Validate and keep the weights' running mean. This kind forgets the first, random weights even in a short run.
+custom_hooks = [dict(type="EMAHook", ema_type="MomentumAnnealingEMA", momentum=0.003, gamma=3)]

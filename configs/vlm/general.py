@@ -1,4 +1,7 @@
-"""The `general` model as it is, scored on Flickr8k or on your own captions: add --data FILE --images DIR."""
+"""The `general` model as it is, scored on Flickr8k or on your own captions: add --data FILE --images DIR.
+
+`modcap caption general` takes its model, vocabulary and search from this file.
+"""
 
 _base_ = ["../_base_/vlm.py"]
 

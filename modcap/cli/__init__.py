@@ -2,15 +2,23 @@
 
 import atexit
 import gc
+import inspect
 import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from pkgutil import resolve_name
+from typing import Any
 
-from modcap.cli import commands
-from modcap.cli.flags import named_columns
-from modcap.cli.parser import build_parser
+from modcap import __version__
+from modcap.cli.commands import COMMANDS, Command
+from modcap.cli.parser import SignatureParser
 from modcap.errors import ModcapError
+from modcap.utils.console import printable
+from modcap.utils.plugins import import_plugin
+
+_ABOUT = "Train image captioners, score them and caption new images. Try: modcap train demo/pcsftr"
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -22,17 +30,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     atexit.register(gc.freeze)  # Python would search them again as it ends.
     if isinstance(sys.stdout, io.TextIOWrapper):  # A console or a pipe may lack the letters of a caption.
         sys.stdout.reconfigure(errors="backslashreplace")
-    parsed = build_parser().parse_args(arguments)
-    options = vars(parsed[parsed.subcommand])
+    flags, run = _parse(list(sys.argv[1:] if arguments is None else arguments))
     try:
-        if plugins := options.pop("plugin"):
-            from modcap.utils.plugins import import_plugin
-
-            for plugin in plugins:
-                import_plugin(plugin)
-        if "columns" in options:
-            options["columns"] = named_columns(options["columns"])
-        getattr(commands, f"run_{parsed.subcommand}")(**options)
+        for plugin in flags["plugin"] or []:
+            import_plugin(plugin)
+        run()
         sys.stdout.flush()  # Here, a closed pipe can still be caught.
     except BrokenPipeError:
         # The reader, such as `head`, has had enough. Python's last flush must not complain of it.
@@ -42,13 +44,45 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
     except KeyboardInterrupt:
-        # Captions that went to standard output are not recorded.
-        resumes = "resume" in options and (parsed.subcommand != "caption" or options["output"] or options["sidecar"])
-        _fail("interrupted. Add --resume to go on." if resumes else "interrupted.", status=130)
+        is_printed = "sidecar" in flags and not (flags["output"] or flags["sidecar"])  # Then nothing is recorded.
+        _fail("interrupted. Add --resume to go on." if "resume" in flags and not is_printed else "interrupted.", 130)
+
+
+def _parse(arguments: list[str]) -> tuple[dict[str, Any], Callable[[], None]]:
+    """Give the flags' values, and the call that they ask for. Only the named command's API is imported."""
+    parser = SignatureParser(prog="modcap", description=_ABOUT, version=__version__)
+    subcommands, calls = parser.add_subcommands(), {}
+    for name, command in COMMANDS.items():
+        summary = inspect.cleandoc(command.run.__doc__ or "").partition("\n")[0]
+        own = SignatureParser(description=summary)
+        if name in arguments[:1]:
+            calls[name] = _add_flags(own, command)
+        subcommands.add_subcommand(name, own, help=summary)
+    parsed = parser.parse_args(arguments)
+    flags = vars(parsed[parsed.subcommand])
+    return flags, partial(calls[parsed.subcommand], flags)
+
+
+def _add_flags(parser: SignatureParser, command: Command) -> Callable[[dict[str, Any]], None]:
+    """Add a command's flags, and give the function that runs it with their values."""
+    own_names = inspect.signature(command.run).parameters.keys()
+    names: dict[str, list[str]] = {}
+    for group, api in command.apis.items():
+        target = resolve_name(api)
+        skip = {*own_names, "plugins"}
+        if names:  # Only the first API has positional arguments.
+            skip |= {name for name, p in inspect.signature(target).parameters.items() if p.kind is not p.KEYWORD_ONLY}
+        names[group] = parser.add_signature(target, skip)
+    own = parser.add_signature(command.run, skip=command.apis)
+    parser.add_argument("--plugin", action="append", metavar="FILE", help="A one-file plugin; may be repeated.")
+
+    def run(flags: dict[str, Any]) -> None:
+        groups = {group: parser.arguments(flags, members) for group, members in names.items()}
+        command.run(**groups, **parser.arguments(flags, own))
+
+    return run
 
 
 def _fail(message: str, status: int = 1) -> None:
-    from modcap.utils.console import printable
-
     print("error:", printable(message, keep="\n\t"), file=sys.stderr)
     raise SystemExit(status)

@@ -1,62 +1,191 @@
-"""The commands. Each imports what it needs, which keeps ``--help`` quick."""
+"""The commands. Each imports what it needs, which keeps ``--help`` quick.
 
+A command's flags are its own parameters, and those of the API that its decorator names. It gets each API's as a dict.
+"""
+
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypeVar
 
-from modcap.cli.caption import run_caption as run_caption
-from modcap.cli.evaluate import run_evaluate as run_evaluate
-from modcap.cli.serve import run_serve as run_serve
-from modcap.cli.train import run_train as run_train
-from modcap.errors import ConfigError, suggest
+import modcap
+from modcap.cli import tables
+from modcap.errors import ConfigError, require, suggest
+from modcap.utils.console import FIRST_PROCESS, log
 from modcap.utils.files import typed_paths
+from modcap.utils.overwriting import check_may_write, output_file
+
+F = TypeVar("F", bound=Callable[..., None])
+Arguments = dict[str, Any]
 
 
-def run_test(
-    run_dir: str, split: str, output: str | None, overwrite: bool, json: bool, device: str | None, precision: str | None
-) -> None:
-    from modcap.cli.tables import print_json, print_scores
-    from modcap.data.records import split_name
-    from modcap.engine.runs import RunFolder
-    from modcap.engine.scoring import score_run
+class Command(NamedTuple):
+    """A command's function, and where the API behind each of its dicts is, as ``MODULE:NAME``."""
+
+    run: Callable[..., None]
+    apis: dict[str, str]
+
+
+COMMANDS: dict[str, Command] = {}
+_LOAD = "modcap.inference.captioner:Captioner.load"
+
+
+def command(name: str, **apis: str) -> Callable[[F], F]:
+    def register(function: F) -> F:
+        COMMANDS[name] = Command(function, apis)
+        return function
+
+    return register
+
+
+@command("train", arguments="modcap.engine.api:train")
+def train(arguments: Arguments) -> None:
+    """Train a config, its missing prerequisites first, and score it."""
     from modcap.metrics.published import published_scores
-    from modcap.utils.console import FIRST_PROCESS, log
 
-    run, split = RunFolder(Path(run_dir)), split_name(split)
-    scores, notes = score_run(run, split, device, Path(output) if output else None, precision, overwrite)
+    run = modcap.train(**arguments)
     if not FIRST_PROCESS:
         return
-    settings = run.read()["config"]
+    if arguments["dry_run"]:
+        tables.print_json(run.config)
+        print(*(f"would {action} {name}" for name, action in run.stages), f"in {run.folder}", sep="\n")
+        return
+    published = published_scores(run.config.get("published"), run.config["dataset"]["type"])
+    tables.print_scores(run.metrics | published, run.notes)
+    report = run.folder / "report.html"
+    log(f"The model is in {run.model}" + (f", and the report in {report}" if report.exists() else ""))
+    if run.model.parent != run.folder:
+        log("That is the first fold's model. For one that is trained on all the images, add --refit --resume.")
+
+
+@command("test")
+def test(
+    run_dir: Path,
+    *,
+    split: str = "test",
+    output: Path | None = None,
+    overwrite: bool = False,
+    json: bool = False,
+    device: str | None = None,
+    precision: Literal["fp32", "bf16", "fp16"] | None = None,
+) -> None:
+    """Score a run's model on a split of its dataset.
+
+    Args:
+        run_dir: A finished run's folder.
+        split: Such as train, val or test.
+        output: Write the predictions here, in COCO's results form.
+        overwrite: Replace that file if it is edited, or not modcap's.
+        json: Print the scores as JSON.
+        device: Such as cpu or cuda:1. By default a CUDA GPU if there is one, and else the CPU.
+        precision: By default the run's.
+    """
+    from modcap.data.records import split_name
+    from modcap.engine.run_folder import RunFolder
+    from modcap.engine.scoring import score_run
+    from modcap.metrics.published import published_scores
+
+    run, split = RunFolder(run_dir), split_name(split)
+    scores, notes = score_run(run, split, device, output, precision, overwrite)
+    if not FIRST_PROCESS:
+        return
     if json:
-        print_json(scores)
+        tables.print_json(scores)
         for note in notes:
             log(note)
-    else:
-        print_scores({split: scores} | published_scores(settings.get("published"), settings["dataset"]["type"]), notes)
+        return
+    config = run.read()["config"]
+    tables.print_scores({split: scores} | published_scores(config.get("published"), config["dataset"]["type"]), notes)
 
 
-def run_inspect(annotations: str, images: str | None, columns: dict[str, str], json: bool) -> None:
-    from modcap.cli.tables import print_audit, print_json
-    from modcap.data.audit import inspect
-    from modcap.data.custom import Custom
+@command("caption", job="modcap.inference.job:Job", loading=_LOAD, decoding="modcap.inference.types:Decoding")
+def caption(job: Arguments, loading: Arguments, decoding: Arguments) -> None:
+    """Caption images with a trained or a pretrained model."""
+    from modcap.inference.job import Job
+    from modcap.inference.types import Decoding
 
-    dataset = Custom(annotations, images, columns)
-    records = dataset.located()
-    is_image_folder = dataset.annotations.is_dir() or dataset.annotations.stem == "metadata"
-    audit = inspect(records, bool(images) or is_image_folder or any(record.image.is_file() for record in records))
-    (print_json if json else print_audit)(audit)
+    Job(**job, loading=loading, decoding=Decoding(**decoding)).run()
 
 
-def run_compare(run_dirs: list[str], split: str, format: str) -> None:
-    from modcap.cli.tables import print_comparison
+@command("serve", settings="modcap.serve.settings:Settings", loading=_LOAD)
+def serve(settings: Arguments, loading: Arguments) -> None:
+    """Caption over HTTP, and review the captions in a browser."""
+    require("serve", "serving")
+    from modcap.serve import server
+    from modcap.serve.settings import Settings
+
+    server.serve(Settings(**settings, loading=loading))
+
+
+@command("evaluate", arguments="modcap.metrics.evaluation:evaluate")
+def evaluate(
+    arguments: Arguments, *, per_image: Path | None = None, overwrite: bool = False, json: bool = False
+) -> None:
+    """Score any system's predictions against references.
+
+    Args:
+        per_image: Write each image's scores: .json, .jsonl or .csv.
+        overwrite: Replace that file if it is edited, or not modcap's.
+        json: Print the scores as JSON.
+    """
+    from modcap.inference.writers.base import writer_for
+
+    if per_image:
+        if per_image.suffix.lower() not in (".json", ".jsonl", ".csv"):
+            raise ConfigError(f"--per-image {per_image}: expected a file that ends in .json, .jsonl, .csv.")
+        check_may_write(per_image, "--per-image", overwrite, [arguments["predictions"], arguments.get("references")])
+    scores = modcap.evaluate(**arguments, per_image=per_image is not None)
+    if per_image:
+        with output_file(per_image) as partial:
+            writer_for(per_image).write(partial, iter(scores.per_image))
+    if json:
+        tables.print_json(scores | ({"intervals": scores.intervals} if arguments["intervals"] else {}))
+        return
+    rows: dict[str, dict[str, float]] = {f"{scores.images} images": scores}
+    if scores.intervals:
+        rows["95 % from"] = {name: low for name, (low, _) in scores.intervals.items()}
+        rows["to"] = {name: high for name, (_, high) in scores.intervals.items()}
+    tables.print_scores(rows)
+
+
+@command("inspect", dataset="modcap.data.audit:inspect")
+def inspect(dataset: Arguments, *, json: bool = False) -> None:
+    """Audit a dataset.
+
+    Args:
+        json: Print all of it as JSON.
+    """
+    from modcap.data import audit
+
+    (tables.print_json if json else tables.print_audit)(audit.inspect(**dataset))
+
+
+@command("compare")
+def compare(
+    run_dirs: Sequence[str], *, split: str = "test", format: Literal["terminal", "markdown", "latex"] = "terminal"
+) -> None:
+    """Show finished runs side by side, each tested against the first.
+
+    Args:
+        run_dirs: The runs' folders.
+        split: Such as val or test.
+        format: The table's form.
+    """
     from modcap.data.records import split_name
-    from modcap.engine.comparison import compare
-    from modcap.engine.runs import RunFolder
+    from modcap.engine import comparison
+    from modcap.engine.run_folder import RunFolder
 
     runs = [RunFolder(folder) for name in run_dirs for folder in typed_paths(name)]
-    for title, rows in compare(runs, split_name(split)):
-        print_comparison(title, rows, format)
+    for title, rows in comparison.compare(runs, split_name(split)):
+        tables.print_comparison(title, rows, format)
 
 
-def run_download(dataset: str) -> None:
+@command("download")
+def download(dataset: str) -> None:
+    """Download a dataset into MODCAP_DATA.
+
+    Args:
+        dataset: Its name, such as ucm.
+    """
     from modcap.data.audit import read_splits
     from modcap.downloads import fetch_all
     from modcap.registry import DATASETS
@@ -70,32 +199,29 @@ def run_download(dataset: str) -> None:
     print(f"{names[dataset.lower()]} is ready: {sizes} images")
 
 
-def run_cache(clean: bool) -> None:
-    from rich.filesize import decimal
-
-    from modcap import cache
-
-    report = cache(clean=clean)
-    print(f"{report.folder}\n\n{'':<10}{'needed':>12}{'removed' if clean else 'not needed':>12}")
-    for kind in report.needed:
-        print(f"{kind:<10}{decimal(report.needed[kind]):>12}{decimal(report.unneeded[kind]):>12}")
-    if report.unfinished_runs:
-        print("\nUnfinished runs:", *report.unfinished_runs, sep="\n  ")
-    if not clean and (unneeded := sum(report.unneeded.values())):
-        print(f"\nTo free {decimal(unneeded)}, run: modcap cache --clean")
+@command("cache", arguments="modcap.cleaning:cache")
+def cache(arguments: Arguments) -> None:
+    """Show how much room the cache takes, or free it."""
+    tables.print_cache(modcap.cache(**arguments), arguments["clean"])
 
 
-def run_list(registry: str | None) -> None:
-    from modcap.cli.tables import print_configs, print_parts, print_pretrained
+@command("list")
+def list_parts(registry: str | None = None) -> None:
+    """List the registered parts, the shipped configs and the pretrained models.
+
+    Args:
+        registry: One registry, such as encoder_blocks; configs; or pretrained.
+    """
+    from modcap.inference import BACKENDS, WRITERS
     from modcap.registry import REGISTRIES
 
-    known = [*REGISTRIES, "configs", "pretrained"]
+    registries: dict[str, Any] = {**REGISTRIES, BACKENDS.name: BACKENDS, WRITERS.name: WRITERS}
+    others = {"configs": tables.print_configs, "pretrained": tables.print_pretrained}
+    known = [*registries, *others]
     for name in [registry.lower().replace("-", "_")] if registry else known:
         if name not in known:
             raise ConfigError(f'there is no registry "{registry}". {suggest(name, known)}')
-        if name == "configs":
-            print_configs()
-        elif name == "pretrained":
-            print_pretrained()
+        if name in others:
+            others[name]()
         else:
-            print_parts(REGISTRIES[name])
+            tables.print_parts(registries[name])

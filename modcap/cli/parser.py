@@ -1,81 +1,133 @@
-"""The commands' arguments."""
+"""Flags from signatures. A parameter is a flag of its name, with its type, its default and its docstring."""
 
-from argparse import SUPPRESS, Action
+import inspect
+import re
+from argparse import SUPPRESS, Action, ArgumentTypeError
+from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin
 
 from jsonargparse import ArgumentParser, DefaultHelpFormatter
 
-from modcap import __version__
-from modcap.cli import caption, evaluate, serve, train
-from modcap.cli.flags import add_columns
+from modcap.errors import ConfigError
+
+_FLAGS = {"options": "--cfg-options"}  # As MMEngine's users know it.
+# What the help calls a flag's value, where its type does not say.
+_VALUES = {
+    "FILE": ("data", "output", "files_from", "per_image", "db"),
+    "DIR": ("images", "work_dir", "init_from", "sidecar", "show_attention"),
+    "PIXELS": ("tile", "overlap"),
+    "NAME": ("split", "metrics", "search", "device"),
+    "COLUMN": ("group_by",),
+    "ADDRESS": ("host",),
+    "R,G,B": ("bands",),
+    "LOW,HIGH": ("stretch",),
+    "ROLE=NAME": ("columns", "prediction_columns"),
+    "KEY=VALUE": ("options",),
+}
+_VALUES_BY_TYPE = {int: "N", float: "X", str: "TEXT"}
 
 
 class PlainHelp(DefaultHelpFormatter):
-    """Each flag's own words, and its default if that is a value. jsonargparse would add Python's types and ``null``."""
+    """Shows each flag's own words, and its default if that is a value. jsonargparse would add Python's types."""
 
     def _get_help_string(self, action: Action) -> str:
         text = action.help or ""
-        if action.default is None or action.default is False or action.default == SUPPRESS:
+        if action.default is None or action.default is False or action.default in (SUPPRESS, ()):
             return text
         return f"{text} (default: %(default)s)"
 
 
-def build_parser() -> ArgumentParser:
-    parser = ArgumentParser(
-        prog="modcap",
-        description="Train image captioners, score them and caption new images. Try: modcap train demo/pcsftr",
-        version=__version__,
-        formatter_class=PlainHelp,
-    )
-    subcommands = parser.add_subcommands()
+class SignatureParser(ArgumentParser):
+    """jsonargparse reads the signatures. Their flags are then spelt as a shell's users expect, and take no JSON."""
 
-    def command(name: str, summary: str, device: bool = False) -> ArgumentParser:
-        sub = ArgumentParser(description=summary, formatter_class=PlainHelp)
-        sub.add_argument("--plugin", action="append", metavar="FILE", help="A one-file plugin; may be repeated.")
-        if device:
-            sub.add_argument("--device", help="cpu, cuda, cuda:1... By default a GPU if there is one.")
-            about = (
-                "By default fp32 or, in train and test, the config's. 16 bits pay on GPUs, and on CPUs that have bf16."
+    def __init__(self, **settings: Any) -> None:
+        self._parameters: dict[str, inspect.Parameter] = {}
+        super().__init__(formatter_class=PlainHelp, **settings)
+
+    def add_signature(self, target: Callable[..., Any], skip: Collection[str]) -> list[str]:
+        """Add the parameters of a function or a class that are not there yet, and give their names."""
+        own = inspect.signature(target).parameters
+        new = {name: parameter for name, parameter in own.items() if name not in {*skip, *self._parameters}}
+        self._parameters |= new
+        add = self.add_class_arguments if inspect.isclass(target) else self.add_function_arguments
+        add(target, as_group=False, skip={name for name in own if name not in new})
+        return list(new)
+
+    def add_argument(self, *names: str, **given: Any) -> Any:
+        if (parameter := self._parameters.get(names[0].removeprefix("--"))) is None:
+            return super().add_argument(*names, **given)
+        name, form = parameter.name, _form(parameter.annotation)
+        form["help"] = re.sub(r"\s+", " ", (given["help"] or "").replace("``", ""))
+        if parameter.kind is parameter.KEYWORD_ONLY:
+            if "choices" not in form and form.get("action") != "store_true":
+                named = (value for value, flags in _VALUES.items() if name in flags)
+                form["metavar"] = next(named, _VALUES_BY_TYPE.get(form.get("type", str)))
+            default = None if form.get("action") == "extend" else parameter.default
+            return super().add_argument(
+                _FLAGS.get(name, f"--{name.replace('_', '-')}"), dest=name, default=default, **form
             )
-            sub.add_argument("--precision", choices=["fp32", "bf16", "fp16"], help=about)
-        subcommands.add_subcommand(name, sub, help=summary)
-        return sub
+        form.pop("action", None)
+        if parameter.default is not parameter.empty:
+            form.setdefault("nargs", "?")
+        action = super().add_argument(name, **form)
+        # With nargs="*", argparse would settle for no images when a flag follows the model, and refuse those after it.
+        action.required = parameter.default is parameter.empty
+        return action
 
-    train.add_arguments(command("train", "Train a config, its missing prerequisites first, and score it.", device=True))
+    def arguments(self, parsed: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
+        """Give the values of some flags as their parameters take them. One that was left out keeps its default."""
+        values = {name: parsed[name] for name in names if parsed[name] is not None}
+        for name in values.keys() & {"columns", "prediction_columns"}:
+            values[name] = _named_columns(values[name], f"--{name.replace('_', '-')}")
+        if "options" in values:
+            from modcap.config.options import parse_options
 
-    test = command("test", "Score a run's model on a split of its dataset.", device=True)
-    test.add_argument("run_dir", help="A finished run's folder.")
-    test.add_argument("--split", default="test", metavar="NAME", help="Such as train, val or test.")
-    test.add_argument("--output", metavar="FILE", help="Write the predictions here, in COCO's results form.")
-    test.add_argument("--overwrite", action="store_true", help="Replace that file if it is edited, or not modcap's.")
-    test.add_argument("--json", action="store_true", help="Print the scores as JSON.")
+            values["options"] = parse_options(values["options"])
+        return values
 
-    caption.add_arguments(command("caption", "Caption images with a trained or a pretrained model.", device=True))
 
-    serve.add_arguments(command("serve", "Caption over HTTP, and review the captions in a browser.", device=True))
+def _form(annotation: Any) -> dict[str, Any]:
+    """Say how a value of this type is typed on a command line, in the terms of ``add_argument``."""
+    is_union = get_origin(annotation) in (Union, UnionType)
+    first, *others = (kind for kind in (get_args(annotation) if is_union else [annotation]) if kind is not NoneType)
+    if first is bool:
+        return {"action": "store_true"}
+    if get_origin(first) is Literal:
+        return {"choices": get_args(first)}
+    if get_origin(first) is Sequence and get_args(first)[0] in (int, float):
+        return {"type": _numbers}
+    if get_origin(first) in (Sequence, Mapping):
+        return {"nargs": "+", "action": "extend"}
+    if bool in others:  # The flag alone means True.
+        return {"type": _path_or_flag, "nargs": "?", "const": True}
+    return {"type": _path if first is Path else first}
 
-    evaluate.add_arguments(command("evaluate", "Score any system's predictions against references."))
 
-    inspect = command("inspect", "Audit a dataset.")
-    inspect.add_argument("annotations", help="An annotation file, or a folder of images with their captions.")
-    inspect.add_argument(
-        "--images", metavar="DIR", help="Its images. Without this, they are checked if they lie beside it."
-    )
-    add_columns(inspect)
-    inspect.add_argument("--json", action="store_true", help="Print all of it as JSON.")
+def _path(text: str | Path) -> Path:
+    return Path(text).expanduser()
 
-    compare = command("compare", "Show finished runs side by side, each tested against the first.")
-    compare.add_argument("run_dirs", nargs="+", help="The runs' folders.")
-    compare.add_argument("--split", default="test", metavar="NAME", help="Such as val or test.")
-    compare.add_argument(
-        "--format", default="terminal", choices=["terminal", "markdown", "latex"], help="The table's form."
-    )
 
-    download = command("download", "Download a dataset into MODCAP_DATA.")
-    download.add_argument("dataset", help="Its name, such as ucm.")
+def _path_or_flag(value: str | Path | bool) -> Path | bool:
+    return value if isinstance(value, bool) else _path(value)
 
-    cache = command("cache", "Show how much room the cache takes.")
-    cache.add_argument("--clean", action="store_true", help="Remove what no unfinished run or job needs.")
 
-    listing = command("list", "List the registered parts, the shipped configs and the pretrained models.")
-    listing.add_argument("registry", nargs="?", help="One registry, such as encoder_blocks; configs; or pretrained.")
-    return parser
+def _numbers(text: str | list[float]) -> list[float]:
+    """Read ``4,3,2`` as a list. jsonargparse converts a value twice."""
+    try:
+        numbers = list(map(float, text.split(",") if isinstance(text, str) else text))
+    except ValueError as error:
+        raise ArgumentTypeError(f'expected numbers with commas between, not "{text}"') from error
+    return [int(number) if number.is_integer() else number for number in numbers]
+
+
+def _named_columns(pairs: list[str], flag: str) -> dict[str, str]:
+    """Read ``["caption=text"]`` as ``{"caption": "text"}``."""
+    columns = {}
+    for pair in pairs:
+        role, _, name = pair.partition("=")
+        if not name:
+            raise ConfigError(f'{flag} takes ROLE=NAME, such as caption=text, not "{pair}".')
+        columns[role] = name
+    return columns

@@ -7,18 +7,20 @@ import json
 import re
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
+from rich.filesize import decimal
 from rich.table import Column, Table
 
 from modcap.cli.latex import booktabs
 from modcap.errors import some
-from modcap.metrics.scorers import display_name
-from modcap.registry import Registry
 from modcap.utils.arguments import parameters
 from modcap.utils.plugins import origin
+
+if TYPE_CHECKING:
+    from modcap.cleaning import CacheReport
 
 
 def print_json(value: Any) -> None:
@@ -33,6 +35,8 @@ def print_table(table: Table) -> None:
 
 def print_scores(rows: Mapping[str, Mapping[str, float]], notes: Sequence[str] = ()) -> None:
     """Print a column for each score of the first row, x 100, and the ``notes`` below."""
+    from modcap.metrics.scorers import display_name
+
     names = list(next(iter(rows.values())))
     table = Table("x 100", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for name in names:
@@ -86,7 +90,7 @@ def print_audit(audit: Mapping[str, Any]) -> None:
             print(f"{label}: {('no: pass --images', 'yes')[value] if isinstance(value, bool) else value}")
 
 
-def print_parts(registry: Registry) -> None:
+def print_parts(registry: Any) -> None:
     print(f"{registry.name}:")
     for name, part in sorted(registry.parts().items()):
         arguments = [
@@ -99,7 +103,7 @@ def print_parts(registry: Registry) -> None:
 
 
 def print_configs() -> None:
-    from modcap.utils.config_files import CONFIGS, shipped_configs
+    from modcap.config.load import CONFIGS, shipped_configs
 
     print("configs:")
     names = shipped_configs()
@@ -109,11 +113,22 @@ def print_configs() -> None:
 
 
 def print_pretrained() -> None:
-    from modcap.inference.loading import SHORT_NAMES
+    from modcap.config.load import read_shipped
+    from modcap.inference.backends.loading import SHORT_NAMES
 
     print("pretrained:")
-    for name, (repository, summary, _) in SHORT_NAMES.items():
-        print(f"  {name}  [hf:{repository}]\n      {summary}")
+    for name, (summary, options) in SHORT_NAMES.items():
+        print(f"  {name}  [hf:{read_shipped('vlm/general', options)['weights']}]\n      {summary}")
+
+
+def print_cache(report: "CacheReport", was_cleaned: bool) -> None:
+    print(f"{report.folder}\n\n{'':<10}{'needed':>12}{'removed' if was_cleaned else 'not needed':>12}")
+    for kind in report.needed:
+        print(f"{kind:<10}{decimal(report.needed[kind]):>12}{decimal(report.unneeded[kind]):>12}")
+    if report.unfinished_runs:
+        print("\nUnfinished runs:", *report.unfinished_runs, sep="\n  ")
+    if not was_cleaned and (unneeded := sum(report.unneeded.values())):
+        print(f"\nTo free {decimal(unneeded)}, run: modcap cache --clean")
 
 
 def _summary(docstring: str | None) -> str:

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -99,8 +99,18 @@ def _band_count(file: Path) -> int | DataError:
         return error
 
 
-def inspect(records: Sequence[Record], with_images: bool) -> dict[str, Any]:
-    """The audit that ``modcap inspect`` prints."""
+def inspect(annotations: str, *, images: str | None = None, columns: Mapping[str, str] | None = None) -> dict[str, Any]:
+    """Audit a dataset, as ``modcap inspect`` does.
+
+    Args:
+        annotations: An annotation file, or a folder of images with their captions.
+        images: Its images. Without this, they are checked if they lie beside it.
+        columns: The names of a table's columns by role, as in: image=photo caption=text. Also id, split and scene.
+    """
+    dataset = Custom(annotations, images, columns)
+    records = dataset.located()
+    is_image_folder = dataset.annotations.is_dir() or dataset.annotations.stem == "metadata"
+    with_images = bool(images) or is_image_folder or any(record.image.is_file() for record in records)
     words, lengths, uses = Counter[str](), [], defaultdict[str | None, Counter[str]](Counter)
     for record in records:
         for tokens in map(tokenize, record.captions):

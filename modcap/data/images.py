@@ -19,7 +19,7 @@ from modcap.data import readers
 from modcap.data.base_reader import Alpha, Reader
 from modcap.data.readers import MAX_PIXELS, PIXEL_LIMIT, REDUCTION, TOO_LARGE, open_image
 from modcap.data.rendering import Rendering, valid_share
-from modcap.errors import DataError, ModcapError
+from modcap.errors import DataError, MissingExtraError, ModcapError
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -187,6 +187,8 @@ def named_errors(name: Path | str | None) -> Iterator[None]:
     """Turn what a decoder raises into a message about the image. On a damaged file, that can be any exception."""
     try:
         yield
+    except MissingExtraError as error:  # Only this file fails, and a job goes on with the others.
+        raise DataError(f"{name or 'image'}: {error}") from error
     except ModcapError:
         raise
     except Exception as error:

@@ -13,16 +13,16 @@ import numpy as np
 from modcap.data.base_reader import Reader
 from modcap.data.rendering import Rendering, Units
 from modcap.data.windows import Frame, Window
+from modcap.errors import require
 
 _CACHE_BYTES = 256 * 2**20
 
 
 @contextmanager
 def open_raster(file: Path | io.BytesIO, driver: str | None = None) -> Iterator[Any]:
-    try:
-        import rasterio
-    except ImportError as error:
-        raise ValueError('reading it needs rasterio. In modcap\'s folder, run: pip install ".[geo]"') from error
+    require("geo", "reading it")
+    import rasterio
+
     warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarning)
     warnings.filterwarnings("ignore", category=rasterio.errors.NodataShadowWarning)
     # GDAL would take a relative name such as "s3:x.tif" for an address, and cannot take one that is not UTF-8.

@@ -23,13 +23,11 @@ from modcap.data.base_reader import NO_WINDOW, Alpha, Reader
 from modcap.data.rasters import RasterReader, open_raster
 from modcap.data.rendering import Rendering
 from modcap.data.windows import Frame, Window
+from modcap.errors import require
 
-try:
+with suppress(ImportError):
     import pillow_heif
-except ImportError:
-    _READS_HEIF = False
-else:
-    _READS_HEIF = True
+
     pillow_heif.register_heif_opener()
 
 MAX_PIXELS = 64_000_000  # An image with more is scaled down as it is decoded, unless it is cut into tiles.
@@ -113,9 +111,9 @@ def _file_reader(file: Path | io.BytesIO, stack: ExitStack, whole: bool) -> Read
     except Image.DecompressionBombError:
         if whole or not driver:
             raise
-    except Image.UnidentifiedImageError as error:
-        if not _READS_HEIF and (suffix in HEIF_SUFFIXES or start[4:] in (b"ftypheic", b"ftypheix", b"ftypmif1")):
-            raise ValueError('reading it needs pillow-heif. In modcap\'s folder, run: pip install ".[heif]"') from error
+    except Image.UnidentifiedImageError:
+        if suffix in HEIF_SUFFIXES or start[4:] in (b"ftypheic", b"ftypheix", b"ftypmif1"):
+            require("heif", "reading it")
         # Only a file that the user names as another format, such as a VRT, may be anything that GDAL knows.
         if driver not in ("GTiff", "JP2OpenJPEG") and suffix in {"", *PILLOW_SUFFIXES, *HEIF_SUFFIXES}:
             raise

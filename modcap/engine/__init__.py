@@ -1,6 +1,19 @@
-"""From a config to a scored run: stages, their plan, feature extraction, tasks and MMEngine's Runner."""
+"""From a stage to a scored run: its plan, its task, MMEngine's Runner and the run's folder."""
 
-from modcap.data.batches import Batches
-from modcap.engine.tasks.base import Task
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from modcap.data.batches import Batches
+    from modcap.engine.tasks.base import Task
 
 __all__ = ["Batches", "Task"]
+
+# They import torch, which `modcap train --help` should not wait for.
+_MODULES = {"Batches": "modcap.data.batches", "Task": "modcap.engine.tasks.base"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'modcap.engine' has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name]), name)

@@ -11,7 +11,7 @@ import numpy as np
 from modcap.data.annotations import read_annotations
 from modcap.data.records import Record, select_split
 from modcap.data.subset import whole_dataset
-from modcap.engine.runs import RunFolder
+from modcap.engine.run_folder import RunFolder
 from modcap.errors import ConfigError, some
 from modcap.metrics.intervals import ImageScores, paired_p_value
 from modcap.metrics.predictions import align, read_predictions

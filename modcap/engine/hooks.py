@@ -5,24 +5,22 @@ import math
 import time
 from collections import defaultdict
 from datetime import timedelta
-from functools import partial
 from pathlib import Path
 from pickle import UnpicklingError
 from statistics import fmean
 from typing import Any
 
 import torch
-from mmengine import dist
 from mmengine.hooks import EMAHook, Hook
 from mmengine.runner import Runner, set_random_seed
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from modcap.errors import ConfigError, DataError
 from modcap.utils.console import ProgressBar, log
-from modcap.utils.distributed import once
+from modcap.utils.distributed import copy_from_rank_zero, gather, on_rank_zero
 from modcap.utils.files import atomic, digest
 
 History = dict[str, list[dict[str, float]]]
+BatchNorm = torch.nn.BatchNorm1d | torch.nn.BatchNorm2d | torch.nn.BatchNorm3d | torch.nn.SyncBatchNorm
 
 
 class ReseedHook(Hook):
@@ -39,7 +37,7 @@ class SameBuffersHook(Hook):
 
     def after_train_epoch(self, runner: Runner) -> None:
         for value in runner.task.learned_state().values():
-            dist.broadcast(value)
+            copy_from_rank_zero(value)
 
 
 class SingleValueNormHook(Hook):
@@ -47,16 +45,16 @@ class SingleValueNormHook(Hook):
 
     def before_train(self, runner: Runner) -> None:
         for module in runner.task.modules():
-            if isinstance(module, _BatchNorm):
+            if isinstance(module, BatchNorm):
                 module.register_forward_pre_hook(self._pause)
                 module.register_forward_hook(self._go_on)
-        self._paused: _BatchNorm | None = None
+        self._paused: BatchNorm | None = None
 
-    def _pause(self, norm: _BatchNorm, inputs: tuple[torch.Tensor, ...]) -> None:
+    def _pause(self, norm: BatchNorm, inputs: tuple[torch.Tensor, ...]) -> None:
         if norm.training and inputs[0].numel() == norm.num_features:
             self._paused = norm.eval()
 
-    def _go_on(self, norm: _BatchNorm, inputs: Any, output: Any) -> None:
+    def _go_on(self, norm: BatchNorm, inputs: Any, output: Any) -> None:
         if norm is self._paused:
             norm.train()
             self._paused = None
@@ -174,9 +172,10 @@ class CheckpointHook(Hook):
         task = runner.task
         if self.last_epoch is not None or metrics[task.best_by] >= self.best["score"]:
             self.best = {"score": float(metrics[task.best_by]), "epoch": runner.epoch, "weights": self._validated}
-        once(partial(self._save, runner, _pending_gradients(task)))
+        self._save(runner, _pending_gradients(task))
         self._stop_if_last(runner)
 
+    @on_rank_zero
     def _save(self, runner: Runner, gradients: dict[str, torch.Tensor]) -> None:
         saved = {
             "weights": runner.task.learned_state(),
@@ -217,6 +216,6 @@ def _averages(runner: Runner) -> list[torch.nn.Module]:
 
 def _pending_gradients(model: torch.nn.Module) -> dict[str, torch.Tensor]:
     """An epoch can end in the middle of an accumulation, when the processes have not yet averaged theirs."""
-    shares = dist.all_gather_object({name: p.grad.cpu() for name, p in model.named_parameters() if p.grad is not None})
+    shares = gather({name: p.grad.cpu() for name, p in model.named_parameters() if p.grad is not None})
     names = set().union(*shares)
     return {name: torch.stack([own[name] for own in shares if name in own]).sum(dim=0) / len(shares) for name in names}

@@ -2,14 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import reduce
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from modcap.config.stages import Stage
 from modcap.data.records import Record, Splits
 from modcap.data.splits import divided_groups, image_digest, keep_in_training
-from modcap.engine.stages import Stage
 from modcap.engine.tasks.base import Task
 from modcap.errors import DataError, some
 from modcap.models.folder import ModelFolder
@@ -22,7 +23,7 @@ from modcap.utils.overwriting import is_model_folder
 def inherited_images(config: Mapping[str, Any], task: type[Task]) -> TrainingImages:
     """Gather the training images of every model folder that a config names, as in ``init_from``."""
     paths: list[Any] = []
-    map_paths(paths.append, config, task)
+    map_paths(paths.append, {key: value for key, value in config.items() if key != "dataset"}, task)
     folders = [Path(path).expanduser() for path in paths if isinstance(path, str)]
     models = [ModelFolder(path) for path in folders if is_model_folder(path) or is_model_folder(path / "model")]
     records = [model.training_images() or TrainingImages(is_complete=False) for model in models]
@@ -31,32 +32,32 @@ def inherited_images(config: Mapping[str, Any], task: type[Task]) -> TrainingIma
 
 def trained_on_earlier(final: Stage) -> frozenset[str]:
     """The digests of the images that the models which a run starts from have learned."""
-    stages = (*final.prerequisites(), final)
-    return frozenset().union(*(inherited_images(stage.config, stage.task).digests for stage in stages))
+    return frozenset().union(*(inherited_images(stage.config, stage.task).digests for stage in final.in_order()))
 
 
 def digests_of(records: Iterable[Record]) -> frozenset[str]:
     return frozenset(filter(None, map(image_digest, records)))
 
 
-def without_leaks(final: Stage, data: Mapping[Stage, Splits]) -> dict[Stage, Splits]:
-    """Each stage's splits, with no image held out that a starting model has learned, where modcap made the split.
+def without_leaks(final: Stage) -> Stage:
+    """Hold out no image that a starting model has learned, where modcap made the split.
 
     Raises:
         DataError: The dataset's own splits divide a group.
     """
-    if divided := divided_groups(chain(*data[final].values())):
+    if divided := divided_groups(chain(*final.splits.values())):
         raise DataError(
             f"the file's own splits divide groups that --group-by is to keep whole: {some(divided, 5, '; ')}. "
             "Mend its splits, delete their column so that modcap makes them, or pass --folds."
         )
     if not (trained_on := trained_on_earlier(final)):
-        return dict(data)
-    kept = {
-        stage: keep_in_training(splits, stage.config["dataset"].get("seed", 0), trained_on)
-        for stage, splits in data.items()
-    }
-    if moved := {record.id for record in kept[final]["train"]} - {record.id for record in data[final]["train"]}:
+        return final
+
+    def redivided(stage: Stage) -> Stage:
+        return replace(stage, splits=keep_in_training(stage.splits, stage.config["dataset"].get("seed", 0), trained_on))
+
+    kept = final.changed(redivided)
+    if moved := {record.id for record in kept.splits["train"]} - {record.id for record in final.splits["train"]}:
         log(f"{len(moved)} images stay in the training split, as the starting model was trained on them or their like.")
     return kept
 

@@ -1,60 +1,40 @@
-"""From a stage to the steps that train it: checked, given their data, and keyed."""
+"""Making a stage ready to run: checking it, giving it its data, and finding its place in the cache."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from modcap.config.stages import Stage
+from modcap.data.audit import read_splits
+from modcap.data.images import DATA_REVISION
 from modcap.data.records import Splits
 from modcap.data.rendering import Rendering
+from modcap.data.stretch import fit_rendering, log_reading_notes
 from modcap.downloads import Resource
-from modcap.engine.keys import Keys, stage_keys
+from modcap.engine.run_folder import RunFolder
 from modcap.engine.runner_config import check_runner
-from modcap.engine.stages import Stage
-from modcap.engine.tasks.base import Task
+from modcap.engine.tasks.scene import has_scenes
 from modcap.errors import ConfigError
-from modcap.registry import DATASETS
+from modcap.models.folder import ModelFolder
+from modcap.registry import DATASETS, map_paths, plugin_parts
 from modcap.utils.arguments import construct
 from modcap.utils.cache import cache_entry, offered_run
+from modcap.utils.console import log
 from modcap.utils.devices import check_precision
-from modcap.utils.files import cache_dir
-from modcap.utils.nested import map_leaves
+from modcap.utils.distributed import on_rank_zero, world_size
+from modcap.utils.files import content_digest, digest
+from modcap.utils.plugins import code_digests, origin
 
-
-@dataclass(frozen=True, eq=False)
-class Step:
-    """A stage that is ready to run.
-
-    Attributes:
-        config: Plain data, with each prerequisite's model folder in its place.
-        cache_folder: Its run folder in the cache, where other stages look for its model.
-        needs: The steps of the prerequisites that its config refers to.
-    """
-
-    name: str
-    task: type[Task]
-    config: dict[str, Any]
-    splits: Splits
-    keys: Keys
-    cache_folder: Path
-    needs: tuple["Step", ...]
-
-    def prerequisites(self) -> Iterator["Step"]:
-        """The steps that must be reused or trained before this one, in order. A reused one needs none of its own."""
-        steps: list[Step] = []
-        for step in self.needs:
-            steps += [step] if step.is_cached() else [*step.prerequisites(), step]
-        yield from dict.fromkeys(steps)
-
-    def is_cached(self) -> bool:
-        """Whether its model is in the cache, or in a finished run from which the cache can take it."""
-        return (self.cache_folder / "model").exists() or offered_run(self.cache_folder) is not None
+# These keys do not change what is learned. The dataset counts by its records, wherever they came from.
+INCIDENTAL_KEYS = ("dataset", "custom_imports", "metrics", "published", "visualizer", "default_hooks", "val_dataloader")
 
 
 def check(final: Stage) -> tuple[list[Resource], list[Resource]]:
     """Find every mistake in a stage and its prerequisites, and name the datasets and the weights that they need."""
     datasets, weights = [], []
-    for stage in (final, *final.prerequisites()):
+    *prerequisites, _ = final.in_order()
+    for stage in (final, *prerequisites):
         try:
             if stage.task.trains:
                 check_runner(stage.config)
@@ -67,23 +47,124 @@ def check(final: Stage) -> tuple[list[Resource], list[Resource]]:
     return datasets, weights
 
 
-def plan(final: Stage, data: Mapping[Stage, Splits], folders: Mapping[str, Path] | None = None) -> Step:
-    """The step of a stage that is adapted to its ``data``.
+def with_data(final: Stage) -> Stage:
+    """Give a stage and each prerequisite its splits. A dataset that several name is read once."""
+    datasets: dict[str, Splits] = {}
 
-    ``folders`` names a folder for some prerequisites, by their run key, in place of today's in the cache.
-    """
-    keys: dict[Stage, Keys] = {}
-    steps: dict[Stage, Step] = {}
+    def read(stage: Stage) -> Stage:
+        name = digest(_as_plain_data(stage.config["dataset"]))
+        if name not in datasets:
+            datasets[name] = read_splits(DATASETS.build(stage.config["dataset"], "dataset"), decode=True)
+            log_reading_notes(Rendering(**stage.config["rendering"]), datasets[name])
+        return replace(stage, splits=datasets[name])
 
-    def with_folder(value: Any) -> Any:
-        return str(steps[value].cache_folder / "model") if isinstance(value, Stage) else value
+    return final.changed(read)
 
-    for stage in (*final.prerequisites(), final):
-        own = keys[stage] = stage_keys(stage, data[stage], keys)
-        folder = (folders or {}).get(own.run) or cache_dir() / "stages" / f"{stage.config['task']}-{own.cache}"
-        cache_entry("stages", folder.name)  # Claim it, wherever the run's record says that it is.
-        needs = tuple(steps[need] for need in stage.needs)
-        steps[stage] = Step(
-            stage.name, stage.task, map_leaves(with_folder, stage.config), data[stage], own, folder, needs
+
+def fitted_to_data(final: Stage) -> Stage:
+    """Fit each stage's stretch to its training images, and leave out a scene stage if there are no scene labels."""
+    sources = (stage.config.get("init_from", {}).get("model") for stage in final.in_order())
+    starting_models = [ModelFolder(source) for source in sources if isinstance(source, str | Path)]
+    inherited = [Rendering(**model.config.get("rendering", {})) for model in starting_models]
+
+    def fit(stage: Stage) -> Stage:
+        stage = stage.with_keys(
+            rendering=fit_rendering(Rendering(**stage.config["rendering"]), stage.splits, inherited)
         )
-    return steps[final]
+        init_from = dict(stage.config.get("init_from", {}))
+        source = init_from.pop("backbone", None)
+        if isinstance(source, Stage) and source.config["task"] == "scene" and not has_scenes(source.splits):
+            log("The data has no scene labels to tune on, so the pretrained backbone is used as it is.")
+            return stage.with_keys(init_from=init_from)
+        return stage
+
+    return final.changed(fit)
+
+
+def keyed(final: Stage, folders: Mapping[Stage, Path] | None = None) -> Stage:
+    """Give each stage its fingerprint, its cache key and its folder. ``folders`` has some in place of today's."""
+    done: dict[Stage, Stage] = {}
+    for original in final.in_order():
+        stage = replace(original, config=original.config_with(done.__getitem__))
+        fingerprint = _fingerprint(stage)
+        key = digest([fingerprint, DATA_REVISION, stage.task.revision, [need.cache_key for need in stage.needs]])
+        folder = (folders or {}).get(original) or cache_entry("stages", f"{stage.config['task']}-{key}")
+        done[original] = replace(stage, fingerprint=fingerprint, cache_key=key, folder=folder)
+    return done[final]
+
+
+def _fingerprint(stage: Stage) -> dict[str, Any]:
+    """A key that has its default is left out, so that a release which adds a key changes no fingerprint."""
+    defaults = stage.task.all_defaults()
+    config = {key: value for key, value in stage.config.items() if key not in INCIDENTAL_KEYS}
+    if "train_dataloader" in config and not config.get("augmentation"):  # Then loaders draw no random numbers.
+        config["train_dataloader"] = {k: v for k, v in config["train_dataloader"].items() if k != "num_workers"}
+    config = {key: value for key, value in config.items() if key not in defaults or value != defaults[key]}
+    return {
+        "config": _as_plain_data(with_file_digests(config, stage)),
+        "data": digest(training_data(stage)),
+        "plugins": {name: code_digests(part) for name, part in plugins_of(stage).items()},
+        "processes": world_size(),  # Each brings a batch.
+    }
+
+
+def with_file_digests(config: dict[str, Any], stage: Stage) -> dict[str, Any]:
+    """Copy a stage's config, with the hash of what lies there in place of each path."""
+
+    def content(value: Any) -> Any:
+        if isinstance(value, str) and (path := Path(value).expanduser()).exists():
+            return content_digest(path)
+        return value
+
+    return map_paths(content, config, stage.task)
+
+
+def training_data(stage: Stage) -> list[Any]:
+    """List what a stage learns from and is validated on, with each image as its hash."""
+    return [
+        (split, content_digest(record.image), record.captions, record.scene, record.boxes)
+        for split in ("train", "val")
+        for record in stage.splits[split]
+    ]
+
+
+def plugins_of(stage: Stage) -> dict[str, type]:
+    """Find the parts of plugins that decide a stage's model."""
+    plugins = dict(plugin_parts({key: value for key, value in stage.config.items() if key not in INCIDENTAL_KEYS}))
+    return plugins if origin(stage.task) == "modcap" else plugins | {stage.config["task"]: stage.task}
+
+
+def _as_plain_data(value: Any) -> Any:
+    """Copy part of a config as JSON would give it back. A prerequisite stands as its fingerprint."""
+    if isinstance(value, Mapping):
+        return {str(key): _as_plain_data(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_as_plain_data, value))
+    if isinstance(value, Stage):
+        return value.fingerprint
+    return value if isinstance(value, str | int | float | None) else repr(value)
+
+
+def variant_key(stage: Stage) -> str:
+    """Hash a stage's fingerprint less its seeds. The runs in one row of ``compare`` share that."""
+
+    def without_seeds(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: without_seeds(item) for key, item in value.items() if key != "randomness"}
+        return list(map(without_seeds, value)) if isinstance(value, list) else value
+
+    return digest(without_seeds(stage.fingerprint))
+
+
+@on_rank_zero
+def is_cached(stage: Stage) -> bool:
+    """Tell whether a stage's model is in the cache, or in a finished run from which the cache can take it."""
+    return RunFolder(stage.folder).has_model() or offered_run(stage.folder) is not None
+
+
+def prerequisites_to_run(stage: Stage) -> Iterator[Stage]:
+    """Give the stages that must be reused or trained before this one, in order. A reused one needs none of its own."""
+    stages: list[Stage] = []
+    for need in stage.needs:
+        stages += [need] if is_cached(need) else [*prerequisites_to_run(need), need]
+    yield from dict.fromkeys(stages)

@@ -8,8 +8,8 @@ import torch
 from modcap.data.batches import Batches
 from modcap.data.records import Record
 from modcap.data.store import in_fp32
-from modcap.inference.captioner import Captioner
-from modcap.inference.results import Caption, describe
+from modcap.inference.backends.model import ModelBackend, decode
+from modcap.inference.types import Caption
 from modcap.models.caption import CaptionModel
 from modcap.models.features import stored_features
 from modcap.models.image_text import image_text
@@ -18,21 +18,21 @@ from modcap.search.base import needs_embedding
 from modcap.structures import Batch, map_tensors
 from modcap.utils.console import track_batches
 from modcap.utils.devices import Compute
-from modcap.utils.distributed import all_shares, own_share
+from modcap.utils.distributed import gather_shards, shard
 
 T = TypeVar("T")
 
 
 def model_batches(
-    captioner: Captioner, records: Sequence[Record], compute: Compute, to_caption: bool = False
+    backend: ModelBackend, records: Sequence[Record], compute: Compute, to_caption: bool = False
 ) -> Batches:
     """Stored features for the model's frozen backbones, and pixels for one that it trains.
 
     ``to_caption`` adds the images' embeddings, if the search needs them.
     """
-    model, rendering = captioner.model, captioner.rendering
+    model, rendering = backend.model, backend.rendering
     stores = [stored_features(backbone, records, compute, rendering) for backbone in model.frozen_backbones()]
-    if to_caption and needs_embedding(SEARCHES.find(captioner.search, "search")):
+    if to_caption and needs_embedding(SEARCHES.find(backend.search, "search")):
         siglip = image_text(compute=Compute(compute.device))
         stores.append(siglip.image_store([record.image for record in records], rendering))
     return Batches(records, stores, model.backbone.read if model.backbone and model.train_backbone else None, rendering)
@@ -45,18 +45,18 @@ def with_live_features(model: CaptionModel, batch: Batch) -> Batch:
     return batch._replace(visual=batch.visual.merge(in_fp32(model.backbone(batch.pixels))))
 
 
-def caption_batch(captioner: Captioner, batch: Batch, attention: bool = False) -> list[Caption]:
-    visual = with_live_features(captioner.model, batch).visual
-    search = SEARCHES.build(captioner.search, "search", vocabulary=captioner.vocabulary)
-    return describe(captioner.model.encoder, captioner.model.decoder, captioner.vocabulary, search, visual, attention)
+def caption_batch(backend: ModelBackend, batch: Batch, attention: bool = False) -> list[Caption]:
+    visual = with_live_features(backend.model, batch).visual
+    search = SEARCHES.build(backend.search, "search", vocabulary=backend.vocabulary)
+    return decode(backend.model.encoder, backend.model.decoder, backend.vocabulary, search, visual, attention)
 
 
 @torch.no_grad()
 def predict_all(predict: Callable[[Batch], list[T]], batches: Batches, compute: Compute, batch_size: int) -> list[T]:
     """One result per image, in order and in every process."""
     results = []
-    for indices in track_batches(own_share(torch.arange(len(batches)).split(batch_size)), "Predicting images"):
+    for indices in track_batches(shard(torch.arange(len(batches)).split(batch_size)), "Predicting images"):
         batch = map_tensors(compute.put, batches.__getitems__(indices.tolist()))
         with compute.autocast():
             results.append(predict(batch))
-    return [result for batch in all_shares(results) for result in batch]
+    return [result for batch in gather_shards(results) for result in batch]

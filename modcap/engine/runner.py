@@ -33,7 +33,7 @@ from modcap.engine.hooks import (
 )
 from modcap.engine.runner_config import BATCH_SIZE, hook_configs, last_epoch, schedule, wrapper_config
 from modcap.engine.tasks.base import Task
-from modcap.utils.distributed import all_shares, once
+from modcap.utils.distributed import gather_shards, on_rank_zero
 
 
 class Runner(mmengine.runner.Runner):
@@ -107,9 +107,10 @@ class _Validation(BaseMetric):
 
     def evaluate(self, size: int) -> dict[str, float]:
         """MMEngine's would pass the results through pickle files in the current folder."""
-        results, self.results = all_shares(self.results), []
-        return once(lambda: self.compute_metrics(results))
+        results, self.results = gather_shards(self.results), []
+        return self.compute_metrics(results)
 
+    @on_rank_zero
     def compute_metrics(self, results: list[Any]) -> dict[str, float]:
         return self.task.score(results, self.task.splits["val"])
 

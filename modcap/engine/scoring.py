@@ -12,20 +12,19 @@ from modcap.data.records import Splits
 from modcap.downloads import Download, fetch_all
 from modcap.engine.leaks import leak_notes
 from modcap.engine.prediction import caption_batch, model_batches, predict_all
+from modcap.engine.run_folder import RunFolder
 from modcap.engine.runner_config import BATCH_SIZE
-from modcap.engine.runs import RunFolder
-from modcap.engine.tasks.base import find_task
 from modcap.engine.tasks.captioner import CaptionerTask
 from modcap.errors import ConfigError, DataError, some, suggest
-from modcap.inference.captioner import Captioner
-from modcap.inference.results import Caption
+from modcap.inference.backends.loading import load_model
+from modcap.inference.types import Caption
 from modcap.metrics.predictions import write_predictions
 from modcap.metrics.scorers import Scorer
 from modcap.models.folder import ModelFolder
 from modcap.models.linear import PackedWeights
-from modcap.registry import DATASETS
+from modcap.registry import DATASETS, find_task
 from modcap.utils.devices import Compute, pick_device
-from modcap.utils.distributed import launched, once
+from modcap.utils.distributed import join_processes, on_rank_zero
 from modcap.utils.files import read_json
 from modcap.utils.overwriting import check_may_write, keep_receipt
 
@@ -56,18 +55,22 @@ def score(
         results = predict_all(task.predict, task.batches(split), compute, batch_size)
         return Scored(task.score(results, task.splits[split]))
 
-    captioner, records = Captioner.load(run.model, device=str(device)), splits[split]
+    backend, records = load_model(run.model, str(device), "fp32"), splits[split]
     scorer = Scorer(config["metrics"], config.get("best_by"))
-    batches = model_batches(captioner, records, compute, to_caption=True)
+    batches = model_batches(backend, records, compute, to_caption=True)
     set_random_seed(config["randomness"]["seed"])  # The search may sample.
-    with PackedWeights(captioner.model.parameters()).in_use():
-        captions = predict_all(partial(caption_batch, captioner, attention=attention), batches, compute, batch_size)
+    with PackedWeights(backend.model.parameters()).in_use():
+        captions = predict_all(partial(caption_batch, backend, attention=attention), batches, compute, batch_size)
     texts = [caption.text for caption in captions]
-    if output:
-        once(lambda: write_predictions(output, records, texts))
-    parameters = sum(parameter.numel() for parameter in captioner.model.parameters())
-    scores = once(lambda: scorer.of_records(texts, records, captioner.rendering, str(device)))
-    return Scored(scores, tuple(captions), parameters)
+    parameters = sum(parameter.numel() for parameter in backend.model.parameters())
+
+    @on_rank_zero
+    def write_and_score() -> dict[str, float]:
+        if output:
+            write_predictions(output, records, texts)
+        return scorer.of_records(texts, records, backend.rendering, str(device))
+
+    return Scored(write_and_score(), tuple(captions), parameters)
 
 
 def score_run(
@@ -102,8 +105,8 @@ def score_run(
         splits = {name: [by_id[key] for key in keys if key in by_id] for name, keys in saved.items()}
     if split not in splits:
         raise ConfigError(f'{config["dataset"]["type"]} has no split "{split}". {suggest(split, splits)}')
-    with launched(pick_device(device)) as chosen:
-        scores = score(run, config, splits, split, chosen, output).scores
+    chosen = pick_device(join_processes(device), make_current=True)
+    scores = score(run, config, splits, split, chosen, output).scores
     if output:
         keep_receipt(output)
     return scores, leak_notes([({"train": splits["train"], split: splits[split]}, run.model)])

@@ -1,81 +1,54 @@
-"""The Python interface to a trained model."""
+"""The Python interface to any model: it turns inputs into items, and a backend's answers into results."""
 
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, replace
 from functools import partial
-from itertools import compress
+from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-import torch
 from PIL import Image
-from torch import Tensor
 
-from modcap.data.images import FURTHER_PAGES, ImageSource, Picture, fitted, is_one_image, named_errors, read_ahead
+from modcap.data.images import FURTHER_PAGES, ImageSource, Picture, fitted, is_one_image, named_errors
 from modcap.data.readers import HEIF_SUFFIXES
 from modcap.data.rendering import Rendering
-from modcap.data.store import as_stored
 from modcap.data.windows import Window
-from modcap.errors import ConfigError, DataError, ModcapError
-from modcap.inference.lanes import map_in_lanes
-from modcap.inference.loading import load_model
-from modcap.inference.results import Caption, describe
-from modcap.inference.tiles import MIN_VALID_SHARE, Crop, Tile, Tiling, captioned_tiles
-from modcap.models.backbones.base import Backbone
-from modcap.models.caption import CaptionModel
-from modcap.models.decoders.base import Decoder
-from modcap.models.familiarity import Familiarity, summaries
-from modcap.models.image_text import ImageText, image_text
-from modcap.models.linear import PackedWeights
-from modcap.registry import SEARCHES
-from modcap.search.base import Search, needs_embedding
-from modcap.search.options import with_options
-from modcap.structures import Visual
-from modcap.text.vocabulary import Vocabulary
-from modcap.utils.arguments import construct, parameters
+from modcap.errors import ConfigError, DataError, ModcapError, PluginError
+from modcap.inference.backends.base import Backend, open_backend
+from modcap.inference.tiles import MIN_VALID_SHARE, Tiling
+from modcap.inference.types import Caption, Item, Key, Options, Place, Result, Tile
+from modcap.utils.arguments import construct
 from modcap.utils.console import log
-from modcap.utils.devices import Compute, pick_device
-from modcap.utils.plugins import import_plugin, origin
+from modcap.utils.plugins import import_plugin
+
+Precision = Literal["fp32", "bf16", "fp16"]
 
 MAX_BATCH_SIZE = 1_000_000
 _PREVIEW = 320
 _VERY_LARGE = 16_000_000  # Pixels.
 _PHOTOGRAPHS = {".jpg", ".jpeg", ".mpo", ".avif", *HEIF_SUFFIXES}  # These are meant to be captioned whole.
 _NAMED_FILES = 10  # So many files with further pages are named.
-_SEED_STEP = 0x9E3779B97F4A7C15  # From one batch's seed to the next: far, so that near seeds share no batch's.
-_GLOBAL_GENERATOR, _HINTING = threading.Lock(), threading.Lock()
+_HINTING = threading.Lock()
 
 
-class _Input(NamedTuple):
-    """One image, ready for the model: the input of each backbone, and a small copy to draw attention on."""
+class _Read(NamedTuple):
+    """An item whose picture the backend has read. The picture itself is let go, as it may be large."""
 
-    pixels: list[Tensor]
+    key: Key
+    place: Place | None
+    input: Any
     preview: Image.Image | None
-    name: str
-    is_blank: bool
 
 
 class Captioner:
-    """A trained model that captions images. Get one from ``Captioner.load``. Several threads may share it."""
+    """A model that captions images. Get one from ``Captioner.load``. Several threads may share it."""
 
-    def __init__(
-        self,
-        model: CaptionModel,
-        vocabulary: Vocabulary,
-        search: Mapping[str, Any],
-        rendering: Rendering,
-        compute: Compute,
-        familiarity: Familiarity | None = None,
-        source: Path | str | None = None,
-    ) -> None:
-        self.model, self.vocabulary, self._familiarity, self.source = model, vocabulary, familiarity, source
-        self.search, self.rendering, self._compute = search, rendering, compute
+    def __init__(self, backend: Backend, rendering: Rendering | None = None) -> None:
+        self.backend, self.rendering = backend, rendering or backend.rendering
         self._hints = Counter[str]()
-        self._packed = PackedWeights(model.parameters())
-        self._in_lanes = False  # Only a job sets it, as that has the process's threads to itself.
 
     @classmethod
     def load(
@@ -83,7 +56,7 @@ class Captioner:
         folder: str | Path,
         *,
         device: str | None = None,
-        precision: str = "fp32",
+        precision: Precision = "fp32",
         plugins: Sequence[str | Path] = (),
         bands: Sequence[int] | None = None,
         stretch: Sequence[float] | None = None,
@@ -91,24 +64,23 @@ class Captioner:
         """Open a model. A folder needs no network, and any other model needs it only the first time.
 
         Args:
-            folder: A run's ``model/`` or the run's folder; a short name such as ``"general"``; or ``"hf:ORG/NAME"``
-                for a vision-language model or a modcap model on the Hugging Face Hub, with ``@REVISION`` if wanted.
-            device: By default a CUDA GPU if there is one, and else the CPU.
-            precision: ``"bf16"`` or ``"fp16"``, for a GPU; or ``"bf16"``, for a CPU that has it.
-            plugins: The one-file plugins that the model was trained with.
+            folder: A run's ``model/`` or the run's folder; a short name such as ``"general"``; ``"hf:ORG/NAME"``
+                for a vision-language model or a modcap model on the Hugging Face Hub, with ``@REVISION`` if wanted;
+                or ``"SCHEME:NAME"`` for a plugin's backend.
+            device: Such as cpu or cuda:1. By default a CUDA GPU if there is one, and else the CPU.
+            precision: 16 bits pay on GPUs, and bf16 also on a CPU that has it.
+            plugins: The one-file plugins that the model was trained with, or that register its backend.
             bands: The bands to show as red, green and blue, from 1, in place of the model's own.
             stretch: The values to show as black and white, in place of the model's own. They are stored numbers,
                 once any offset that a file declares is applied.
         """
         for plugin in plugins:
             import_plugin(plugin)
-        compute = Compute(pick_device(device), precision)
-        model, vocabulary, search, stored_rendering, familiarity, source = load_model(folder)
+        backend = open_backend(folder, device, precision)
         given: dict[str, Any] = {} if bands is None else {"bands": bands}
         if stretch is not None:
             given |= {"stretch": stretch, "scale": 1}
-        rendering = construct(Rendering, stored_rendering | given, "rendering")
-        return cls(model.to(compute.device), vocabulary, search, rendering, compute, familiarity, source)
+        return cls(backend, construct(Rendering, asdict(backend.rendering) | given, "rendering"))
 
     def caption(
         self,
@@ -166,8 +138,10 @@ class Captioner:
             ModcapError: An option is wrong.
         """
         sources: Any = [images] if is_one_image(images) else images
-        pictures = (None if skip and skip(source) else Picture(source, self.rendering) for source in sources)
-        return filter(None, self._captions(pictures, batch_size, attention, embedding, seed, decoding))
+        items = self.items(sources, lambda _, source: not (skip and skip(source)))
+        options = Options(_given(decoding), batch_size, seed, attention, embedding)
+        batches = self.results(items, options)
+        return (result.outcome for batch in batches for result in batch)
 
     def tiles(
         self,
@@ -183,7 +157,7 @@ class Captioner:
         embedding: bool = False,
         **decoding: Any,
     ) -> Iterator[Tile | ModcapError]:
-        """Each tile of large scenes as soon as it is captioned, or an error. Footprints need the ``geo`` extra.
+        """Each tile of large images as soon as it is captioned, or an error. Footprints need the ``geo`` extra.
 
         The other arguments are those of ``caption``.
 
@@ -192,94 +166,80 @@ class Captioner:
             size: A tile's side in pixels; ``None`` makes each file one tile.
             overlap: How many pixels neighbours share.
             need_footprint: Give an error for a file with no place on the ground, in place of its tiles.
-            skip: As in ``stream``, but asked of each scene and window.
+            skip: As in ``stream``, but asked of each file and window.
             embedding: As in ``stream``.
 
         Raises:
             ModcapError: An option is wrong.
         """
-        tiling = Tiling(size, overlap, self.rendering, need_footprint, skip)
         paths = map(Path, [scenes] if isinstance(scenes, str | Path) else scenes)
-        return captioned_tiles(
-            paths, tiling, lambda crops: self._captions(crops, batch_size, attention, embedding, seed, decoding)
-        )
 
-    def _captions(
-        self,
-        pictures: Iterable[Picture | Crop | DataError | None],
-        batch_size: int,
-        attention: bool,
-        embedding: bool,
-        seed: int | None,
-        decoding: Mapping[str, Any],
-    ) -> Iterator[Caption | ModcapError | None]:
-        """Check the options now, and caption when the results are asked for. Errors and ``None`` pass through."""
-        if not 1 <= batch_size <= MAX_BATCH_SIZE:
-            raise ConfigError(f"the batch size must be at least 1 and at most {MAX_BATCH_SIZE:,}, not {batch_size}.")
-        if seed is not None and not -(2**63) <= seed < 2**64:
-            raise ConfigError(f"the seed must fit in 64 bits, and {seed} does not.")
-        generator = None if seed is None else torch.Generator(self._compute.device)
-        decoder = self._decoder(decoding.get("prompt"))
-        spec = with_options(self.search, decoding)
-        search = SEARCHES.build(spec, "search", generator=generator, vocabulary=self.vocabulary)
+        def is_wanted(key: Key) -> bool:
+            return not (skip and key.file and key.window and skip(key.file, key.window))
 
-        backbones = self.model.backbones()
-        if needs_embedding(search):
-            backbones.append(self._siglip().image_tower)
-        read = partial(self._read, backbones=backbones, preview=attention)
+        items = Tiling(size, overlap, need_footprint).items(paths, self.rendering, is_wanted)
+        batches = self.results(items, Options(_given(decoding), batch_size, seed, attention, embedding))
+        return (_as_tile(result) for batch in batches for result in batch)
 
-        def caption_batch(numbered: tuple[int, list[_Input | DataError | None]]) -> list[Caption | DataError | None]:
-            number, batch = numbered
-            if generator is not None and seed is not None:
-                generator.manual_seed((int(seed) + number * _SEED_STEP) % 2**64)
-            readable = [item for item in batch if isinstance(item, _Input)]
-            with _seeding_plugin(search, generator), _naming_batch_size(len(readable)):
-                captions = iter(self._describe(readable, decoder, search, attention, embedding) if readable else [])
-            return [_unless_empty(next(captions), item) if isinstance(item, _Input) else item for item in batch]
+    def items(self, sources: Iterable[ImageSource], is_wanted: Callable[[Key, Any], bool]) -> Iterator[Item]:
+        """Give an item for each whole image that is wanted. Nothing is decoded yet."""
+        for number, source in enumerate(sources):
+            picture = Picture(source, self.rendering)
+            if is_wanted(key := Key(number, picture.path), source):
+                yield Item(key, picture)
 
-        def results() -> Iterator[Caption | ModcapError | None]:
-            # Batches that share a generator, or a plugin's search that may keep state, must go one by one.
-            in_lanes = self._in_lanes and generator is None and origin(type(search)) == "modcap"
-            batches = enumerate(read_ahead(read, pictures, batch_size))
-            for captions in map_in_lanes(caption_batch, batches) if in_lanes else map(caption_batch, batches):
-                yield from captions
+    def results(self, items: Iterable[Item], options: Options) -> Iterator[list[Result]]:
+        """Check the options now, and then give the results of each batch as they are asked for."""
+        if not 1 <= options.batch_size <= MAX_BATCH_SIZE:
+            raise ConfigError(
+                f"the batch size must be at least 1 and at most {MAX_BATCH_SIZE:,}, not {options.batch_size}."
+            )
+        if options.seed is not None and not -(2**63) <= options.seed < 2**64:
+            raise ConfigError(f"the seed must fit in 64 bits, and {options.seed} does not.")
+        prepared = self.backend.prepare(options)
+        read = partial(self._read, prepared=prepared, with_preview=options.attention)
+        return (self._caption(batch, prepared) for batch in _read_ahead(read, items, options))
 
-        return results()
-
-    def _siglip(self) -> ImageText:
-        """In fp32 whatever the model's precision, as for the score."""
-        return image_text(compute=Compute(self._compute.device))
-
-    def _decoder(self, prompt: str | None) -> Decoder:
-        if prompt is None:
-            return self.model.decoder
-        if (with_prompt := getattr(self.model.decoder, "with_prompt", None)) is None:
-            raise ConfigError("this model takes no prompt, as it has no pretrained language model. Try --prefix.")
-        return with_prompt(prompt)
-
-    def _read(
-        self, item: Picture | Crop | DataError | None, backbones: Sequence[Backbone], preview: bool
-    ) -> _Input | DataError | None:
-        if item is None or isinstance(item, DataError):
-            return item
-        picture, name, scene, scene_notes = item if isinstance(item, Crop) else Crop(item, str(item.path or "image"))
+    def _read(self, item: Item, prepared: Any, with_preview: bool) -> _Read | Result:
+        key, picture = item.key, item.picture
+        if isinstance(picture, ModcapError):
+            return Result(key, picture)
+        name = str(picture.path or key)
         try:
             with named_errors(name):
-                pixels = [backbone.read(picture) for backbone in backbones]
-                small = fitted(picture.rgb, _PREVIEW) if preview else None
+                ready = self.backend.read(picture, prepared)
+                preview = fitted(picture.rgb, _PREVIEW) if with_preview else None
         except DataError as error:
-            return DataError(str(error))  # Without its traceback, which would keep the decoded image in memory.
+            return Result(key, DataError(str(error)))  # Its traceback would keep the decoded image in memory.
         if not picture.valid_share:
-            return DataError(f"{name}: every pixel is transparent or has no data, so there is nothing to caption.")
-        for note in (*scene_notes, *picture.notes):
-            self._hint(str(scene or name), note, _NAMED_FILES if note == FURTHER_PAGES else 1)
+            reason = "every pixel is transparent or has no data, so there is nothing to caption."
+            return Result(key, DataError(f"{name}: {reason}"))
+        for subject, notes in ((str(key.file), item.notes), (name, picture.notes)):
+            for note in notes:
+                self._hint(subject, note, _NAMED_FILES if note == FURTHER_PAGES else 1)
         if picture.valid_share < MIN_VALID_SHARE:
             self._hint(name, "is nearly all no-data pixels, which the model sees as black.")
-        if is_blank := all(map(_is_blank, pixels)):
-            self._hint(name, "is all one colour, so its caption is a guess.")
         if picture.path and picture.path.suffix.lower() not in _PHOTOGRAPHS and picture.pixels >= _VERY_LARGE:
-            self._hint(name, "is very large, and is shrunk to be captioned whole. For a scene, try --tile 256.")
-        return _Input(pixels, small, name, is_blank)
+            self._hint(name, "is very large, and is shrunk to be captioned whole. For a raster, try --tile 256.")
+        return _Read(key, item.place, ready, preview)
+
+    def _caption(self, batch: list[_Read | Result], prepared: Any) -> list[Result]:
+        inputs = {each.key: each.input for each in batch if isinstance(each, _Read)}
+        answers = self.backend.caption(inputs, prepared) if inputs else {}
+        if not isinstance(answers, Mapping) or answers.keys() != inputs.keys():
+            raise PluginError(f"{type(self.backend).__name__}.caption must give a dict with each picture's key.")
+        return [self._result(each, answers[each.key]) if isinstance(each, _Read) else each for each in batch]
+
+    def _result(self, read: _Read, answer: Caption | ModcapError) -> Result:
+        if isinstance(answer, ModcapError):
+            return Result(read.key, DataError(f"{read.key}: {answer}"))
+        if not isinstance(answer, Caption):
+            raise PluginError(f"{type(self.backend).__name__}.caption must give Captions, not {answer!r}.")
+        if not answer.text.strip():
+            return Result(read.key, DataError(f"{read.key}: the model gave an empty caption."))
+        if answer.unfamiliar:
+            self._hint(str(read.key), "is unlike the model's training images. --confidence marks each image that is.")
+        return Result(read.key, replace(answer, preview=read.preview), read.place)
 
     def _hint(self, name: str, hint: str, times: int = 1) -> None:
         """Give each hint only for the first image that it fits, or for the first few."""
@@ -288,60 +248,28 @@ class Captioner:
                 self._hints[hint] += 1
                 log(f"{name} {hint}")
 
-    @torch.no_grad()
-    def _describe(
-        self, inputs: list[_Input], decoder: Decoder, search: Search, attention: bool, embedding: bool
-    ) -> list[Caption]:
-        visual = Visual()
-        with self._compute.autocast(), self._packed.in_use():
-            for number, backbone in enumerate(self.model.backbones()):
-                seen = backbone(self._compute.put(torch.stack([item.pixels[number] for item in inputs])))
-                visual = visual.merge(as_stored(seen) if backbone in self.model.frozen_backbones() else seen)
-            if needs_embedding(search):
-                visual = visual.merge(self._siglip().see([item.pixels[-1] for item in inputs]))
-            captions = describe(self.model.encoder, decoder, self.vocabulary, search, visual, attention)
-        flags: list[bool | None] = [None] * len(inputs)
-        if self._familiarity:
-            flags = [
-                far or item.is_blank for far, item in zip(self._familiarity.unfamiliar(visual), inputs, strict=True)
-            ]
-        for item in compress(inputs, flags):
-            self._hint(item.name, "is unlike the model's training images. --confidence marks each image that is.")
-        vectors = summaries(visual).numpy() if embedding else [None] * len(inputs)
-        return [
-            replace(caption, preview=item.preview, unfamiliar=flag, embedding=vector)
-            for caption, item, flag, vector in zip(captions, inputs, flags, vectors, strict=True)
-        ]
+
+def _given(decoding: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in decoding.items() if value is not None}
 
 
-def _is_blank(pixels: Tensor) -> bool:
-    """Whether a backbone's input is a picture of one colour. Its first row settles that for nearly all."""
-    return pixels.ndim == 3 and all(bool((part == pixels[:, :1, :1]).all()) for part in (pixels[:, :1], pixels))
+def _as_tile(result: Result) -> Tile | ModcapError:
+    (_, file, window), outcome, place = result
+    if isinstance(outcome, ModcapError):
+        return outcome
+    assert file and window
+    return Tile(outcome, file, window, *(place or ()))
 
 
-def _unless_empty(caption: Caption, item: _Input) -> Caption | DataError:
-    if caption.text.strip():
-        return caption
-    return DataError(
-        f"{item.name}: the model gave an empty caption. Relax --min-length or --no-repeat-ngram if they are set; "
-        "if not, the model's training failed."
-    )
-
-
-@contextmanager
-def _naming_batch_size(images: int) -> Iterator[None]:
-    try:
-        yield
-    except (MemoryError, torch.OutOfMemoryError) as error:
-        raise ConfigError(f"there is too little memory for {images} images at once. Lower --batch-size.") from error
-
-
-@contextmanager
-def _seeding_plugin(search: Search, generator: torch.Generator | None) -> Iterator[None]:
-    """A plugin's search that takes no ``generator`` may draw from torch's global one, so seed that for a while."""
-    if generator is None or origin(type(search)) == "modcap" or "generator" in parameters(type(search)):
-        yield
-        return
-    with _GLOBAL_GENERATOR, torch.random.fork_rng():
-        torch.manual_seed(torch.randint(2**62, (), generator=generator, device=generator.device).item())
-        yield
+def _read_ahead(
+    read: Callable[[Item], _Read | Result], items: Iterable[Item], options: Options
+) -> Iterator[list[_Read | Result]]:
+    """Give batches of ``read(item)``. Threads read the next batch while the caller works on this one."""
+    with ThreadPoolExecutor() as pool:
+        groups = groupby(items, lambda item: options.batch_of(item.key))
+        batches = (pool.map(read, group) for _, group in groups)
+        pending = next(batches, None)
+        while pending:
+            batch = list(pending)
+            pending = next(batches, None)
+            yield batch

@@ -23,7 +23,7 @@ COMMIT;
 """
 
 
-class Piece(NamedTuple):
+class Entry(NamedTuple):
     """What gets one caption: a file, or its tile with this corner."""
 
     file: str
@@ -85,7 +85,7 @@ class Journal:
     def is_empty(self) -> bool:
         return not any(self._select("SELECT fields FROM captions LIMIT 1"))
 
-    def add(self, captions: Iterable[tuple[Piece, Fields]]) -> None:
+    def add(self, captions: Iterable[tuple[Entry, Fields]]) -> None:
         """A kill keeps all of these or none."""
         rows = [(*self._key(file), top, left, json.dumps(fields)) for (file, left, top), fields in captions]
         with self._named_errors(), self._database:

@@ -3,24 +3,48 @@
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from modcap.errors import ConfigError, DataError
 from modcap.inference.inputs import absolute, find_inputs
-from modcap.inference.job import Job
-from modcap.inference.journal import Journal, JournalNotWrittenError, Piece
-from modcap.inference.outputs import Row, check_output, print_rows, write_rows
-from modcap.inference.shares import Results
-from modcap.inference.sidecars import Sidecars
+from modcap.inference.journal import Entry, Fields, Journal, JournalNotWrittenError
+from modcap.inference.writers.base import Row, Writer
+from modcap.inference.writers.sidecars import Sidecars
+from modcap.inference.writers.tables import print_rows
 from modcap.utils.console import log, printable, rate
+from modcap.utils.distributed import on_rank_zero
 from modcap.utils.files import atomic, cache_dir, content_digest, digest
-from modcap.utils.overwriting import check_folder, check_may_write, is_unchanged
+from modcap.utils.overwriting import check_may_write, is_unchanged
 
 _NO_JOURNAL = "The cache takes no journal, so --resume will go by the sidecars that exist."
 _WORK_PER_REWRITE = 20  # The job works this many times as long as it took to rewrite the output, then does so again.
+
+
+class Destination(NamedTuple):
+    """Where a job's captions go. The attributes are those of ``Job``."""
+
+    output: Path | None
+    writer: Writer | None
+    sidecar: Path | bool
+    resume: bool
+    overwrite: bool
+
+    @property
+    def is_files(self) -> bool:
+        """Whether captions go to files, and not to standard output."""
+        return bool(self.output or self.sidecar)
+
+
+@dataclass
+class Batch:
+    """What came of one batch: each caption's fields, and a message for each failure."""
+
+    captions: list[tuple[Entry, Fields]] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
 
 
 class _OutputInUseError(DataError):
@@ -28,14 +52,15 @@ class _OutputInUseError(DataError):
 
 
 class Recorder:
-    """Only a job's first process uses one.
+    """Keeps a job's results. Only the first process's recorder does anything.
 
     The journal's notes are the job's ``settings``; whether it is ``finished``; the digests of the ``versions`` of the
     output that it may replace; and whether that is an ``earlier`` job's, which stays until this one is whole.
     """
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    def __init__(self, destination: Destination, unit: str) -> None:
+        self._to, self._unit = destination, unit
+        self._journal_path = Path()
         self._files: list[str] = []
         self._journal: Journal | None = None
         self._sidecars: Sidecars | None = None
@@ -45,61 +70,63 @@ class Recorder:
         self._made, self._started = 0, time.monotonic()
         self._has_warned = False
 
-    def find_files(self) -> list[str]:
+    @on_rank_zero
+    def find_files(self, names: Sequence[str], files_from: str | None) -> list[str]:
         """Check that there is somewhere to write, and give the files to caption."""
-        job = self._job
-        if job.output:
-            check_output(job.output)
-        if job.figures:
-            check_folder(job.figures, f"--show-attention {job.figures}")
-        inputs = find_inputs(job.images, job.files_from)
+        to, inputs = self._to, find_inputs(names, files_from)
         self._files = inputs.files
-        if job.output:
-            read = [job.files_from, *(file for file in inputs.files if file.endswith(job.output.suffix))]
-            check_may_write(job.output, "--output", job.overwrite, read, self._versions_written())
-        if job.sidecar:
-            self._sidecars = Sidecars(inputs, job.sidecar_folder, job.overwrite, job.files_from)
+        folder = to.sidecar if isinstance(to.sidecar, Path) else None
+        if to.output:
+            self._journal_path = to.output.resolve().with_name(f".{to.output.resolve().name}.journal")
+            read = [files_from, *(file for file in inputs.files if file.endswith(to.output.suffix))]
+            check_may_write(to.output, "--output", to.overwrite, read, self._versions_written())
+        else:
+            places = [place and absolute(place) for place in (folder, files_from, *names)]
+            self._journal_path = cache_dir() / "jobs" / f"{digest(places)}.journal"
+        if to.sidecar:
+            self._sidecars = Sidecars(inputs, folder, to.overwrite, files_from)
             self._failures = dict.fromkeys(self._sidecars.refused.values())
         return self._files
 
-    def begin(self, settings: dict[str, Any]) -> set[Piece]:
-        """Start or resume the journal, and give the pieces that need no caption."""
-        job = self._job
+    @on_rank_zero
+    def begin(self, settings: dict[str, Any]) -> set[Entry]:
+        """Start or resume the journal, and give the entries that need no caption."""
+        to = self._to
         try:
-            self._journal = Journal(self._journal_path(), self._files)
+            self._journal = Journal(self._journal_path, self._files)
             return self._begin(self._journal, settings)
         except JournalNotWrittenError:
-            if job.output:
+            if to.output:
                 raise
             self.close()
             log(_NO_JOURNAL)
             self._journal = Journal(None, self._files)
             return self._begin(self._journal, settings)
 
-    def _begin(self, journal: Journal, settings: dict[str, Any]) -> set[Piece]:
-        job = self._job
-        if not (job.overwrite or self._may_replace_output(journal)):  # It was saved while the model was loading.
+    def _begin(self, journal: Journal, settings: dict[str, Any]) -> set[Entry]:
+        to = self._to
+        if not (to.overwrite or self._may_replace_output(journal)):  # It was saved while the model was loading.
             raise self._edited_meanwhile()
-        if job.resume and journal.note("settings"):
+        if to.resume and journal.note("settings"):
             _check_same(journal.note("settings"), settings)
             journal.set_notes(finished=False, versions=self._output_version())
         else:
-            if job.output and not (journal.note("finished") or journal.is_empty() or job.overwrite):
+            if to.output and not (journal.note("finished") or journal.is_empty() or to.overwrite):
                 cure = "Add --resume to go on, or --overwrite to start again."
-                raise ConfigError(f"{job.output} belongs to a job that did not finish. {cure}")
+                raise ConfigError(f"{to.output} belongs to a job that did not finish. {cure}")
             journal.clear()
             versions = self._output_version()
             journal.set_notes(settings=settings, finished=False, versions=versions, earlier=bool(versions))
-        if journal.path and job.output and job.output.exists():
+        if journal.path and to.output and to.output.exists():
             with suppress(OSError):  # Only its owner can, and only where there are modes.
-                shutil.copymode(job.output, journal.path)  # A private output's captions stay private.
+                shutil.copymode(to.output, journal.path)  # A private output's captions stay private.
 
-        done = {Piece(row["image"], row.get("left", 0), row.get("top", 0)) for row in self._rows(journal)}
+        done = {Entry(row["image"], row.get("left", 0), row.get("top", 0)) for row in self._rows(journal)}
         if done:
-            log(f"Resuming: {len(done):,} {'tiles' if job.tile else 'images'} are captioned already")
+            log(f"Resuming: {len(done):,} {self._unit} are captioned already")
         if self._sidecars:
             unwanted = self._resume_sidecars(self._sidecars, journal)
-            if not job.output:
+            if not to.output:
                 done |= unwanted
         return done
 
@@ -107,21 +134,21 @@ class Recorder:
         """The job's rate leaves out the time that loading the model took."""
         self._started = time.monotonic()
 
-    def add(self, results: Results) -> None:
-        self._failures.update(dict.fromkeys(results.failures))
-        self._made += len(results.captions)
+    def add(self, batch: Batch) -> None:
+        self._failures.update(dict.fromkeys(batch.failures))
+        self._made += len(batch.captions)
         if self._journal is None:
-            print_rows({"image": piece.file} | fields for piece, fields in results.captions)
+            print_rows({"image": entry.file} | fields for entry, fields in batch.captions)
             return
         try:
-            self._journal.add(results.captions)
+            self._journal.add(batch.captions)
         except JournalNotWrittenError:
-            if self._job.output:
+            if self._to.output:
                 raise
             log(_NO_JOURNAL)
             self._journal.move_to_memory()
-        for piece, fields in results.captions:
-            self._write_sidecar(piece.file, fields["caption"])
+        for entry, fields in batch.captions:
+            self._write_sidecar(entry.file, fields["caption"])
         self._unwritten = True
         if time.monotonic() >= self._next_rewrite:
             self.write_so_far()
@@ -135,7 +162,7 @@ class Recorder:
             self._write_output(self._journal)
         except _OutputInUseError:
             if not self._has_warned:
-                log(f"{self._job.output} is in use, so it is left as it is for now. The captions are kept.")
+                log(f"{self._to.output} is in use, so it is left as it is for now. The captions are kept.")
             self._has_warned = True
         self._next_rewrite = time.monotonic() + max(1, _WORK_PER_REWRITE * (time.monotonic() - start))
 
@@ -145,54 +172,47 @@ class Recorder:
         Raises:
             DataError: Some files or tiles failed, or the output is in use.
         """
-        job, seconds = self._job, time.monotonic() - self._started
-        unit = "tiles" if job.tile else "images"
+        to, seconds = self._to, time.monotonic() - self._started
         done = []
         if self._journal:
             if self._write_output(self._journal):
-                done.append(f"Wrote the captions of {self._captions} {unit} to {job.output}")
+                done.append(f"Wrote the captions of {self._captions} {self._unit} to {to.output}")
                 self._journal.set_notes(earlier=False)
             self._journal.set_notes(finished=True)
         if self._sidecars:
             kept = f", and kept {self._sidecars_kept} that exist (see --overwrite)" if self._sidecars_kept else ""
             done.append(f"Wrote {self._sidecars_written} sidecars{kept}")
         if self._made:
-            done.append(f"Captioned {self._made:,} {unit} in {seconds:,.1f} s, at {rate(self._made, seconds)}")
+            done.append(f"Captioned {self._made:,} {self._unit} in {seconds:,.1f} s, at {rate(self._made, seconds)}")
         if done:
             log(". ".join(done) + ".")
         if self._failures:
-            count = f"{len(self._failures)} " + ("tiles or files" if job.tile else f"of {len(self._files)} images")
+            count = f"{len(self._failures)} " + (
+                "tiles or files" if self._unit == "tiles" else f"of {len(self._files)} images"
+            )
             raise DataError("\n- ".join([f"{count} were not captioned:", *map(printable, self._failures)]))
 
     def close(self) -> None:
         if self._journal:
             self._journal.close()
 
-    def _journal_path(self) -> Path:
-        job = self._job
-        if job.output:
-            output = job.output.resolve()
-            return output.with_name(f".{output.name}.journal")
-        places = [job.sidecar_folder, job.files_from, *job.images]
-        return cache_dir() / "jobs" / f"{digest([place and absolute(place) for place in places])}.journal"
-
     def _output_version(self) -> list[str]:
-        return [content_digest(self._job.output)] if self._job.output and self._job.output.exists() else []
+        return [content_digest(self._to.output)] if self._to.output and self._to.output.exists() else []
 
     def _versions_written(self) -> list[str]:
         """The digests of what earlier jobs left at the output's path."""
-        if not os.path.exists(self._journal_path()):  # noqa: PTH110 - Path.exists can raise.
+        if not os.path.exists(self._journal_path):  # noqa: PTH110 - Path.exists can raise.
             return []
-        with closing(Journal(self._journal_path(), [])) as journal:
+        with closing(Journal(self._journal_path, [])) as journal:
             versions = journal.note("versions", [])
             return versions[-1:] if journal.note("finished") else versions
 
     def _may_replace_output(self, journal: Journal) -> bool:
-        return not self._job.output or is_unchanged(self._job.output, journal.note("versions", []))
+        return not self._to.output or is_unchanged(self._to.output, journal.note("versions", []))
 
     def _edited_meanwhile(self) -> DataError:
         return _OutputInUseError(
-            f"{self._job.output} was changed while the job ran, and is left as it is. The captions are kept: "
+            f"{self._to.output} was changed while the job ran, and is left as it is. The captions are kept: "
             "move that file away, then add --resume to write them."
         )
 
@@ -205,12 +225,12 @@ class Recorder:
 
     def _write_output(self, journal: Journal) -> bool:
         """Whether there was an output to write, and a row for it."""
-        output = self._job.output
-        if not output or not any(self._rows(journal)):
+        output, writer = self._to.output, self._to.writer
+        if not output or not writer or not any(self._rows(journal)):
             return False
         try:
             with atomic(output) as partial:
-                write_rows(partial, output.suffix, self._rows(journal))
+                writer.write(partial, self._rows(journal))
                 if not self._may_replace_output(journal):
                     raise self._edited_meanwhile()
                 # A kill may come on either side of the renaming.
@@ -223,7 +243,7 @@ class Recorder:
         self._unwritten = False
         return True
 
-    def _resume_sidecars(self, sidecars: Sidecars, journal: Journal) -> set[Piece]:
+    def _resume_sidecars(self, sidecars: Sidecars, journal: Journal) -> set[Entry]:
         """Bring the sidecars up to the journal, and give the files for which none will be written."""
         unwanted = set()
         for file in self._files:
@@ -233,10 +253,10 @@ class Recorder:
                 if not sidecars.holds(file, [fields["caption"]]):
                     self._write_sidecar(file, fields["caption"])
             elif file in sidecars.refused:
-                unwanted.add(Piece(file))
-            elif sidecars.is_kept(file) and not self._job.output:
+                unwanted.add(Entry(file))
+            elif sidecars.is_kept(file) and not self._to.output:
                 self._sidecars_kept += 1
-                unwanted.add(Piece(file))
+                unwanted.add(Entry(file))
         return unwanted
 
     def _write_sidecar(self, file: str, caption: str) -> None:

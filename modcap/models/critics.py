@@ -76,8 +76,6 @@ class SigLIPHeads(nn.Module):
         weights: The SigLIP, on the Hugging Face Hub or in a folder; by default that of the ``SigLIP`` score.
     """
 
-    path_arguments = ("weights",)
-
     def __init__(self, weights: str | None = None) -> None:
         super().__init__()
         self.weights, dim = weights, image_text(weights).dim

@@ -54,7 +54,6 @@ class Ensemble(CaptionModel):
     """
 
     part_arguments: ClassVar = BACKBONE_PARTS
-    path_arguments = ("members",)
     shared_arguments = ()
     decoder: MixtureDecoder
 

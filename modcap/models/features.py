@@ -18,9 +18,9 @@ from modcap.registry import plugin_parts
 from modcap.utils.cache import cache_entry, making
 from modcap.utils.console import log, track_batches
 from modcap.utils.devices import Compute
-from modcap.utils.distributed import once, own_share, together
+from modcap.utils.distributed import held_by_rank_zero, on_rank_zero, shard
 from modcap.utils.files import digest
-from modcap.utils.sources import code_digests
+from modcap.utils.plugins import code_digests
 
 _PIXELS_PER_BATCH = {"cpu": 8 * 224**2, "gpu": 64 * 224**2}
 
@@ -32,12 +32,13 @@ def stored_features(
     folder = features_folder(backbone, compute, rendering)
     files = [feature_file(folder, backbone, record.image, orientation) for record in records]
 
+    @on_rank_zero
     def missing() -> dict[Path, Path]:
         return {file: record.image for file, record in zip(files, records, strict=True) if not file.exists()}
 
-    if once(missing):
-        with together(making(folder)):
-            if images := once(missing):  # Another process may have made them while this one waited.
+    if missing():
+        with held_by_rank_zero(making(folder)):
+            if images := missing():  # Another process may have made them while this one waited.
                 log(f"Extracting {backbone.spec['type']} features of {len(images)} images")
                 _extract(backbone, images, compute, rendering, orientation)
     return FeatureStore(files)
@@ -70,7 +71,7 @@ def _extract(
     """Make this process's share of the feature files that are the keys of ``images``."""
     size = max(1, _PIXELS_PER_BATCH["cpu" if compute.device.type == "cpu" else "gpu"] // backbone.image_size**2)
     files = list(images)
-    batches = own_share([files[first : first + size] for first in range(0, len(files), size)])
+    batches = shard([files[first : first + size] for first in range(0, len(files), size)])
     pictures = (Picture(images[file], rendering) for batch in batches for file in batch)
     packed = PackedWeights(backbone.to(compute.device).eval().parameters())
     inputs = read_ahead(backbone.read, pictures, size)

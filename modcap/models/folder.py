@@ -16,14 +16,13 @@ from modcap.models.pretrained import Pretrained, pretrained_parts
 from modcap.models.training_images import TRAINING_IMAGES_FILE, TrainingImages
 from modcap.registry import BACKBONES, DECODERS, ENCODERS, MODELS, REGISTRIES, VOCABULARIES, plugin_parts
 from modcap.text.vocabulary import Vocabulary
-from modcap.text.words import Words
 from modcap.utils.arguments import parameters
 from modcap.utils.files import atomic, read_json, write_json
 from modcap.utils.nested import is_spec, walk
 from modcap.utils.overwriting import is_model_folder
 from modcap.utils.plugins import origin
 
-# Format 2 has a vocabulary other than `Words`. A word model stays format 1, which the first release opens.
+# Format 1 names no vocabulary, and has `Words`.
 FORMAT_VERSION = 2
 
 
@@ -38,11 +37,10 @@ def save_model(
     """Write a new folder. ``config`` has the ``model`` that built it and, for a captioner, its ``search``."""
     portable = {name: part.portable_spec() for name, part in pretrained_parts(model).items() if name in config["model"]}
     config = {**config, "model": {**config["model"], **portable}}
-    if vocabulary and type(vocabulary) is not Words:
+    if vocabulary:
         config["vocabulary"] = vocabulary.portable_spec()
     plugins = {name: origin(part) for name, part in plugin_parts(config)}
-    version = 2 if "vocabulary" in config else 1
-    header = {"format_version": version, "modcap_version": __version__, "plugins": plugins}
+    header = {"format_version": FORMAT_VERSION, "modcap_version": __version__, "plugins": plugins}
     with atomic(folder) as partial:
         partial.mkdir()
         metadata = {"vocabulary": vocabulary.fingerprint()} if vocabulary else None

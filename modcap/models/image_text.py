@@ -15,7 +15,7 @@ from modcap.data.images import Picture, read_ahead
 from modcap.data.rendering import Rendering
 from modcap.data.store import FeatureStore, as_stored, write_features
 from modcap.downloads import Resource, fetch_all, model_files
-from modcap.errors import ConfigError
+from modcap.errors import ConfigError, require
 from modcap.models.backbones.base import channels_first, normalize
 from modcap.models.backbones.hugging_face import HuggingFace
 from modcap.models.fast_layers import use_fast_linear_layers
@@ -71,10 +71,7 @@ class ImageText:
     """
 
     def __init__(self, weights: str, compute: Compute) -> None:
-        try:
-            import transformers  # noqa: F401
-        except ModuleNotFoundError as error:
-            raise ConfigError('SigLIP needs transformers. In modcap\'s folder, run: pip install ".[hf]"') from error
+        require("hf", "SigLIP")
         self.weights, self.compute = weights, compute
 
     def downloads(self) -> list[Resource]:

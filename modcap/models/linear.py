@@ -1,4 +1,7 @@
-"""A linear layer that is fast on CPUs, and the one place that chooses a matrix library."""
+"""Layers that are fast on CPUs, and the one place that chooses a matrix library.
+
+Only this module calls what torch keeps private. With a torch that lacks any of that, the layers are torch's own.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -10,8 +13,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-_VECTORS = torch.backends.cpu.get_cpu_capability() if torch.backends.mkldnn.is_available() else ""
-_MATRIX_UNITS = torch.cpu._is_amx_tile_supported()  # `devices.CPU` is empty on an older torch.
+
+def _has_private_calls() -> bool:
+    operators = all(hasattr(torch.ops.mkldnn, name) for name in ("_linear_pointwise", "_reorder_linear_weight"))
+    return operators and hasattr(Tensor, "_version") and hasattr(torch.cpu, "_is_amx_tile_supported")
+
+
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and _has_private_calls()
+_VECTORS = torch.backends.cpu.get_cpu_capability() if _HAS_ONEDNN else ""
+_MATRIX_UNITS = _HAS_ONEDNN and torch.cpu._is_amx_tile_supported()  # `devices.CPU` is empty on an older torch.
 _ONEDNN_DTYPES = {"AVX2": [torch.float32], "AVX512": [torch.float32, torch.bfloat16]}
 _LEAST_PRODUCTS = 2**22  # Below this many multiplications, oneDNN's set-up costs more than it saves.
 _LEAST_PACKED = 2**16  # The same, for a packed matrix's number of weights.
@@ -64,7 +74,7 @@ class PackedWeights:
 
     def rebuilt(self, network: nn.Module, rebuild: Callable[[nn.Module], nn.Module]) -> nn.Module:
         """``rebuild(network)``, made once; or ``network`` itself, if some of its weights are not among these."""
-        if not all(weight in self for weight in network.parameters()):
+        if not hasattr(Tensor, "_version") or not all(weight in self for weight in network.parameters()):
             return network
         versions = [own._version for own in (*network.parameters(), *network.buffers())]
         if network not in self._networks or self._networks[network][0] != versions:

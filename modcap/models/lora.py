@@ -1,9 +1,8 @@
 """Low-rank adaptation (Hu et al. 2022): tuning a language model by small matrices beside its frozen ones."""
 
-from importlib.util import find_spec
-
 from torch import nn
 
+from modcap.errors import require
 from modcap.models.decoders.language_model import LanguageModel
 
 
@@ -21,8 +20,7 @@ class LoRA:
             raise ValueError(f"it adapts a LanguageModel, not a {type(decoder).__name__}. Set lora=None.")
         if rank < 1 or not 0 <= dropout < 1:
             raise ValueError("expected rank >= 1 and 0 <= dropout < 1.")
-        if not find_spec("peft"):
-            raise ValueError('it needs peft. In modcap\'s folder, run: pip install ".[hf]"')
+        require("hf", "LoRA")
         self.decoder = decoder
         self.settings = {"r": rank, "lora_alpha": 2 * rank if alpha is None else alpha, "lora_dropout": dropout}
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from modcap.downloads import Resource, fetch_all, has_file, model_files, optional_file
-from modcap.errors import DataError, suggest
+from modcap.errors import DataError, require, suggest
 from modcap.models.families import Family
 from modcap.models.weights import from_pretrained
 from modcap.registry import VLM_FAMILIES
@@ -35,10 +35,8 @@ class Published:
     """
 
     def __init__(self, weights: str | None, revision: str | None, architecture: Mapping[str, Any] | None) -> None:
-        try:
-            from transformers import AutoConfig
-        except ModuleNotFoundError as error:
-            raise ValueError('it needs transformers. In modcap\'s folder, run: pip install ".[hf]"') from error
+        require("hf", "a pretrained language or vision-language model")
+        from transformers import AutoConfig
 
         self.weights, self.revision = weights, revision
         given = architecture or self.json("config.json")

@@ -138,8 +138,6 @@ class A2C(PolicyGradient):
             that image, which is large for a reward whose references it cannot see.
     """
 
-    path_arguments = ("critic",)
-
     def __init__(
         self,
         reward: nn.Module,

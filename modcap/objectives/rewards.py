@@ -47,8 +47,6 @@ class CosineReward(nn.Module):
             it adds, which sums to the same; ``"every"`` pays each prefix's cosine, and so rewards length.
     """
 
-    path_arguments = ("network",)
-
     def __init__(
         self,
         network: str | nn.Module,

@@ -30,8 +30,6 @@ class SigLIPReward(nn.Module):
         precision: That of SigLIP alone; by default the run's.
     """
 
-    path_arguments = ("weights", "network")
-
     def __init__(
         self,
         vocabulary: Vocabulary,

@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
 from modcap.data.images import fitted
-from modcap.inference.results import Attention
+from modcap.inference.types import Attention
 from modcap.utils.overwriting import output_file
 
 LINE_COLOURS = {"val": "#2563a8", "train": "#1a7a4c", "kept": "#b45309"}

@@ -12,7 +12,7 @@ from modcap.data.images import Picture, fitted
 from modcap.data.records import Record
 from modcap.data.rendering import Rendering
 from modcap.errors import DataError
-from modcap.inference.results import Attention, Caption
+from modcap.inference.types import Attention, Caption
 from modcap.report.figures import strongest_regions
 from modcap.text.tokenizer import tokenize
 

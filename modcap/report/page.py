@@ -11,7 +11,7 @@ import numpy as np
 
 from modcap.data.records import Record, Splits
 from modcap.data.rendering import Rendering
-from modcap.inference.results import Caption
+from modcap.inference.types import Caption
 from modcap.metrics.intervals import ImageScores
 from modcap.metrics.scorers import display_name
 from modcap.report.figures import LINE_COLOURS, curve

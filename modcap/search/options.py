@@ -9,11 +9,12 @@ from modcap.utils.arguments import parameters
 
 _SAMPLING = {"top_k", "top_p", "temperature"}
 _BEAM = {"beam_size", "length_penalty"}
+_ALTERNATIVES = 3  # With the best.
 
 
 def with_options(spec: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
     """The config of the search that ``options`` ask for. It keeps what it can of ``spec``, such as length limits."""
-    given = {name: value for name, value in options.items() if value is not None}
+    given = dict(options)
     if given.pop("prompt", None) is not None:  # A model's fewest words are for its own prompt. An answer may be one.
         spec = {key: value for key, value in spec.items() if key != "min_length"}
     if "search" not in given and given.keys() & _SAMPLING and given.keys() & _BEAM:
@@ -28,3 +29,12 @@ def with_options(spec: Mapping[str, Any], options: Mapping[str, Any]) -> dict[st
     if name == "BeamSearch" and "n_best" in given and "beam_size" not in given:
         result["beam_size"] = max(given["n_best"], result.get("beam_size", known["beam_size"].default))
     return result
+
+
+def with_alternatives(spec: Mapping[str, Any]) -> dict[str, Any]:
+    """Make a search give the alternatives that it finds anyway. Its best caption stays the same."""
+    known = parameters(SEARCHES.find(spec, "search"))
+    for width in ("beam_size", "candidates"):
+        if width in known and "n_best" in known:
+            return {**spec, "n_best": min(_ALTERNATIVES, spec.get(width, known[width].default))}
+    return dict(spec)

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 from starlette.concurrency import run_in_threadpool
 
 import modcap
+from modcap.data.readers import MAX_PIXELS
 from modcap.report.gallery import caption_words, data_url
 from modcap.serve.access import Access
 from modcap.serve.limits import MAX_UPLOAD_BYTES, Limits
@@ -18,7 +19,7 @@ from modcap.serve.pictures import as_jpeg
 from modcap.serve.review import Review
 from modcap.serve.routes import review_routes
 from modcap.serve.settings import Settings
-from modcap.serve.uploads import MAX_FILES, MAX_PIXELS, MAX_REQUESTS, Failure, Uploads
+from modcap.serve.uploads import MAX_FILES, MAX_REQUESTS, Failure, Uploads
 from modcap.utils.console import log
 
 _PAGE, _REPORT = Path(__file__).parent / "page", Path(modcap.__file__).parent / "report"
@@ -81,7 +82,11 @@ def create_app(settings: Settings, uploads: Uploads, review: Review | None, toke
         entries = [
             {"image": name, "error": result.reason}
             if isinstance(result, Failure)
-            else {"image": name, "caption": result.text, "confidence": round(result.confidence, 4)}
+            else {
+                "image": name,
+                "caption": result.text,
+                "confidence": result.confidence and round(result.confidence, 4),
+            }
             for name, result in results
         ]
         failures = [(name, result) for name, result in results if isinstance(result, Failure)]

@@ -3,29 +3,18 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
-from itertools import islice
-from typing import IO, Any, NamedTuple
+from itertools import count
+from typing import IO, NamedTuple
 
 from modcap import Captioner, ModcapError
-from modcap.inference.results import Caption
-from modcap.registry import SEARCHES
-from modcap.utils.arguments import parameters
+from modcap.data.images import Picture
+from modcap.inference.types import Caption, Item, Key, Options
 
 Results = list[Caption | ModcapError]
 
-_ALTERNATIVES = 3  # With the best.
 _PATIENCE = 0.05  # Of the last batch's time.
-
-
-def with_alternatives(captioner: Captioner) -> dict[str, Any]:
-    """The decoding options that add what alternatives the search finds anyway, and leave its best caption the same."""
-    known = parameters(SEARCHES.find(captioner.search, "search"))
-    for width in ("beam_size", "candidates"):
-        if width in known and "n_best" in known:
-            return {"n_best": min(_ALTERNATIVES, captioner.search.get(width, known[width].default))}
-    return {}
 
 
 class _Request(NamedTuple):
@@ -43,7 +32,7 @@ class Batcher:
 
     def __init__(self, captioner: Captioner, batch_size: int) -> None:
         self._captioner, self._batch_size = captioner, batch_size
-        captioner.stream([], batch_size=batch_size)  # It checks the size.
+        captioner.results([], Options(batch_size=batch_size))  # It checks the size.
         self._waiting: deque[_Request] = deque()
         self._changed, self._closed, self.idle = threading.Condition(), False, threading.Event()
         self.idle.set()
@@ -101,18 +90,19 @@ class Batcher:
         """If a whole batch fails, each request is tried alone, so that one cannot fail the others."""
         if not batch:
             return []
+        in_detail = batch[0].in_detail
+        options = Options(batch_size=self._batch_size, attention=in_detail, alternatives=in_detail)
+        numbers = count()
+        keyed = [(request, {Key(next(numbers)): file for file in request.files}) for request in batch]
+        items = (self._item(key, file) for _, files in keyed for key, file in files.items())
         try:
-            options = {"attention": True, **with_alternatives(self._captioner)} if batch[0].in_detail else {}
-            results = iter(list(self._captioner.stream(_contents(batch), batch_size=self._batch_size, **options)))
+            outcomes = {each.key: each.outcome for part in self._captioner.results(items, options) for each in part}
         except Exception as error:
             if len(batch) == 1:
                 return [(batch[0], error)]
             return [outcome for request in batch for outcome in self._caption([request])]
-        return [(request, list(islice(results, len(request.files)))) for request in batch]
+        return [(request, [outcomes[key] for key in files]) for request, files in keyed]
 
-
-def _contents(batch: list[_Request]) -> Iterator[bytes]:
-    for request in batch:
-        for file in request.files:
-            file.seek(0)
-            yield file.read()
+    def _item(self, key: Key, file: IO[bytes]) -> Item:
+        file.seek(0)
+        return Item(key, Picture(file.read(), self._captioner.rendering))

@@ -4,12 +4,14 @@ import os
 import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from itertools import groupby, islice, tee
+from itertools import chain, groupby, islice
 from pathlib import Path
 
 from modcap import Captioner, ModcapError
-from modcap.inference.results import Caption
-from modcap.serve.batching import with_alternatives
+from modcap.data.images import Picture
+from modcap.inference import types
+from modcap.inference.tiles import Tiling
+from modcap.inference.types import Caption, Key, Options
 from modcap.serve.scan import Scanner
 from modcap.serve.store import Item, Store
 
@@ -23,7 +25,6 @@ class Captioning:
 
     def __init__(self, store: Store, scanner: Scanner, captioner: Captioner, folder: Path, tile: int | None) -> None:
         self._store, self._scanner, self._captioner, self._folder, self._tile = store, scanner, captioner, folder, tile
-        self._options = {"embedding": True, **with_alternatives(captioner)}
 
     def steps(self, max_batch_size: int) -> Iterator[None]:
         """A batch doubles for as long as it is quick, so that with a slow model an upload never competes for long."""
@@ -52,31 +53,36 @@ class Captioning:
         return sorted(self._store.ids("waiting"), key=lambda id: id not in checked)
 
     def _images(self, ids: Sequence[int], batch_size: int) -> Generator[Result, None, None]:
-        to_read, items = tee(self._store.each(ids))
-        paths = (self._folder / item.name for item in to_read)
-        results = self._captioner.stream(paths, batch_size=batch_size, **self._options)
-        for result, item in zip(results, items, strict=True):
-            yield item, result if isinstance(result, Caption) else self._reason(result)
+        in_hand: dict[Key, Item] = {}
+
+        def pictures() -> Iterator[types.Item]:
+            for number, item in enumerate(self._store.each(ids)):
+                in_hand[key := Key(number, self._folder / item.name)] = item
+                yield types.Item(key, Picture(self._folder / item.name, self._captioner.rendering))
+
+        for key, outcome in self._outcomes(pictures(), batch_size):
+            yield in_hand.pop(key), outcome
 
     def _tiles(self, ids: Sequence[int], batch_size: int) -> Generator[Result, None, None]:
         for (_, name), items in groupby(self._store.each(ids), lambda item: (item.file, item.name)):
             yield from self._scene(self._folder / name, list(items), batch_size)
 
     def _scene(self, path: Path, items: list[Item], batch_size: int) -> Iterator[Result]:
-        left, errors = {item.window: item for item in items}, []
-        wanted = set(left)
-        for result in self._captioner.tiles(
-            path, self._tile, batch_size=batch_size, skip=lambda _, window: window not in wanted, **self._options
-        ):
-            if isinstance(result, ModcapError):
-                errors.append(self._reason(result))
+        left = {item.window: item for item in items}
+        wanted, error_of_file = set(left), None
+        tiles = Tiling(self._tile).items([path], self._captioner.rendering, lambda key: key.window in wanted)
+        for key, outcome in self._outcomes(tiles, batch_size):
+            if key.window:
+                yield left.pop(key.window), outcome
             else:
-                yield left.pop(result.window), result.caption
-        # What has no caption either failed, alone or with its scene, or has no data.
-        by_name = {error.partition(": ")[0].rpartition(", the tile at ")[2]: error for error in errors}
-        of_scene = next((error for error in errors if ", the tile at " not in error), None)
-        for window, item in left.items():
-            yield item, by_name.get(f"{window.left},{window.top}" if window else "", of_scene)
+                error_of_file = outcome
+        for item in left.values():  # It failed with its file, or else has no data.
+            yield item, error_of_file
+
+    def _outcomes(self, pictures: Iterator[types.Item], batch_size: int) -> Iterator[tuple[Key, Caption | str]]:
+        options = Options(batch_size=batch_size, embedding=True, alternatives=True)
+        for key, outcome, _ in chain.from_iterable(self._captioner.results(pictures, options)):
+            yield key, outcome if isinstance(outcome, Caption) else self._reason(outcome)
 
     def _reason(self, error: ModcapError) -> str:
         return str(error).replace(f"{self._folder}{os.sep}", "").encode(errors="backslashreplace").decode()

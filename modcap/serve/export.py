@@ -1,6 +1,5 @@
 """The review's captions as files: in the formats of ``modcap caption``, and as a set to train on."""
 
-import codecs
 import io
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,8 +9,9 @@ from zipfile import ZipFile
 
 from modcap.data.readers import open_image
 from modcap.data.windows import Window
-from modcap.inference.outputs import MAPS, Row, write_rows
-from modcap.inference.places import Georeference
+from modcap.inference.geo import Georeference
+from modcap.inference.writers.base import Row, Writer, writer_for
+from modcap.inference.writers.tables import CSV
 from modcap.serve.pictures import Pictures
 from modcap.serve.store import Item
 from modcap.utils.console import printable
@@ -22,9 +22,10 @@ GROUP_COLUMN = "area"  # Not "scene", which in an annotation table is the image'
 
 def write_captions(path: Path, items: Iterable[Item], pictures: Pictures) -> None:
     """In the format of the suffix. An item's caption is the checked one, or else the model's."""
-    write_rows(path, path.suffix, _placed(items, pictures, path.suffix) if path.suffix in MAPS else map(_row, items))
-    if path.suffix == ".csv":  # Excel reads a CSV file as UTF-8 only if it begins with this mark.
-        path.write_bytes(codecs.BOM_UTF8 + path.read_bytes().removeprefix(codecs.BOM_UTF8))
+    writer = writer_for(path)
+    if isinstance(writer, CSV):
+        writer.has_mark = True  # The browser may be on Windows, whatever the server is on.
+    writer.write(path, _placed(items, pictures, writer) if writer.needs_place else map(_row, items))
 
 
 def training_file(checked: Sequence[Item], tiled: bool) -> str:
@@ -39,7 +40,7 @@ def training_file(checked: Sequence[Item], tiled: bool) -> str:
 def write_training_set(path: Path, items: Sequence[Item], pictures: Pictures) -> None:
     """JSON lines, which unlike a table keep every caption as it is. Tiles are no files, so they go in a ZIP with it."""
     if path.suffix != ".zip":
-        write_rows(path, path.suffix, ({"image": item.name, "captions": [item.checked]} for item in items))
+        writer_for(path).write(path, ({"image": item.name, "captions": [item.checked]} for item in items))
         return
     area_of = areas([(printable(item.name), item.window) for item in items if item.window])
     with ZipFile(path, "w") as archive:
@@ -95,7 +96,7 @@ def _row(item: Item) -> Row:
     return {"image": item.name, **window, "caption": item.checked or item.caption, "checked": item.checked is not None}
 
 
-def _placed(items: Iterable[Item], pictures: Pictures, suffix: str) -> Iterator[Row]:
+def _placed(items: Iterable[Item], pictures: Pictures, writer: Writer) -> Iterator[Row]:
     for _, group in groupby(items, lambda item: item.file):
         own = list(group)
         with pictures.file_of(own[0]) as path:
@@ -103,8 +104,4 @@ def _placed(items: Iterable[Item], pictures: Pictures, suffix: str) -> Iterator[
                 frame = reader.frame
             georeference = Georeference(path)
             places = [(item, georeference.place(frame.stored(item.window or frame.whole()))) for item in own]
-        for item, place in places:
-            if suffix == ".geojson":
-                yield _row(item) | {"geometry": place.footprint}
-            else:
-                yield _row(item) | {"geometry": place.outline, "crs": place.crs}
+        yield from (_row(item) | writer.place_fields(place) for item, place in places)

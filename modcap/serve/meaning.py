@@ -3,17 +3,18 @@
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from modcap.data.images import Picture
 from modcap.errors import DataError
-from modcap.models.image_text import ImageText, image_text
 from modcap.serve.background import Background
 from modcap.serve.pictures import Pictures
 from modcap.serve.store import Store
-from modcap.utils.devices import Compute, pick_device
+
+if TYPE_CHECKING:
+    from modcap.models.image_text import ImageText
 
 _AT_ONCE = 8
 _SIDE = 480
@@ -54,7 +55,10 @@ class Meaning:
             cosines.update(zip(own, np.dot(vectors, query).tolist(), strict=True))
         return sorted(cosines, key=lambda id: -cosines[id])
 
-    def _model(self) -> ImageText:
+    def _model(self) -> "ImageText":
+        from modcap.models.image_text import image_text  # Nothing else in the server needs torch.
+        from modcap.utils.devices import Compute, pick_device
+
         return image_text(compute=Compute(pick_device(self._device)))
 
     def _steps(self) -> Iterator[None]:

@@ -56,10 +56,10 @@ def by_worth(store: Store, found: Sequence[Summary]) -> list[int]:
     """The ids of ``found``: the picks, the other unchecked ones by weight, those with no caption, then the checked."""
     checked = store.ids("checked")
     done = set(checked)
-    captioned = [item for item in found if item.id not in done and item.confidence is not None]
+    captioned = [item for item in found if item.id not in done and item.text]
     first: list[int] = []
     if captioned:
-        values = weights(np.array([i.confidence for i in captioned]), np.array([i.unfamiliar for i in captioned]))
+        values = weights(np.array([i.confidence or 0 for i in captioned]), np.array([i.unfamiliar for i in captioned]))
         weight = dict(zip((item.id for item in captioned), values.tolist(), strict=True))
         for ids, embeddings in store.embeddings(store.model, _sample(list(weight)), MAX_COMPARED):
             seen = [vectors for _, vectors in store.embeddings(store.model, _sample(checked))]

@@ -9,7 +9,6 @@ from typing import Any
 from modcap import Captioner
 from modcap.data.images import DATA_REVISION
 from modcap.data.records import folded
-from modcap.inference.running import model_digest
 from modcap.serve.background import Background
 from modcap.serve.captioning import Captioning
 from modcap.serve.database import Database
@@ -36,9 +35,9 @@ class Review:
         assert settings.folder is not None
         self.settings, self.folder = settings, Path(settings.folder)
         self.look = digest([astuple(captioner.rendering), DATA_REVISION])
-        self.store = Store(database, digest([model_digest(captioner), self.look]))
+        self.store = Store(database, digest([captioner.backend.identity(), self.look]))
         self.pictures = Pictures(self.folder, captioner.rendering)
-        is_pretrained = hasattr(captioner.model.decoder, "with_prompt")
+        is_pretrained = "prompt" in captioner.backend.decoding_options
         self.config = "vlm/custom" if is_pretrained and not settings.tile else "best/custom"
         self.store.reset_captions()
         self.scanner = Scanner(self.store, self.folder, settings.tile)

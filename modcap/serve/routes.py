@@ -12,7 +12,6 @@ from pydantic import BaseModel, Field
 from starlette.background import BackgroundTask
 
 from modcap.errors import ModcapError
-from modcap.inference.outputs import check_output
 from modcap.serve.commands import next_commands
 from modcap.serve.export import training_file, write_captions, write_training_set
 from modcap.serve.pictures import as_jpeg
@@ -137,11 +136,6 @@ def review_routes(review: Review, is_shared: bool) -> APIRouter:
         format: Literal["csv", "json", "jsonl", "parquet", "geojson", "gpkg"], unfinished: bool = False
     ) -> Response:
         """A file that lacks some items says so in its name. While captioning goes on, it needs ``unfinished``."""
-
-        def write(path: Path) -> None:
-            check_output(path)
-            write_captions(path, captioned, review.pictures)
-
         review.scanner.scan()
         items = list(store.each(store.ids()))
         captioned = [item for item in items if item.checked or item.caption is not None]
@@ -151,7 +145,7 @@ def review_routes(review: Review, is_shared: bool) -> APIRouter:
         if len(captioned) + failed < len(items) and not unfinished:
             raise HTTPException(409, f"only {len(captioned):,} of {len(items):,} have a caption so far.")
         name = "captions" if len(captioned) == len(items) else f"captions-{len(captioned)}-of-{len(items)}"
-        return download(f"{name}.{format}", write)
+        return download(f"{name}.{format}", lambda path: write_captions(path, captioned, review.pictures))
 
     @router.get("/training")
     def training() -> dict[str, Any]:

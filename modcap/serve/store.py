@@ -10,7 +10,7 @@ import numpy as np
 
 from modcap.data.windows import Window
 from modcap.errors import ModcapError
-from modcap.inference.results import Caption
+from modcap.inference.types import Caption
 from modcap.serve.database import Database
 
 _CHUNK = 2000

@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect
 
 from modcap.data.images import SUFFIXES
 from modcap.data.readers import MAX_PIXELS, TOO_LARGE, open_image
-from modcap.inference.results import Caption
+from modcap.inference.types import Caption
 from modcap.serve.batching import Batcher
 
 MAX_REQUESTS = 64  # In hand at once.

@@ -30,7 +30,6 @@ class Subwords(Vocabulary):
         min_count: A rarer run of letters is spelt in smaller pieces.
     """
 
-    path_arguments = ("weights",)
     pieces: list[bytes]
 
     def __init__(

@@ -76,9 +76,6 @@ class ProgressBar(Progress):
             log(f"{task.description}: {task.completed:,.0f} of {task.total:,.0f}, at {speed}, {left} left")
 
 
-progress_bar = ProgressBar
-
-
 def rate(count: float, seconds: float) -> str:
     """Write a speed as ``12.5 a second``, or as ``3.0 a minute`` if it is below one a second."""
     per_second = count / max(seconds, 1e-9)

@@ -13,14 +13,20 @@ _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 CPU: Mapping[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()  # An older torch does not tell.
 
 
-def pick_device(name: str | None = None) -> torch.device:
-    """The device ``name``; by default a CUDA GPU if there is one, and else the CPU."""
+def pick_device(name: str | None = None, make_current: bool = False) -> torch.device:
+    """Give the device ``name``; by default a CUDA GPU if there is one, and else the CPU.
+
+    Training asks to ``make_current`` a GPU, as pinned memory, the loss scaler and the random state follow that one.
+    """
     if name in (None, "auto"):
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
-        return torch.empty(0, device=name).device
+        device = torch.empty(0, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise ConfigError(f'the device "{name}" is not available here. Try --device cpu.') from error
+    if make_current and device.type == "cuda":
+        torch.cuda.set_device(device)
+    return device
 
 
 def hardware(device: torch.device) -> str:

@@ -33,3 +33,16 @@ def dotted_items(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
             yield from dotted_items(item, f"{path}.{name}" if path else name)
     else:
         yield path, value
+
+
+def paired_leaves(first: Any, second: Any) -> Iterator[tuple[Any, Any]]:
+    """Give each leaf of ``first`` with the value at the same place in ``second``, where that has one."""
+    if isinstance(first, Mapping):
+        for name in first:
+            if isinstance(second, Mapping) and name in second:
+                yield from paired_leaves(first[name], second[name])
+    elif isinstance(first, list | tuple) and isinstance(second, list | tuple):
+        for items in zip(first, second, strict=False):
+            yield from paired_leaves(*items)
+    else:
+        yield first, second

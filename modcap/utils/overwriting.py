@@ -129,7 +129,7 @@ def own_model_files(folder: Path) -> set[str]:
 
 def is_run_folder(folder: Path) -> bool:
     """Whether modcap made this folder a run's. Files in any other are the user's, whatever their names."""
-    return _has_keys(folder / "run.json", {"format_version", "name", "key", "config"})
+    return _has_keys(folder / "run.json", {"format_version", "name", "config"})
 
 
 def _has_keys(file: Path, keys: set[str]) -> bool:

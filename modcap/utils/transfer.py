@@ -4,10 +4,9 @@ import time
 from http import HTTPStatus
 from pathlib import Path
 
-import pooch.downloaders
 import requests
 
-from modcap.utils.console import log, progress_bar
+from modcap.utils.console import ProgressBar, log
 
 PAUSES = (1, 2, 4)  # Seconds before each retry. They start again whenever a try gets further than those before it.
 TIMEOUT = 30  # Seconds of silence after which a connection counts as dropped.
@@ -21,9 +20,7 @@ def transfer(address: str, file: Path, verified: bool) -> None:
     pauses, furthest = iter(PAUSES), _size(file)
     while True:
         try:
-            if address.lower().startswith(("http://", "https://")):
-                return _fetch_rest(address, file, verified)
-            return pooch.downloaders.choose_downloader(address)(address, file, None)  # ftp:, sftp: and doi:
+            return _fetch_rest(address, file, verified)
         except requests.RequestException as error:
             if _size(file) > furthest:
                 pauses, furthest = iter(PAUSES), _size(file)
@@ -75,7 +72,7 @@ def _version(response: requests.Response) -> str:
 def _append(response: requests.Response, file: Path) -> None:
     length = response.headers.get("Content-Length", "")
     megabytes = (_size(file) + int(length)) / 1e6 if length.isdecimal() else None
-    with file.open("ab") as output, progress_bar() as bar:
+    with file.open("ab") as output, ProgressBar() as bar:
         task = bar.add_task("Megabytes", total=megabytes)
         for chunk in response.iter_content(2**16):
             output.write(chunk)

@@ -41,9 +41,7 @@ class DetrRegions(Backbone):
         revision: A branch, a tag or a commit of the weights on the Hub; by default the main branch.
     """
 
-    path_arguments = ("weights",)
     loading_arguments = ("weights", "revision")
-    resumes_source = "73e51466f023791e"  # Runs that the first release of this file began can be resumed.
 
     def __init__(
         self,

@@ -2,9 +2,7 @@ import re
 
 import pytest
 
-from modcap.cli.parser import build_parser
-
-COMMANDS = list(build_parser()._subcommands_action.choices)
+from modcap.cli.commands import COMMANDS
 
 
 @pytest.mark.parametrize("command", ["", *COMMANDS])

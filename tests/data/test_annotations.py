@@ -5,7 +5,7 @@ import pytest
 
 from modcap.data.annotations import read_annotations
 from modcap.errors import DataError
-from modcap.inference.outputs import write_rows
+from modcap.inference.writers.tables import CSV
 
 TRUTH = {"a.png": ("A boat, moored.", "小船"), "b.png": ('The "red" roof',)}
 LONG = 'image,caption\na.png,"A boat, moored."\nb.png,"The ""red"" roof"\na.png,小船\n'
@@ -87,7 +87,7 @@ def test_rows_under_the_names_of_splits_are_in_those_splits(tmp_path):
 
 def test_our_own_csv_reads_back_what_a_spreadsheet_would_run(tmp_path):
     said = {f"{sign}a.png": f"{sign}5 degrees" for sign in "-+=@"} | {"'b.png": "'Tis a boat"}
-    write_rows(tmp_path / "a.csv", ".csv", [{"image": name, "caption": text} for name, text in said.items()])
+    CSV().write(tmp_path / "a.csv", iter([{"image": name, "caption": text} for name, text in said.items()]))
     assert read(tmp_path / "a.csv") == {name: (text,) for name, text in said.items()}
 
 
@@ -107,7 +107,7 @@ def test_captions_that_the_file_marks_as_unfit_are_left_out_and_counted(tmp_path
         "rows": rows,
     }
     if form == "csv":
-        write_rows(path := tmp_path / "a.csv", ".csv", rows)
+        CSV().write(path := tmp_path / "a.csv", iter(rows))
     else:
         (path := tmp_path / "a.json").write_text(json.dumps(forms[form]))
     assert read(path) == {"a": ("A boat",), "b": ()}

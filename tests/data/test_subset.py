@@ -5,7 +5,7 @@ import pytest
 import modcap
 from modcap.data.audit import read_splits
 from modcap.engine.comparison import compare
-from modcap.engine.runs import RunFolder
+from modcap.engine.run_folder import RunFolder
 from modcap.errors import ConfigError
 from modcap.registry import DATASETS
 
@@ -36,7 +36,7 @@ def test_a_size_that_is_no_count_is_refused(size):
 
 def test_a_run_on_a_sample_can_reuse_a_prerequisite_of_all_the_data(tiny, trained, planned, tmp_path):
     options = {"dataset": {"type": "Subset", "dataset": SCENES, "train": 16}, "prerequisites.scene.dataset.train": None}
-    assert planned(tiny, options).needs[0].keys == planned(tiny).needs[0].keys
+    assert planned(tiny, options).needs[0].cache_key == planned(tiny).needs[0].cache_key
     modcap.train(tiny, options=options, work_dir=tmp_path)
     assert len(json.loads((tmp_path / "split.json").read_text())["train"]) == 16
     assert "`GeneratedScenes`, with 16 train" in (tmp_path / "model" / "README.md").read_text()

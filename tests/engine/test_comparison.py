@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from modcap.engine.comparison import compare
-from modcap.engine.runs import RunFolder
+from modcap.engine.run_folder import RunFolder
 from modcap.metrics.intervals import paired_p_value
 
 

@@ -2,14 +2,14 @@ import shutil
 
 import pytest
 
-from modcap.engine.options import parse_options
+from modcap.config.load import shipped_configs
+from modcap.config.options import parse_options
+from modcap.config.stages import resolve
 from modcap.engine.plan import check
-from modcap.engine.resolve import resolve
 from modcap.engine.runner_config import RUNNER_DEFAULTS
 from modcap.models.folder import build_model
 from modcap.testing import check_decoder
 from modcap.text.words import Words
-from modcap.utils.config_files import shipped_configs
 
 
 @pytest.mark.parametrize("name", shipped_configs())
@@ -115,7 +115,7 @@ def test_a_misspelt_key_in_a_file_is_named(cli, tmp_path):
 
 def test_a_stage_is_known_by_its_data_and_settings_but_not_its_paths(planned, tiny, scenes, tmp_path, monkeypatch):
     def scene_key(**options):
-        return planned(tiny, options).needs[0].keys
+        return planned(tiny, options).needs[0].cache_key
 
     key = scene_key()
     assert scene_key(**{"model.dim": 16, "randomness.seed": 3}) == key
@@ -171,10 +171,10 @@ def test_a_yaml_config_has_shipped_bases_and_knows_its_folder(tmp_path):
 
 
 def test_a_new_config_key_changes_no_hash_while_it_has_its_default(planned, tiny, monkeypatch):
-    before = planned(tiny).keys
+    before = planned(tiny).cache_key
     monkeypatch.setitem(RUNNER_DEFAULTS, "later", 3)
-    assert planned(tiny).keys == before
-    assert planned(tiny, {"later": 4}).keys.run != before.run
+    assert planned(tiny).cache_key == before
+    assert planned(tiny, {"later": 4}).cache_key != before
 
 
 @pytest.mark.parametrize(

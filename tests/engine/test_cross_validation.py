@@ -14,12 +14,12 @@ from PIL import Image
 
 import modcap
 from modcap.cli import main
+from modcap.config.stages import resolve
 from modcap.engine.comparison import compare
+from modcap.engine.cross_validation import with_fixed_epochs
 from modcap.engine.hooks import CheckpointHook
-from modcap.engine.refit import fix_epochs
-from modcap.engine.resolve import resolve
+from modcap.engine.run_folder import RunFolder
 from modcap.engine.runner_config import last_epoch
-from modcap.engine.runs import RunFolder
 from modcap.engine.tasks.base import Task
 from modcap.metrics.intervals import ImageScores
 from modcap.models import features
@@ -206,7 +206,7 @@ def test_a_refit_stops_at_the_median_share_of_its_schedule(tiny, tmp_path, train
     for fold, (epoch, last) in zip(folds, kept, strict=True):
         fold.folder.mkdir()
         fold.kept_epochs.write_text(json.dumps({"pcsftr": {"epoch": epoch, "of": last}}))
-    fix_epochs(stage := resolve(tiny, {"train_cfg": train_cfg}), folds)
+    stage = with_fixed_epochs(resolve(tiny, {"train_cfg": train_cfg}), folds)
     assert last_epoch(stage.config["train_cfg"], updates_per_epoch=10) == expected
 
 

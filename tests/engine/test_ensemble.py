@@ -20,10 +20,10 @@ def test_an_ensemble_is_the_mean_of_its_members_and_captions_alone(cli, config, 
     members, captioner = [ModelFolder(path).model() for path in paths], Captioner.load(tmp_path)
     visual, tokens = Visual(torch.randn(2, 4, members[0].backbone.dim), 2, 2), torch.tensor([[START, 5, 6]] * 2)
     expected = sum(member(visual, tokens).softmax(dim=-1) for member in members) / 2
-    torch.testing.assert_close(captioner.model(visual, tokens).exp(), expected)
-    state = captioner.model.decoder.start(visual)
+    torch.testing.assert_close(captioner.backend.model(visual, tokens).exp(), expected)
+    state = captioner.backend.model.decoder.start(visual)
     for place, token in enumerate(tokens.T):
-        logits, state = captioner.model.decoder.step(state, token)
+        logits, state = captioner.backend.model.decoder.step(state, token)
         torch.testing.assert_close(logits.exp(), expected[:, place])
 
     said = [row["caption"] for row in json.loads((tmp_path / "predictions.json").read_text())]

@@ -1,6 +1,6 @@
 import pytest
 
-from modcap.engine.options import parse_options
+from modcap.config.options import parse_options
 from modcap.errors import ConfigError
 
 

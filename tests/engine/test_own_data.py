@@ -8,8 +8,8 @@ import torch
 from PIL import Image
 
 from modcap import Captioner
+from modcap.config.stages import resolve
 from modcap.data.images import Picture
-from modcap.engine.resolve import resolve
 
 
 def read(path):

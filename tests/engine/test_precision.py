@@ -44,7 +44,7 @@ def test_16_bit_reinforcement_learning_gives_every_weight_a_gradient(planned, ti
     loss = {"type": "SelfCritical", "reward": {"type": "CiderReward"}, "samples": 2, "max_length": 6}
     step = planned(tiny, {"loss": loss, "init_from.backbone": None})
     compute = Compute(torch.device(device), precision)
-    task = step.task(step.config, step.splits, compute).to(device)
+    task = step.task(step.settings, step.splits, compute).to(device)
     batch = map_tensors(compute.put, task.batches("train").__getitems__([0, 1, 2]))
     task(*batch, mode="loss")["loss_policy"].backward()
     trained = {name: weights for name, weights in task.named_parameters() if weights.requires_grad}

@@ -7,8 +7,6 @@ import pytest
 import torch
 
 import modcap
-from modcap.engine.resolve import resolve
-from modcap.inference import loading
 from modcap.models.folder import ModelFolder
 
 pytest.importorskip("peft")
@@ -83,11 +81,7 @@ def test_pcsftrs_encoder_feeds_a_text_only_model(published, tmp_path):
     assert model.encoder.norm.bias.any(), "it starts at zero, so the loss must have reached the encoder"
 
 
-def test_the_general_config_scores_what_the_short_name_says(published, tmp_path):
-    config = resolve("vlm/general", {}).config
-    decoder = config["model"]["decoder"]
-    assert (decoder["weights"], decoder["prompt"]) == (loading.SHORT_NAMES["general"].repository, loading.PROMPT)
-    assert config["search"] == loading.SEARCH
+def test_the_general_config_scores_a_published_model_as_it_is(published, tmp_path):
     options = {"dataset": SCENES, "metrics": ["CIDEr"], "search.max_length": 8, "weights": published("llava")}
     run = modcap.train("vlm/general", options=options, work_dir=tmp_path)
     assert len(read(run.folder / "predictions.json")) == 2

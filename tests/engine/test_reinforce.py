@@ -7,8 +7,8 @@ from mmengine.optim import build_optim_wrapper
 
 import modcap
 from modcap import Captioner
+from modcap.config.stages import resolve
 from modcap.data.records import Box, Record
-from modcap.engine.resolve import resolve
 from modcap.engine.tasks.critics import RewardTask, ValueTask
 from modcap.engine.tasks.detector import DetectorTask
 from modcap.models.folder import ModelFolder
@@ -86,12 +86,10 @@ def test_the_critic_is_not_fitted_to_captions_that_score_against_themselves(trai
 
 def test_a_prerequisite_can_be_tested(cli, planned, tiny, tmp_path):
     cli("train", tiny.with_name("reinforce.py"), "--work-dir", tmp_path)
-    for stage in planned(tiny.with_name("reinforce.py")).prerequisites():
+    for stage in planned(tiny.with_name("reinforce.py")).in_order():
         if stage.config["task"] != "caption":
-            best = max(
-                e[stage.task.best_by] for e in json.loads((stage.cache_folder / "history.json").read_text())["val"]
-            )
-            scores = json.loads(cli("test", stage.cache_folder, "--split", "val", "--json").out)
+            best = max(e[stage.task.best_by] for e in json.loads((stage.folder / "history.json").read_text())["val"])
+            scores = json.loads(cli("test", stage.folder, "--split", "val", "--json").out)
             assert scores[stage.task.best_by] == pytest.approx(best, abs=1e-5)
 
 

@@ -12,7 +12,7 @@ from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 
 import modcap
-from modcap.utils.config_files import CONFIGS
+from modcap.config.load import CONFIGS
 
 
 def outcome(run):
@@ -107,7 +107,7 @@ def test_a_fix_outdates_the_cache_while_a_run_resumes(interrupted, tiny, tmp_pat
 
 def test_a_run_keeps_the_form_of_a_shipped_config_that_it_began_with(interrupted, tiny, tmp_path, monkeypatch):
     shipped = shutil.copytree(CONFIGS, tmp_path / "configs")
-    monkeypatch.setattr("modcap.utils.config_files.CONFIGS", shipped)
+    monkeypatch.setattr("modcap.config.load.CONFIGS", shipped)
     shutil.copy(tiny, shipped / "tiny.py")
     train = interrupted("tiny", {"train_cfg.max_epochs": 2})
     unbroken = train(work_dir=tmp_path / "unbroken")
@@ -121,6 +121,6 @@ def test_a_run_keeps_the_form_of_a_shipped_config_that_it_began_with(interrupted
 def test_an_overwrite_that_is_given_up_at_once_leaves_the_checkpoint_to_resume(interrupted, tiny, monkeypatch):
     train = interrupted(tiny, {})
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("modcap.engine.training.fit", lambda *_: 1 / 0)
+        patch.setattr("modcap.engine.run_stage.fit", lambda *_: 1 / 0)
         train(overwrite=True)
     assert train(resume=True, dry_run=True).stages[-1] == train(resume=True).stages[-1] == ("pcsftr", "resume")

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from modcap.config.stages import resolve
 from modcap.data.images import Picture
 from modcap.data.rendering import Rendering
-from modcap.engine.resolve import resolve
-from modcap.engine.stage_data import adapt_to_data, read_data
+from modcap.engine.plan import fitted_to_data, with_data
 from modcap.errors import DataError
 
 rasterio = pytest.importorskip("rasterio")
@@ -29,8 +29,7 @@ def fitted(tiny, tmp_path, write_raster):
                 if kind:
                     raster.scales, raster.offsets = [scale] * 3, [offset] * 3
         stage = resolve(tiny, dataset(tmp_path) | (options or {}))
-        adapt_to_data(read_data(stage))
-        return stage.config["rendering"]
+        return fitted_to_data(with_data(stage)).config["rendering"]
 
     return fit
 
@@ -77,7 +76,7 @@ def test_training_names_a_file_with_further_pages_or_doubtful_alpha(tiny, tmp_pa
     pages = [Image.new("RGBA", (8, 8), (number, 9, 9, 99)) for number in range(6)]
     for number, page in enumerate(pages):
         page.save(tmp_path / f"{number}.tif", save_all=True, append_images=pages if number == 3 else [])
-    read_data(resolve(tiny, dataset(tmp_path)))
+    with_data(resolve(tiny, dataset(tmp_path)))
     said = capsys.readouterr().err
     assert "Only the first page or frame is read of 3.tif." in said
     assert said.count("give --bands 1,2,3") == 1

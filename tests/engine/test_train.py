@@ -7,9 +7,9 @@ import safetensors.torch
 import torch
 
 import modcap
+from modcap.config.stages import resolve
 from modcap.data.images import Picture
 from modcap.data.rendering import Rendering
-from modcap.engine.resolve import resolve
 from modcap.models.features import stored_features
 from modcap.models.folder import build_model
 from modcap.text.words import Words
@@ -33,7 +33,7 @@ def test_a_run_keeps_its_best_epoch_and_its_files(trained, scenes):
 
 
 def test_the_captioner_has_the_scene_stages_backbone_unchanged(planned, trained, tiny):
-    scene = safetensors.torch.load(weights(planned(tiny).needs[0].cache_folder))
+    scene = safetensors.torch.load(weights(planned(tiny).needs[0].folder))
     captioner = safetensors.torch.load(weights(trained))
     names = [name for name in scene if name.startswith("backbone.")]
     assert names
@@ -76,7 +76,7 @@ def test_a_last_batch_of_one_on_a_grid_of_one(tiny, tmp_path, options):
 
 def test_what_loader_processes_get_can_be_pickled(planned, tiny):
     step = planned(tiny, {"model.train_backbone": True, "init_from.backbone": None})
-    batches = step.task(step.config, step.splits, Compute(torch.device("cpu"))).batches("train")
+    batches = step.task(step.settings, step.splits, Compute(torch.device("cpu"))).batches("train")
     copy = pickle.loads(pickle.dumps(batches))
     assert torch.equal(copy.__getitems__([0, 1]).pixels, batches.__getitems__([0, 1]).pixels)
 
@@ -84,7 +84,7 @@ def test_what_loader_processes_get_can_be_pickled(planned, tiny):
 def test_a_frozen_backbone_is_stored_in_every_orientation(planned, tiny, scenes):
     options = {"augmentation": [{"type": "RandomOrientation"}], "init_from.backbone": None}
     stage = planned(tiny, options)
-    task = stage.task(stage.config, stage.splits, Compute(torch.device("cpu")))
+    task = stage.task(stage.settings, stage.splits, Compute(torch.device("cpu")))
     pixels = task.model.backbone.read(Picture(scenes.train[3].image))
     views = torch.stack([side.rot90(turns, (1, 2)) for side in (pixels, pixels.flip(1)) for turns in range(4)])
     live = task.model.backbone(views).grid.flatten(1)

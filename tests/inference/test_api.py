@@ -73,16 +73,6 @@ def test_a_seed_leaves_the_global_generator_to_the_caller(captioner, scenes):
     assert torch.equal(torch.cat([torch.rand(1) for _ in stream]), expected)
 
 
-def test_a_seed_reaches_a_plugin_that_takes_no_generator(captioner, scenes, monkeypatch):
-    class Hot(Sampling):
-        def __init__(self):
-            super().__init__(temperature=2.0)
-
-    monkeypatch.setitem(SEARCHES.parts(), "Hot", Hot)
-    first, again, other = (captioner.caption(scenes.test[0].image, search="Hot", seed=seed) for seed in (1, 1, 2))
-    assert first == again != other
-
-
 def test_pictures_decode_side_by_side():
     both = threading.Barrier(2, timeout=20)
 

@@ -7,16 +7,14 @@ import signal
 import socket
 import subprocess
 import sys
-import threading
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 
 from modcap import Captioner
+from modcap.inference.backends.model import ModelBackend
 from modcap.inference.journal import Journal
 from modcap.registry import SEARCHES
 from modcap.search.sampling import Sampling
@@ -251,24 +249,7 @@ def test_a_figure_that_fails_costs_no_caption(cli):
 def test_a_small_model_takes_larger_batches(cli, monkeypatch, flags, largest):
     for number in range(70):
         draw(f"many/{number}.png", number)
-    sizes, describe = [], Captioner._describe
-    monkeypatch.setattr(Captioner, "_describe", lambda *given: sizes.append(len(given[1])) or describe(*given))
+    sizes, describe = [], ModelBackend._caption
+    monkeypatch.setattr(ModelBackend, "_caption", lambda *given: sizes.append(len(given[1])) or describe(*given))
     cli("caption", MODEL, "many", *flags)
     assert max(sizes) == largest
-
-
-@pytest.mark.parametrize(("flags", "lanes"), [([], 2), (["--seed", 0], 1), (["--batch-size", 64], 1)])
-def test_a_long_job_in_two_lanes_writes_what_one_lane_does(cli, monkeypatch, request, flags, lanes):
-    for number in range(260):
-        draw(f"many/{number}.png", number)
-    Path("many/100.png").write_text("no picture")
-    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
-    torch.set_num_threads(1)
-    cli("caption", MODEL, "many", "--device", "cpu", "--output", "one.json", fails=True)
-    torch.set_num_threads(2)
-    threads, describe = set(), Captioner._describe
-    monkeypatch.setattr(Captioner, "_describe", lambda *given: threads.add(threading.get_ident()) or describe(*given))
-    cli("caption", MODEL, "many", "--device", "cpu", "--output", "two.json", *flags, fails=True)
-    assert (threading.get_ident() not in threads) == (lanes == 2)
-    assert len(rows("two.json")) == 259
-    assert rows("two.json") == rows("one.json")

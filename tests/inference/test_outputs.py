@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from modcap.cli import main
-from modcap.inference.outputs import print_rows, write_rows
+from modcap.inference.writers.tables import JSON, Parquet, print_rows
 
 MODEL = Path(__file__).parents[1] / "formats" / "v1" / "pcsftr"
 NOT_UTF8 = os.fsdecode(b"caf\xe9.png")
@@ -24,7 +24,7 @@ def photo(tmp_path):
 
 def test_json_is_laid_out_as_if_written_at_once(tmp_path):
     rows = [{"image": "é\n.png", "caption": "a", "alternatives": [{"caption": "b"}]}, {"image": "b", "caption": "c"}]
-    write_rows(tmp_path / "a.json", ".json", rows)
+    JSON().write(tmp_path / "a.json", iter(rows))
     assert (tmp_path / "a.json").read_text(encoding="utf-8") == json.dumps(rows, indent=1, ensure_ascii=False) + "\n"
 
 
@@ -32,7 +32,7 @@ def test_parquet_has_a_row_for_each_caption(tmp_path):
     parquet = pytest.importorskip("pyarrow.parquet")
     rows = [{"image": f"{number}.png", "caption": "a", "confidence": 1.0} for number in range(10_001)]
     odd = {"image": NOT_UTF8, "caption": "b", "confidence": 0.5}
-    write_rows(tmp_path / "a.parquet", ".parquet", [*rows, odd | {"alternatives": [{"caption": "c"}]}])
+    Parquet().write(tmp_path / "a.parquet", iter([*rows, odd | {"alternatives": [{"caption": "c"}]}]))
     odd["image"] = r"caf\udce9.png"
     assert parquet.read_table(tmp_path / "a.parquet").to_pylist() == [*rows, odd, odd | {"caption": "c"}]
 

@@ -95,10 +95,10 @@ def test_a_thin_drawings_tiles_share_its_ground_and_only_blank_ones_are_skipped(
     drawing.paste("white", (0, 30, 128, 32))
     drawing.paste("red", (130, 30, 160, 32))
     drawing.save(tmp_path / "a.png")
-    *drawn, blank = Tiling(64, 0, Rendering(), False, None).cut(tmp_path / "a.png")
+    drawn = Tiling(64).items([tmp_path / "a.png"], Rendering(), lambda key: True)
     whole = Picture(tmp_path / "a.png")
-    assert np.array_equal(np.hstack([cut.crop.picture.rgb for cut in drawn]), np.asarray(whole.rgb)[:, :192])
-    assert (blank.crop, whole.rgb.getpixel((0, 0)), whole.valid_share) == (None, (40, 40, 40), 1)
+    assert np.array_equal(np.hstack([item.picture.rgb for item in drawn]), np.asarray(whole.rgb)[:, :192])
+    assert (whole.rgb.getpixel((0, 0)), whole.valid_share) == ((40, 40, 40), 1)
 
 
 def test_a_scene_with_further_pages_says_so_once(captioner, tmp_path, capsys):

@@ -3,7 +3,7 @@ import json
 import pytest
 
 import modcap
-from modcap.inference.outputs import write_rows
+from modcap.inference.writers.tables import CSV
 
 # Of the five predicted words, four are in the references.
 BLEU_1 = pytest.approx(4 / 5)
@@ -87,15 +87,15 @@ def test_what_caption_wrote_is_scored_where_folders_hold_the_same_names(write, t
     references, output = write("\n".join(["image,caption,split", *rows])), tmp_path / "said.csv"
     said = {"test/cat/1.png": "a dog", "test/dog/1.png": "two red boats", "train/cat/1.png": "a cow"}
     written = [{"image": (start + name).replace("/", slash), "caption": text} for name, text in said.items()]
-    write_rows(output, ".csv", written[:2])
+    CSV().write(output, iter(written[:2]))
     assert bleu(output, references) == BLEU_1
-    write_rows(output, ".csv", written)
+    CSV().write(output, iter(written))
     assert bleu(output, references, split="test") == BLEU_1
 
 
 def test_our_own_csv_is_scored_under_names_that_a_spreadsheet_would_run(tmp_path):
     said = {"-a.jpg": "=a dog", "@b.jpg": "+two boats"}
-    write_rows(tmp_path / "a.csv", ".csv", [{"image": name, "caption": text} for name, text in said.items()])
+    CSV().write(tmp_path / "a.csv", iter([{"image": name, "caption": text} for name, text in said.items()]))
     assert modcap.evaluate(tmp_path / "a.csv", said, metrics=["ROUGE_L"]) == {"ROUGE_L": 1}
 
 

@@ -136,3 +136,13 @@ def test_checks_of_encoders_losses_and_rewards_name_the_broken_promise(monkeypat
     check = {ENCODERS: testing.check_encoder, LOSSES: testing.check_loss, REWARDS: testing.check_reward}[registry]
     with pytest.raises(AssertionError, match=message):
         check(dict(type="Calls", function=function))
+
+
+def test_a_search_that_ignores_the_generator_fails_its_check(monkeypatch):
+    class Hot(SEARCHES.get("Sampling")):
+        def __init__(self):
+            super().__init__(temperature=2.0)
+
+    monkeypatch.setitem(SEARCHES.parts(), "Hot", Hot)
+    with pytest.raises(AssertionError, match="generator"):
+        testing.check_search({"type": "Hot"})

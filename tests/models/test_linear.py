@@ -1,4 +1,6 @@
 import copy
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -89,3 +91,16 @@ def test_packed_weights_follow_loading_and_copying_and_leave_training_alone():
             assert_close(layer(x), other(x))
     layer, packed = copy.deepcopy((layer, packed))
     assert layer.weight in packed
+
+
+def test_a_torch_without_the_private_calls_uses_its_own_layers():
+    code = """
+import torch
+del torch.cpu._is_amx_tile_supported
+from modcap.models import linear
+layer, x = linear.Linear(512, 512), torch.randn(64, 512)
+with linear.PackedWeights(layer.parameters()).in_use(), torch.no_grad():
+    assert not linear.packs_weights(x)
+    assert torch.equal(layer(x), torch.nn.functional.linear(x, layer.weight, layer.bias))
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -11,10 +11,10 @@ from mmengine.logging import HistoryBuffer
 from torch.testing import assert_close
 
 from modcap import Captioner, ModcapError
+from modcap.config.load import CONFIGS
 from modcap.data.images import Picture
 from modcap.models.backbones.mmdet import MMDetRegions
 from modcap.testing import check_backbone
-from modcap.utils.config_files import CONFIGS
 
 pytest.importorskip("mmdet")
 SMALL = {"model": Config.fromfile(CONFIGS / "_base_" / "small_detector.py").to_dict()["detector"]}

@@ -34,5 +34,5 @@ def test_a_revision_picks_the_weights_and_the_folder_records_their_commit(tiny, 
     stored = json.loads((run.model / "config.json").read_text())
     assert stored["commits"] == {"someone/tiny": "b" * 40}
     assert "revision" not in stored["model"]["backbone"], "the first release must open the folder"
-    network = modcap.Captioner.load(run.model, device="cpu").model.backbone.network
+    network = modcap.Captioner.load(run.model, device="cpu").backend.model.backbone.network
     torch.testing.assert_close(network.state_dict(), published["older"].state_dict())

@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 import modcap
-from modcap.inference import loading
+from modcap.inference.backends import loading
 from modcap.models.backbones.vision_tower import VisionTower
 from modcap.models.token_merging import MergingLayers, group_alike
 
@@ -57,12 +57,13 @@ def test_what_cannot_be_merged_is_refused(published, family, share, message):
 def test_the_fast_short_name_is_the_same_model_with_merging(published, monkeypatch, scenes):
     loaded = []
     for name in ("general", "general-fast"):
-        tiny = loading.SHORT_NAMES[name]._replace(repository=str(published("idefics3")))
+        tiny = loading.SHORT_NAMES[name]
+        tiny = tiny._replace(options=tiny.options | {"weights": str(published("idefics3"))})
         monkeypatch.setitem(loading.SHORT_NAMES, name, tiny)
         loaded.append(modcap.Captioner.load(name, device="cpu"))
     plain, fast = loaded
-    assert_close(fast.model.state_dict(), plain.model.state_dict())
-    assert fast.source != plain.source, "or a job could be resumed with the other"
+    assert_close(fast.backend.model.state_dict(), plain.backend.model.state_dict())
+    assert fast.backend.source != plain.backend.source, "or a job could be resumed with the other"
     first, second = (own.caption(scenes.test[0].image, max_length=8, embedding=True)[0].embedding for own in loaded)
     assert abs(first - second).max() > 0
 
@@ -72,5 +73,5 @@ def test_a_tuned_model_keeps_its_merging(published, tmp_path):
     options = {"dataset": {"type": "GeneratedScenes", "num_images": 20, "size": 32}, "metrics": ["CIDEr"]}
     options |= {"train_cfg.max_epochs": 1, "search.max_length": 4, "weights": published("idefics3")}
     run = modcap.train("vlm/custom", options=options | {"model.backbone.merged_share": 0.5}, work_dir=tmp_path)
-    (tower,) = modcap.Captioner.load(run.model).model.backbones()
+    (tower,) = modcap.Captioner.load(run.model).backend.model.backbones()
     assert tower.network["tower"].encoder.share == 0.5

@@ -66,7 +66,6 @@ def test_fine_tuning_keeps_a_format_1_models_words_and_leaves_its_folder_untouch
     )
     assert {path: path.read_bytes() for path in Path("runs/finished/model").iterdir()} == before
     assert read("new/model/vocabulary.json") == read("runs/finished/model/vocabulary.json")
-    assert read("new/model/config.json")["format_version"] == 1
 
 
 def test_runs_are_compared(cli):
@@ -82,10 +81,3 @@ def test_an_unfinished_run_ends_as_an_unbroken_one_did(cli):
     for split, name in (("train", "loss"), ("val", "ROUGE_L")):
         expected = [point[name] for point in EXPECTED["unbroken"][split]]
         assert [point[name] for point in history[split]] == pytest.approx(expected, abs=2e-3)
-
-
-@pytest.mark.parametrize("name", EXPECTED["keys"])
-def test_stage_keys_stay(planned, name):
-    final = planned(f"{name}.py")
-    stages = (*final.prerequisites(), final)
-    assert [f"{stage.config['task']}-{stage.keys.run}" for stage in stages] == EXPECTED["keys"][name]

@@ -1,7 +1,7 @@
 import numpy as np
 from PIL import Image
 
-from modcap.inference.results import Attention
+from modcap.inference.types import Attention
 from modcap.report.figures import draw_attention
 
 

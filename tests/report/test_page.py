@@ -11,7 +11,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from modcap.data.records import Record
-from modcap.inference.results import Attention, Caption
+from modcap.inference.types import Attention, Caption
 from modcap.report.page import write_report
 
 MARKUP = "<img src=x onerror=document.title='ran'>"

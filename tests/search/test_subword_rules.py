@@ -8,7 +8,7 @@ from torch import nn
 
 from modcap.data.records import Record
 from modcap.errors import ConfigError
-from modcap.inference.results import describe
+from modcap.inference.backends.model import decode
 from modcap.models import Decoder
 from modcap.objectives.cider import CiderReward
 from modcap.registry import SEARCHES
@@ -40,7 +40,7 @@ class Reciter(Decoder):
 
 def say(decoder, **options):
     search = SEARCHES.build({"type": "BeamSearch", "beam_size": 1} | options, vocabulary=PIECES)
-    return describe(nn.Identity(), decoder, PIECES, search, random_visual(1), attention=True)[0]
+    return decode(nn.Identity(), decoder, PIECES, search, random_visual(1), attention=True)[0]
 
 
 def test_length_confidence_and_attention_count_words():

@@ -3,6 +3,7 @@
 import io
 import socket
 import struct
+import sys
 import threading
 import time
 import zlib
@@ -13,10 +14,11 @@ import pytest
 from PIL import Image
 
 from modcap import Captioner
+from modcap.search.options import with_alternatives
 from modcap.serve import limits, uploads
 from modcap.serve.access import token_for
 from modcap.serve.background import Background
-from modcap.serve.batching import Batcher, with_alternatives
+from modcap.serve.batching import Batcher
 
 
 @pytest.fixture
@@ -204,5 +206,5 @@ def test_mistakes_in_the_command(cli, model, folder, monkeypatch):
     assert "--db" in cli("serve", model, folder, "--port", 0, "--db", folder / "no" / "a.db", fails=True).err
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "Try another --port" in cli("serve", model, "--port", taken.getsockname()[1], fails=True).err
-    monkeypatch.setattr("modcap.cli.serve.find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "fastapi", None)
     assert 'pip install ".[serve]"' in cli("serve", model, fails=True).err

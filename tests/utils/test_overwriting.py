@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import modcap
-from modcap.inference.captioner import Captioner
+from modcap.inference.backends.model import ModelBackend
 from modcap.utils.overwriting import owner_of
 
 QUICK = ["--cfg-options", "train_cfg.max_epochs=1"]
@@ -99,7 +99,7 @@ def test_an_edited_figure_is_kept(cli):
 
 
 def test_corrections_that_are_saved_while_a_job_runs_are_kept(cli, monkeypatch):
-    describe = Captioner._describe
+    describe = ModelBackend._caption
 
     def correcting(*arguments):
         if Path("out.csv").exists():
@@ -108,7 +108,7 @@ def test_corrections_that_are_saved_while_a_job_runs_are_kept(cli, monkeypatch):
 
     command = ["caption", "run", "photos", "--batch-size", 2, "--output", "out.csv"]
     with monkeypatch.context() as patch:
-        patch.setattr(Captioner, "_describe", correcting)
+        patch.setattr(ModelBackend, "_caption", correcting)
         assert "was changed while the job ran" in cli(*command, fails=True).err
     assert Path("out.csv").rename("mine.csv").read_text() == "corrected"
     assert "6 images are captioned already" in cli(*command, "--resume").err

@@ -12,7 +12,7 @@ from typing import Any
 from PIL import Image
 
 from modcap.data.annotations.rows import EmbeddedImage, Row
-from modcap.errors import ConfigError, DataError
+from modcap.errors import DataError, require
 from modcap.utils.cache import cache_entry, making
 from modcap.utils.files import atomic
 
@@ -21,13 +21,9 @@ _BATCH_ROWS = 64  # Few, as each may hold an image.
 
 def parquet_rows(path: Path, with_images: bool) -> Iterator[Row]:
     """Rows are read as they are asked for, so that the file may be larger than memory."""
-    try:
-        import pyarrow
-        import pyarrow.parquet
-    except ImportError as error:
-        raise ConfigError(
-            f'reading {path} needs pyarrow. In modcap\'s folder, run: pip install ".[parquet]"'
-        ) from error
+    require("parquet", f"reading {path}")
+    import pyarrow
+    import pyarrow.parquet
 
     with path.open("rb") as source:
         try:

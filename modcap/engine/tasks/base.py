@@ -16,13 +16,12 @@ from modcap.data.records import Record, Splits
 from modcap.data.rendering import Rendering
 from modcap.downloads import Resource
 from modcap.engine.runner_config import RUNNER_DEFAULTS
-from modcap.errors import ConfigError, suggest
 from modcap.models.backbones.base import Backbone
 from modcap.models.familiarity import Familiarity
 from modcap.models.folder import save_model
 from modcap.models.linear import PackedWeights
 from modcap.models.training_images import TrainingImages
-from modcap.registry import MODELS, TASKS, Inner
+from modcap.registry import MODELS, Inner
 from modcap.structures import Batch
 from modcap.text.vocabulary import Vocabulary
 from modcap.utils.devices import Compute
@@ -144,9 +143,3 @@ class Task(BaseModel):
 
 def _augmented(backbone: Backbone, augmentation: nn.Module, picture: Picture) -> Tensor:
     return augmentation(backbone.read(picture))
-
-
-def find_task(name: str) -> type[Task]:
-    if (task := TASKS.get(str(name))) is None:
-        raise ConfigError(f'there is no task "{name}". {suggest(str(name), TASKS.parts())}')
-    return task

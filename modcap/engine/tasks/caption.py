@@ -38,7 +38,6 @@ class CaptionTask(CaptionerTask):
         "best_by": None,
     }
     part_arguments: ClassVar = {**CaptionerTask.part_arguments, "loss": Inner(LOSSES)}
-    path_arguments = ("init_from",)
     revision = 1
 
     def __init__(self, config: dict[str, Any], splits: Splits, compute: Compute) -> None:

@@ -16,7 +16,7 @@ from modcap.engine.runner_config import BATCH_SIZE
 from modcap.engine.starting_point import load_starting_weights
 from modcap.engine.tasks.base import Task
 from modcap.errors import ConfigError, DataError
-from modcap.inference.captioner import Captioner
+from modcap.inference.backends.model import ModelBackend
 from modcap.metrics.published import published_scores
 from modcap.metrics.scorers import Scorer
 from modcap.models.caption import CaptionModel
@@ -71,14 +71,14 @@ class CaptionerTask(Task):
         return spec if length == default.default else spec | {"max_length": length}
 
     @cached_property
-    def captioner(self) -> Captioner:
-        return Captioner(self.model, self.vocabulary, self.search, self.rendering, self.compute)
+    def backend(self) -> ModelBackend:
+        return ModelBackend(self.model, self.vocabulary, self.search, self.rendering, self.compute)
 
     def store_features(self, splits: Splits) -> None:
         self._check_sizes(splits)
         for split, records in splits.items():
             if split != "train" or self.sees_training_images:
-                model_batches(self.captioner, records, self.compute, to_caption=split != "train")
+                model_batches(self.backend, records, self.compute, to_caption=split != "train")
 
     def _check_sizes(self, splits: Splits) -> None:
         """Say now, and not after training, that CIDEr cannot score a split of one image."""
@@ -94,7 +94,7 @@ class CaptionerTask(Task):
 
     def _summaries(self, split: str) -> Tensor:
         records = self.splits[split][:: math.ceil(len(self.splits[split]) / MAX_IMAGES)]
-        batches = model_batches(self.captioner, records, self.compute)
+        batches = model_batches(self.backend, records, self.compute)
 
         def summarise(batch: Batch) -> list[Tensor]:
             return list(summaries(with_live_features(self.model, batch).visual))
@@ -102,14 +102,14 @@ class CaptionerTask(Task):
         return torch.stack(predict_all(summarise, batches, self.compute, BATCH_SIZE))
 
     def batches(self, split: str) -> Batches:
-        return model_batches(self.captioner, self.splits[split], self.compute, to_caption=split != "train")
+        return model_batches(self.backend, self.splits[split], self.compute, to_caption=split != "train")
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         """A captioner that is ready once it is built has none."""
         return {}
 
     def predict(self, batch: Batch) -> list[str]:
-        return [caption.text for caption in caption_batch(self.captioner, batch)]
+        return [caption.text for caption in caption_batch(self.backend, batch)]
 
     def score(self, results: Sequence[str], records: Sequence[Record]) -> dict[str, float]:
         scorer = Scorer(["BLEU", "ROUGE_L", "CIDEr"], self.config.get("best_by"))

@@ -26,7 +26,6 @@ from modcap.utils.distributed import batch_mean
 
 
 class _CriticTask(Task):
-    path_arguments = ("policy",)
     vocabulary: Vocabulary
 
     def __init__(self, config: dict[str, Any], splits: Splits, compute: Compute) -> None:

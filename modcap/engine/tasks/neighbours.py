@@ -23,7 +23,6 @@ class NeighboursTask(CaptionerTask):
 
     # It takes a trained captioner's keys, so that a config may switch between the two.
     defaults: ClassVar = CaptionTask.defaults | {"search": {"type": "BeamSearch", "beam_size": 1, "max_length": 200}}
-    path_arguments = ("init_from",)
     trains = False
 
     def __init__(self, config: dict[str, Any], splits: Splits, compute: Compute) -> None:

@@ -16,7 +16,6 @@ class ZeroShotTask(CaptionerTask):
     """Export and score a model with its published weights, or those of ``init_from``. It learns nothing."""
 
     defaults: ClassVar = CaptionerTask.defaults | {"init_from": {}}
-    path_arguments = ("init_from",)
     trains = False
     sees_training_images = False
 

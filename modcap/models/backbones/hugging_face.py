@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from modcap.downloads import Resource, fetch_all, model_files
+from modcap.errors import require
 from modcap.models.backbones.base import Backbone, normalize
 from modcap.models.fast_layers import use_fast_linear_layers
 from modcap.models.image_processor import ImageProcessor
@@ -38,7 +39,6 @@ class HuggingFace(Backbone):
         revision: A branch, a tag or a commit of the weights on the Hub; by default the main branch.
     """
 
-    path_arguments = ("weights",)
     loading_arguments = ("weights", "revision")
 
     def __init__(
@@ -49,10 +49,8 @@ class HuggingFace(Backbone):
         architecture: dict[str, Any] | None = None,
         revision: str | None = None,
     ) -> None:
-        try:
-            from transformers import AutoConfig, AutoModel
-        except ModuleNotFoundError as error:
-            raise ValueError('it needs transformers. In modcap\'s folder, run: pip install ".[hf]"') from error
+        require("hf", "the HuggingFace backbone")
+        from transformers import AutoConfig, AutoModel
 
         super().__init__()
         self.weights, self.image_size, self.grid, self.revision = weights, image_size, grid, revision

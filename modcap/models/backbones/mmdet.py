@@ -11,16 +11,16 @@ from mmengine.structures import InstanceData
 from PIL import Image
 from torch import Tensor
 
+from modcap.config.load import read_config
 from modcap.data.images import Picture, fitted
 from modcap.downloads import Resource, local_file
 from modcap.errors import DataError, some, suggest
 from modcap.models.backbones.base import Backbone, channels_first
-from modcap.models.backbones.mmdet_bridge import build_detector, shipped_configs
+from modcap.models.backbones.mmdet_bridge import build_detector, mmdet_configs
 from modcap.models.backbones.mmdet_weights import published_checkpoint, read_checkpoint
 from modcap.models.backbones.regions import Detections, pad_detections
 from modcap.registry import BACKBONES
 from modcap.structures import Visual
-from modcap.utils.config_files import read_config
 
 # Region features are read through a hook on the classifier, which another thread's images must not reach.
 _ONE_THREAD = threading.Lock()
@@ -39,8 +39,6 @@ class MMDetRegions(Backbone):
         max_regions: The most confident detections are kept, up to this many.
         min_score: Less confident detections are dropped.
     """
-
-    path_arguments = ("config", "weights")
 
     def __init__(
         self,
@@ -141,7 +139,7 @@ class MMDetRegions(Backbone):
 
 
 def _read_config(name: str) -> dict[str, Any]:
-    shipped = shipped_configs()
+    shipped = mmdet_configs()
     for path in (Path(name).expanduser(), shipped / name):
         if path.is_file():
             return read_config(path).values

@@ -11,7 +11,7 @@ from typing import Any
 from mmengine import ConfigDict, DefaultScope
 from torch import Tensor
 
-from modcap.errors import ConfigError
+from modcap.errors import ConfigError, require
 
 
 class _Operators(ModuleType):
@@ -33,18 +33,18 @@ class _Operators(ModuleType):
         return missing
 
 
-def shipped_configs() -> Path:
+def mmdet_configs() -> Path:
     """The configs in mmdet's wheel."""
+    require("det", "an mmdet detector")
     spec = find_spec("mmdet")
-    if not (spec and spec.origin):
-        raise ConfigError('mmdet is not installed. In modcap\'s folder, run: pip install ".[det]"')
+    assert spec and spec.origin
     return Path(spec.origin).parent / ".mim" / "configs"
 
 
 @cache
 def _import_mmdet() -> bool:
     """Whether the compiled operators are there."""
-    shipped_configs()
+    require("det", "an mmdet detector")
     try:
         compiled = find_spec("mmcv._ext") is not None
     except ImportError as error:

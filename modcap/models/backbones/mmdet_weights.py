@@ -14,13 +14,13 @@ from torch import Tensor
 
 from modcap.downloads import Download
 from modcap.errors import ConfigError, DataError
-from modcap.models.backbones.mmdet_bridge import shipped_configs
+from modcap.models.backbones.mmdet_bridge import mmdet_configs
 from modcap.utils.cache import cache_entry
 
 
 def published_checkpoint(config: object) -> Download:
     """The checkpoint that mmdet's model zoo lists for one of its configs. The zoo gives no checksums."""
-    index = shipped_configs() / Path(str(config)).parent / "metafile.yml" if isinstance(config, str) else None
+    index = mmdet_configs() / Path(str(config)).parent / "metafile.yml" if isinstance(config, str) else None
     for model in yaml.safe_load(index.read_bytes())["Models"] if index and index.is_file() else []:
         if model.get("Config") == f"configs/{config}" and (address := model.get("Weights")):
             return Download(address, cache_entry("weights", address.rpartition("/")[2]))

@@ -29,8 +29,6 @@ class PrecomputedRegions(Backbone):
         max_regions: An image's first regions are kept, up to this many.
     """
 
-    path_arguments = ("path",)
-
     def __init__(self, path: str, dim: int = 2048, max_regions: int = 36) -> None:
         super().__init__()
         self.path, self.dim, self.max_regions = Path(path).expanduser().absolute(), dim, max_regions

@@ -1,7 +1,6 @@
 """Any timm model as a grid backbone."""
 
 import math
-from functools import cache
 from pickle import UnpicklingError
 from typing import Any
 
@@ -16,26 +15,8 @@ from modcap.models.folding import with_folded_norms
 from modcap.models.linear import packed_in_use
 from modcap.registry import BACKBONES
 from modcap.structures import Visual
-from modcap.utils.imports import deferred, deferred_compiler
 
-_DISABLE = torch.compiler.disable
 _PIXELS_IN_CACHE = 32 * 128**2  # The feature maps of a batch of this size stay in a CPU's cache.
-
-
-@cache
-def _import_timm() -> Any:
-    """timm, without waiting for torch's compiler, or for the Hub's client with which timm uploads models."""
-    import huggingface_hub  # noqa: F401  It loads its own modules on first use.
-
-    # timm marks a few methods with this decorator, which imports the compiler. torch has one that waits for a call.
-    lazy_disable = getattr(torch, "_disable_dynamo", _DISABLE)
-    torch.compiler.disable = lambda fn=None, recursive=True, **_: lazy_disable(fn, recursive)
-    try:
-        with deferred_compiler(), deferred("huggingface_hub.hf_api", "HfApi", "model_info"):
-            import timm
-    finally:
-        torch.compiler.disable = _DISABLE
-    return timm
 
 
 @BACKBONES.register_module()
@@ -51,7 +32,6 @@ class Timm(Backbone):
         revision: A branch, a tag or a commit of the weights on the Hub; by default the main branch.
     """
 
-    path_arguments = ("weights",)
     loading_arguments = ("weights", "revision")
 
     def __init__(
@@ -63,7 +43,8 @@ class Timm(Backbone):
         frozen_stages: int = 0,
         revision: str | None = None,
     ) -> None:
-        timm = _import_timm()
+        import timm  # It takes seconds, which other backbones should not pay.
+
         super().__init__()
         self.name, self.weights, self.image_size = name.removeprefix("timm/"), weights, image_size
         self._revision = revision
@@ -78,7 +59,7 @@ class Timm(Backbone):
         sized = {"img_size": image_size} if published.fixed_input_size else {}
         self.options: dict[str, Any] = sized | (options or {})
         self.network = self._create(pretrained=False).to(memory_format=torch.channels_last)
-        self.dim = self.network.num_features
+        self.dim, self._is_resnet = self.network.num_features, type(self.network) is timm.models.ResNet
         self._frozen: list[str] = []
         if frozen_stages:
             stages = timm.models.group_parameters(self.network, self.network.group_matcher(coarse=True))
@@ -133,7 +114,7 @@ class Timm(Backbone):
         """A frozen ResNet on a CPU has its norms folded. In a lower precision, that would change the features."""
         packed, learns = packed_in_use(), self.network.training or torch.is_grad_enabled()
         is_fp32_on_cpu = pixels.is_cpu and not torch.is_autocast_enabled("cpu")
-        if not packed or learns or not is_fp32_on_cpu or type(self.network) is not _import_timm().models.ResNet:
+        if not packed or learns or not is_fp32_on_cpu or not self._is_resnet:
             return self.network.forward_features(pixels)
         folded: Any = packed.rebuilt(self.network, with_folded_norms)
         at_once = max(1, _PIXELS_IN_CACHE // pixels.shape[2:].numel())

@@ -34,7 +34,6 @@ class VisionTower(Backbone):
             centre is cropped, and a ``padding`` colour. By default, as the processor of ``weights`` does it.
     """
 
-    path_arguments = ("weights",)
     loading_arguments = ("weights", "revision")
 
     def __init__(

@@ -42,7 +42,6 @@ class LanguageModel(Decoder, Pretrained):
         dim: Given by ``model.dim``, if that is set: features of this width get a learned projection to the model's.
     """
 
-    path_arguments = ("weights",)
     loading_arguments = ("weights", "revision")
 
     def __init__(

@@ -7,8 +7,8 @@ from modcap_aoa import AoA, AoADecoder
 from torch.testing import assert_close
 
 import modcap
+from modcap.config.stages import resolve
 from modcap.engine.plan import check
-from modcap.engine.resolve import resolve
 from modcap.models import all_features
 from modcap.testing import check_decoder, check_encoder, random_visual
 

@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 
 from modcap import Captioner, ModcapError
+from modcap.config.stages import resolve
 from modcap.data.images import Picture
 from modcap.downloads import fetch_all
-from modcap.engine.resolve import resolve
 from modcap.registry import BACKBONES
 from modcap.testing import check_backbone
 

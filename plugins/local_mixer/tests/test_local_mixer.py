@@ -2,7 +2,7 @@ from pathlib import Path
 
 import torch
 
-from modcap.engine.resolve import resolve
+from modcap.config.stages import resolve
 from modcap.models.folder import build_model
 from modcap.registry import ENCODER_BLOCKS
 from modcap.testing import check_encoder_block

@@ -3,7 +3,7 @@ from pathlib import Path
 import torch
 
 from modcap import Captioner
-from modcap.engine.resolve import resolve
+from modcap.config.stages import resolve
 from modcap.registry import BACKBONES
 from modcap.testing import check_backbone
 

@@ -1,26 +1,91 @@
-"""From a config's name and options to its stage and those of its prerequisites."""
+"""A stage is one config that trains one model.
 
-import ast
+A stage may start from another's model. PCSFTr's captioner, for example, takes its backbone from a scene stage. That
+other stage is its prerequisite, and the config refers to it by a name such as ``"@scene"``.
+"""
+
 import os
+import re
 import sys
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from modcap.engine.options import assign
-from modcap.engine.references import Resolver
-from modcap.engine.stages import Stage
-from modcap.engine.tasks.base import find_task
-from modcap.engine.unread_keys import report_unread_keys
+from modcap.config.load import ConfigFile, Resolver, check_unread_keys, config_name, find_config, read_config
+from modcap.config.options import assign
+from modcap.data.records import Splits
 from modcap.errors import ConfigError, suggest
 from modcap.models.folder import ModelFolder
+from modcap.registry import find_task
 from modcap.utils.arguments import check_keys
-from modcap.utils.config_files import ConfigFile, config_name, find_config, read_config
-from modcap.utils.nested import dotted_items, map_leaves
+from modcap.utils.nested import dotted_items, map_leaves, walk
 from modcap.utils.plugins import import_plugin
 
+if TYPE_CHECKING:
+    from modcap.engine import Task
+
 _INHERITED = ("dataset", "precision", "rendering")  # A prerequisite has these of the config that needs it.
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """A config with its options and defaults. It never changes: ``engine.plan`` makes copies that have the last four.
+
+    Attributes:
+        config: Where the file said ``"@name"``, it holds that prerequisite's stage.
+        splits: Its data.
+        fingerprint: All that decides its model, as plain data. A run resumes while this is the same.
+        cache_key: A hash of that and of the revisions of modcap's code, so that a fix outdates what the fault made.
+        folder: Its run folder in the cache, where other stages look for its model.
+    """
+
+    name: str
+    config: dict[str, Any]
+    splits: Splits = field(default_factory=dict)
+    fingerprint: dict[str, Any] = field(default_factory=dict)
+    cache_key: str = ""
+    folder: Path = Path()
+
+    @property
+    def task(self) -> "type[Task]":
+        return find_task(self.config["task"])
+
+    @property
+    def needs(self) -> list["Stage"]:
+        """The prerequisites that its own config refers to."""
+        return list(dict.fromkeys(value for value in walk(self.config) if isinstance(value, Stage)))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The config as its task gets it, with each prerequisite's model folder in place of its stage."""
+        return self.config_with(lambda need: str(need.folder / "model"))
+
+    def config_with(self, stand_in: Callable[["Stage"], Any]) -> dict[str, Any]:
+        """Copy the config, with ``stand_in(prerequisite)`` for each prerequisite."""
+        return map_leaves(lambda value: stand_in(value) if isinstance(value, Stage) else value, self.config)
+
+    def in_order(self) -> Iterator["Stage"]:
+        """Give every stage that this one needs, each after those that it needs itself, and then this one."""
+        yield from dict.fromkeys(stage for need in self.needs for stage in need.in_order())
+        yield self
+
+    def changed(self, change: Callable[["Stage"], "Stage"]) -> "Stage":
+        """Copy this stage and its prerequisites, with ``change`` made to each."""
+        copies: dict[Stage, Stage] = {}
+
+        def copy(stage: Stage) -> Stage:
+            if stage not in copies:
+                new = change(stage)
+                copies[stage] = replace(new, config=new.config_with(copy))
+            return copies[stage]
+
+        return copy(self)
+
+    def with_keys(self, **keys: Any) -> "Stage":
+        """Copy this stage, with other values for some top-level keys of its config."""
+        return replace(self, config=self.config | keys)
 
 
 def resolve(name: str | Path, options: Mapping[str, Any]) -> Stage:
@@ -29,7 +94,7 @@ def resolve(name: str | Path, options: Mapping[str, Any]) -> Stage:
 
 
 class _Resolution:
-    """The work on one config file. ``parent`` is the work on the config that needs it."""
+    """Resolves one config file. ``parent`` resolves the config that needs it."""
 
     def __init__(self, path: Path, options: Mapping[str, Any], parent: "_Resolution | None") -> None:
         self.path = path
@@ -58,7 +123,7 @@ class _Resolution:
         known = {*config, "prerequisites", *(key.partition(".")[0] for key in self.resolver.read)}
         check_keys((key.partition(".")[0] for key in self.options), known, f"{config_name(self.path)}, options")
         check_keys(self.handed_down, self.needs, "prerequisites")
-        report_unread_keys(self.path, self.file, known)
+        check_unread_keys(self.path, self.file.values, known)
         if missing := [key for key in task.required_keys() if config[key] is None]:
             raise ConfigError(f"{self.path} does not set {' or '.join(missing)}.")
         return Stage(config_name(self.path), config)
@@ -78,8 +143,8 @@ class _Resolution:
 
     def _folders(self, name: str) -> list[Path]:
         """Where a relative path starts from: the folder of the file that spells it out, which may be a base."""
-        sources = (source for each in self.lineage for source in each.file.sources.items())
-        naming = [path for path, code in sources if name in _strings(code)]
+        quoted = re.compile(rf"[\"']{re.escape(name)}[\"']")
+        naming = [path for each in self.lineage for path, text in each.file.sources.items() if quoted.search(text)]
         return [path.parent for path in (*naming, self.path, *self.file.sources)]
 
     def _import_plugins(self) -> list[str]:
@@ -93,10 +158,6 @@ class _Resolution:
             found.append(str(files[0].resolve()) if files and name not in sys.modules else name)
             import_plugin(found[-1])
         return found
-
-
-def _strings(code: ast.Module) -> set[object]:
-    return {node.value for node in ast.walk(code) if isinstance(node, ast.Constant)}
 
 
 def _copy(value: Any) -> Any:

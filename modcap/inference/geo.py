@@ -4,12 +4,13 @@ import math
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from modcap.data.rasters import open_raster
 from modcap.data.windows import Window
+from modcap.inference.types import Place
 
 Ring = list[tuple[float, float]]  # A polygon's corners, with the first again at the end.
 
@@ -18,14 +19,6 @@ _EDGE_POINTS = 5
 _MAX_LONGITUDE, _MAX_LATITUDE = 540, 91  # A global grid may run from 0 to 360, and overhang the poles by half a cell.
 _NO_MAP = "so it has no place on a map. Write .json or .csv"
 _OUTSIDE = "it lies outside the domain of its coordinate system. Check that system and its transform"
-
-
-class Place(NamedTuple):
-    """A window on the ground. ``Tile`` describes the attributes."""
-
-    footprint: dict[str, Any]
-    outline: dict[str, Any]
-    crs: str
 
 
 class Georeference:

@@ -1,61 +1,28 @@
-"""Reading each stage's dataset, and adapting its config to what is there."""
+"""Fitting one stretch to a whole dataset, so that a calm sea stays calm."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from modcap.data.audit import read_splits
 from modcap.data.base_reader import NO_WINDOW
 from modcap.data.images import TRANSLUCENT, Picture, is_translucent_raster, named_errors
 from modcap.data.readers import open_image
 from modcap.data.records import Splits
 from modcap.data.rendering import Rendering, Units, fitted_stretch
-from modcap.engine.stages import Stage
-from modcap.engine.tasks.scene import has_scenes
 from modcap.errors import DataError, some
-from modcap.models.folder import ModelFolder
-from modcap.registry import DATASETS
 from modcap.utils.console import log
 
 _SAMPLE_SIZE = 100
 _MAY_HAVE_PAGES = (".tif", ".tiff", ".gif", ".webp", ".apng")
 
 
-def read_data(final: Stage) -> dict[Stage, Splits]:
-    """The splits of a stage and of each prerequisite. A dataset that several name is read once."""
-    data: dict[Stage, Splits] = {}
-    for stage in (*final.prerequisites(), final):
-        dataset = stage.config["dataset"]
-        known = [splits for other, splits in data.items() if other.config["dataset"] == dataset]
-        data[stage] = known[0] if known else read_splits(DATASETS.build(dataset, "dataset"), decode=True)
-        if not known:
-            _log_notes(Rendering(**stage.config["rendering"]), data[stage])
-    return data
+def fit_rendering(given: Rendering, splits: Splits, inherited: list[Rendering]) -> dict[str, Any]:
+    """Give the config's ``rendering``, with a stretch if the images need one, and a scale if they declare one.
 
-
-def adapt_to_data(data: dict[Stage, Splits]) -> None:
-    """Fit each stage's stretch to its training images, and skip a scene stage if there are no scene labels."""
-    inherited = _starting_renderings(data)
-    for stage, splits in data.items():
-        stage.config["rendering"] = _fitted_rendering(Rendering(**stage.config["rendering"]), splits, inherited)
-        source = stage.config.get("init_from", {}).get("backbone")
-        if isinstance(source, Stage) and source.config["task"] == "scene" and not has_scenes(data[source]):
-            log("The data has no scene labels to tune on, so the pretrained backbone is used as it is.")
-            del stage.config["init_from"]["backbone"]
-
-
-def _starting_renderings(stages: Iterable[Stage]) -> list[Rendering]:
-    """The renderings of the model folders that the stages go on from."""
-    sources = (stage.config.get("init_from", {}).get("model") for stage in stages)
-    folders = (ModelFolder(source) for source in sources if isinstance(source, str | Path))
-    return [Rendering(**folder.config.get("rendering", {})) for folder in folders]
-
-
-def _fitted_rendering(given: Rendering, splits: Splits, inherited: list[Rendering]) -> dict[str, Any]:
-    """The config's ``rendering``. Run keys hash it, so it has no ``scale`` unless a file declares its units."""
+    ``inherited`` has the renderings of the models that the run starts from.
+    """
     stretch, scale = given.stretch or _fitted_stretch(given, splits), given.scale
     if stretch and any(declared := _declared_units(given, splits)):
         if any(other.is_in_stored_numbers and other.stretch == given.stretch for other in inherited):
@@ -117,7 +84,7 @@ def _sample(splits: Splits) -> list[Path]:
     return [record.image for record in splits["train"][:: max(1, len(splits["train"]) // _SAMPLE_SIZE)]]
 
 
-def _log_notes(rendering: Rendering, splits: Splits) -> None:
+def log_reading_notes(rendering: Rendering, splits: Splits) -> None:
     """Name the files with further pages, and the first whose transparency may be data."""
     paged, translucent, sample = [], [], set(_sample(splits))
     for file in _files(splits):

@@ -1,14 +1,25 @@
-"""A text file for each image, which holds its caption."""
+"""Sidecars: a file for each image, which holds its caption."""
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from modcap.errors import ConfigError, DataError, some
 from modcap.inference.inputs import Inputs, absolute
+from modcap.inference.writers.base import WRITERS, Row, Writer
 from modcap.utils.files import atomic
 from modcap.utils.overwriting import check_folder
+
+
+@WRITERS.register_module(".txt")
+class Text(Writer):
+    """The caption and a line break, as tools for training image generators expect."""
+
+    is_sidecar = True
+
+    def write(self, path: Path, rows: Iterator[Row]) -> None:
+        path.write_bytes(_content(next(rows)["caption"]))
 
 
 class Sidecars:
@@ -58,7 +69,7 @@ class Sidecars:
     def write(self, file: str, caption: str) -> None:
         try:
             with atomic(self.path(file)) as partial:
-                partial.write_bytes(_content(caption))
+                Text().write(partial, iter([{"image": file, "caption": caption}]))
         except OSError as error:
             raise DataError(f"{self.path(file)} was not written: {error.strerror}.") from error
 

@@ -6,15 +6,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from modcap.config.stages import Stage
+from modcap.data.records import Splits
 from modcap.engine.tasks.base import Task
 from modcap.errors import ConfigError, some
 from modcap.registry import TASKS
 from modcap.utils.console import log
+from modcap.utils.distributed import on_rank_zero
 from modcap.utils.files import digest, move_into, read_json, remove, write_json
-from modcap.utils.hub import commits_in_use
 from modcap.utils.overwriting import check_work_dir, is_run_folder, own_model_files
 
-# In format 1, the splits that modcap made could part a file from its copies.
+# `engine.migration` resumes format 1.
 FORMAT_VERSION = 2
 _HELD_OUT = ("val", "test")
 
@@ -22,7 +24,8 @@ _HELD_OUT = ("val", "test")
 class RunFolder:
     """The files of one run. ``run.json`` is written first, and ``metrics.json`` last, which marks it as finished.
 
-    A run with ``--folds`` or ``--refit`` has a run folder inside it for each fold, and one for the refit.
+    A run with ``--folds`` or ``--refit`` has a run folder inside it for each fold, and one for the refit. Under
+    ``torchrun``, only the first process writes, and it tells the others what work the folder holds.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -73,14 +76,25 @@ class RunFolder:
     def is_run(self) -> bool:
         return is_run_folder(self.folder)
 
+    @on_rank_zero
     def has_model(self) -> bool:
         """``model/`` may be there with none, if it holds files of the user's from an earlier run."""
         return (self.model / "config.json").is_file()
 
+    @on_rank_zero
     def has_work(self) -> bool:
         own = self.is_run() and (self.metrics.exists() or self.checkpoint.exists() or self.has_model())
         return own or any(fold.has_work() for fold in self.folds())
 
+    @on_rank_zero
+    def is_finished(self) -> bool:
+        return self.metrics.exists()
+
+    def begun_runs(self) -> list["RunFolder"]:
+        """List what ``--resume`` may go on with: an unfinished replacement, and then the run itself."""
+        return [run for run in (self.replacement, self) if run.has_work()]
+
+    @on_rank_zero
     def check_free(
         self, resume_or_overwrite: bool, splits: Iterable[str] = _HELD_OUT, with_folds: bool = False
     ) -> None:
@@ -99,16 +113,24 @@ class RunFolder:
             state = "a finished run. Pass" if self.metrics.exists() else "an unfinished run. Pass --resume to go on,"
             raise ConfigError(f"{self.folder} holds {state} --work-dir for a new folder, or --overwrite to replace it.")
 
-    def begin(self, name: str, key: str, cache_key: str, config: dict[str, Any], folds: int = 0) -> None:
-        """Make the folder this run's, unless it holds work already."""
+    @on_rank_zero
+    def begin(self, stage: Stage, **notes: Any) -> None:
+        """Make the folder this stage's, unless it holds work already. The ``notes`` go into its record."""
         if not self.has_work():
             self._remove_folds()
-            record = {"format_version": FORMAT_VERSION, "name": name, "key": key, "cache_key": cache_key}
-            write_json(
-                self.record,
-                record | ({"folds": folds} if folds else {}) | {"config": config, "commits": commits_in_use()},
-            )
+            header = {"format_version": FORMAT_VERSION, "name": stage.name, "cache_key": stage.cache_key}
+            write_json(self.record, header | {"config": stage.settings, "fingerprint": stage.fingerprint} | notes)
 
+    @on_rank_zero
+    def write_split(self, splits: Splits) -> None:
+        """``modcap test`` follows it, as the dataset may since have grown, and a fold has splits of its own."""
+        write_json(self.split, {split: [record.id for record in records] for split, records in splits.items()})
+
+    @on_rank_zero
+    def mark_finished(self, scores: object) -> None:
+        write_json(self.metrics, scores)
+
+    @on_rank_zero
     def note(self, **notes: Any) -> None:
         """Add to the record."""
         write_json(self.record, read_json(self.record) | notes)
@@ -156,7 +178,8 @@ class RunFolder:
         """Where ``--overwrite`` trains, so that the old run stays until the new one is whole."""
         return RunFolder(self.folder / ".partial-run")
 
-    def take_replacement(self) -> None:
+    @on_rank_zero
+    def take_replacement(self, give_up_unfinished: bool = False) -> None:
         """Put a finished replacement in place of this run. After a kill, calling it again completes it."""
         new = self.replacement
         if new.metrics.exists():
@@ -168,7 +191,7 @@ class RunFolder:
             for path in [*new.logs.glob("*"), *new._subfolders, *new.results(new.splits() or self.splits())]:
                 if path.exists():
                     move_into(path, self.folder / path.relative_to(new.folder))
-        if not new.has_work():
+        if give_up_unfinished or not new.has_work():
             remove(new.folder)
 
 

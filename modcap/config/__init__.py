@@ -1,0 +1,1 @@
+"""From a config file and its options to a stage: one config that trains one model."""

@@ -1,0 +1,143 @@
+"""A run from its start to its end: planning it, choosing its folder, and training it or each of its folds."""
+
+import time
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from modcap.config.stages import Stage, resolve
+from modcap.downloads import fetch_all
+from modcap.engine import cross_validation, migration
+from modcap.engine.api import Run
+from modcap.engine.leaks import without_leaks
+from modcap.engine.plan import check, fitted_to_data, keyed, with_data
+from modcap.engine.resume import OtherRunError, request_record, resumed, stored_stage
+from modcap.engine.run_folder import RunFolder
+from modcap.engine.run_stage import complete, outline
+from modcap.utils.cache import claiming
+from modcap.utils.console import log
+from modcap.utils.devices import pick_device
+from modcap.utils.distributed import barrier, held_by_rank_zero, join_processes
+from modcap.utils.files import locked, read_json
+from modcap.utils.hub import commits_in_use, pinned_commits
+
+
+@dataclass(frozen=True)
+class Request:
+    """What ``modcap.train`` is asked to do. The attributes are its arguments."""
+
+    config: str | Path
+    options: Mapping[str, Any]
+    work_dir: str | Path | None
+    device: str | None
+    resume: bool
+    overwrite: bool
+    dry_run: bool
+    folds: int | None
+    refit: bool
+
+    @property
+    def fold_count(self) -> int:
+        """A refit alone has the dataset's own splits as its one fold. A plain run has none."""
+        return self.folds or int(self.refit)
+
+
+def carry_out(request: Request) -> Run:
+    """Do all that the run still lacks, and give its results."""
+    started = time.monotonic()
+    stage = resolve(request.config, request.options)
+    run = RunFolder(Path(request.work_dir or _default_folder(stage, request)))
+    may_hold_work, with_folds = request.resume or request.overwrite, bool(request.fold_count)
+    run.check_free(may_hold_work, with_folds=with_folds)
+    device = pick_device(join_processes(request.device), make_current=True)
+
+    begun = run.begun_runs() if request.resume else []
+    # A run goes on with the frozen weights that it began with, whatever the Hub has now.
+    commits = begun[0].read().get("commits", {}) if begun else None
+    with pinned_commits(commits), nullcontext() if request.dry_run else claiming(run.folder):
+        # A new run's mistakes are found before its folder is made.
+        new_plan = None if begun else _plan(stage, request)
+        with nullcontext() if request.dry_run else held_by_rank_zero(locked(run.record)):
+            if not request.dry_run:
+                run.take_replacement(give_up_unfinished=request.overwrite)
+            if request.resume and (begun := run.begun_runs()):
+                target, stage, parts = _resume(stage, request, begun)
+            else:
+                stage, parts = new_plan or _plan(stage, request)
+                target = run.replacement if request.overwrite and run.has_work() else run
+            run.check_free(may_hold_work, stage.splits, with_folds)
+            result = _outlined(stage, parts, request, run, None if request.overwrite else target)
+            if request.dry_run:
+                return result
+
+            barrier()  # Every process has looked at the folder before the first writes to it.
+            notes = request_record(stage, request.options) | {"commits": commits_in_use()}
+            target.begin(parts[0], **notes, **({"folds": len(parts)} if with_folds else {}))
+            if with_folds:
+                cross_validation.complete_folds(stage, parts, target, request.refit, device, started)
+            else:
+                complete(parts[0], target, device, started)
+            run.take_replacement()
+            model = _model_of(run, request)
+            return replace(result, model=model, metrics=read_json(run.metrics), notes=run.score_notes())
+
+
+def _default_folder(stage: Stage, request: Request) -> Path:
+    kind = f"-{request.folds}folds" if request.folds else "-refit" if request.refit else ""
+    return Path("runs", f"{stage.name.replace('/', '-')}{kind}-seed{stage.config['randomness'].get('seed')}")
+
+
+def _plan(stage: Stage, request: Request, of_format_1: RunFolder | None = None) -> tuple[Stage, list[Stage]]:
+    """Give the stage with all its data, and what is trained: that stage, or a copy of it for each fold."""
+    datasets, weights = check(stage)
+    fetch_all(datasets if request.dry_run else [*datasets, *weights])
+    if request.fold_count:
+        cross_validation.check_is_captioner(stage)
+    stage = with_data(stage)
+    if request.folds:
+        stage = stage.with_keys(published=None)  # Those scores are of the dataset's own test split.
+        parts = cross_validation.divide(stage, request.folds, as_format_1=of_format_1 is not None)
+    else:
+        stage = migration.with_stored_split(stage, of_format_1) if of_format_1 else without_leaks(stage)
+        parts = [cross_validation.with_division(stage, stage.splits) if request.refit else stage]
+    return stage, [keyed(fitted_to_data(part)) for part in parts]
+
+
+def _resume(requested: Stage, request: Request, begun: list[RunFolder]) -> tuple[RunFolder, Stage, list[Stage]]:
+    """Give the first of the ``begun`` runs that this command goes on with, and the plan for it."""
+    refusals = []
+    for run in begun:
+        for stage in filter(None, (requested, stored_stage(run, requested, request.options))):
+            try:
+                plan = _plan_for(run, stage, request)
+            except OtherRunError as refusal:
+                refusals.append(refusal)
+                continue
+            if stage is not requested:
+                log(f"{run.folder} began with other settings of {stage.name}, and keeps them: see its run.json.")
+            return run, *plan
+    raise refusals[-1]
+
+
+def _plan_for(run: RunFolder, stage: Stage, request: Request) -> tuple[Stage, list[Stage]]:
+    if len(run.folds()) != request.fold_count:
+        raise OtherRunError(run.folder, ["the number of folds"])
+    stage, parts = _plan(stage, request, run if run.read()["format_version"] == 1 else None)
+    pairs = zip(parts, run.folds() or [run], strict=True)
+    return stage, [resumed(part, folder) if folder.has_work() else part for part, folder in pairs]
+
+
+def _outlined(stage: Stage, parts: list[Stage], request: Request, run: RunFolder, so_far: RunFolder | None) -> Run:
+    """Describe what is about to be done. ``so_far`` has the work that counts, if any does."""
+    if request.fold_count:
+        stages = cross_validation.outline_folds(stage, parts, so_far, request.refit)
+    else:
+        stages = outline(parts[0], so_far)
+    return Run(run.folder, _model_of(run, request), {}, parts[0].settings, stages)
+
+
+def _model_of(run: RunFolder, request: Request) -> Path:
+    has_own_model = request.refit or not request.folds or run.has_model()
+    return run.model if has_own_model else run.fold(1).model

@@ -1,0 +1,76 @@
+"""The backend contract, and the backend that a model's name stands for."""
+
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from modcap.data.images import Picture
+from modcap.data.rendering import Rendering
+from modcap.errors import ConfigError, ModcapError, ModelFolderError, suggest
+from modcap.inference.types import Caption, Key, Options
+from modcap.utils.arguments import construct
+from modcap.utils.plugins import PlainRegistry
+
+BACKENDS = PlainRegistry("backends", supplied=("name", "device", "precision"))
+_SCHEME = re.compile(r"([A-Za-z][\w-]+):(.*)", re.DOTALL)  # One letter would be a drive of Windows.
+
+
+class Backend(ABC):
+    """Base of the backends, which give pictures their captions.
+
+    One that is registered as ``"toy"`` serves the models ``toy:NAME``. Its constructor gets ``name``, which is that
+    ``NAME``, and ``device`` and ``precision``, if it has arguments for them. Several threads may use it at once.
+
+    Attributes:
+        decoding_options: The decoding options that it takes, such as ``"prompt"``. Any other is refused.
+        gives_confidence: Whether its captions have a ``confidence``.
+        gives_attention: Whether they have ``attention`` and ``words``, when the options ask for that.
+        gives_embeddings: Whether they have an ``embedding``, when the options ask for that.
+        batch_size: How many pictures it is best given at once.
+        rendering: The bands and the stretch that it was trained with.
+    """
+
+    decoding_options: Collection[str] = ()
+    gives_confidence: bool = False
+    gives_attention: bool = False
+    gives_embeddings: bool = False
+    batch_size: int = 16
+    rendering: Rendering = Rendering()
+
+    @abstractmethod
+    def identity(self) -> str:
+        """Give a text that changes whenever its captions would. A job resumes only with the same one."""
+
+    def prepare(self, options: Options) -> Any:
+        """Check a call's options before any picture is read. What it returns is given to ``read`` and ``caption``."""
+        for name in options.decoding:
+            if name not in self.decoding_options:
+                raise ConfigError(f"this model takes no --{name.replace('_', '-')}. Leave it out.")
+        return options
+
+    def read(self, picture: Picture, options: Any) -> Any:
+        """Make one picture ready for ``caption``. Threads do this ahead of time. By default it is an RGB PIL image."""
+        return picture.rgb
+
+    @abstractmethod
+    def caption(self, pictures: Mapping[Key, Any], options: Any) -> Mapping[Key, Caption | ModcapError]:
+        """Give each picture's caption under its key, or the error that says why it has none.
+
+        An error that is raised stops the whole job, which can then be resumed.
+        """
+
+
+def open_backend(model: str | Path, device: str | None, precision: str) -> Backend:
+    """Open the backend for ``SCHEME:NAME``. A folder that exists, or any other name, is one of modcap's own models."""
+    named = None if os.path.exists(model) else _SCHEME.fullmatch(str(model))  # noqa: PTH110 - Path.exists can raise.
+    if named is None or named[1] == "hf":
+        from modcap.inference.backends.loading import load_model
+
+        return load_model(model, device, precision)
+    if (kind := BACKENDS.get(named[1])) is None:
+        known = suggest(named[1], ["hf", *BACKENDS.parts()])
+        raise ModelFolderError(f'{model} is no folder, and there is no backend "{named[1]}". {known} Or add --plugin.')
+    return construct(kind, {}, str(model), name=named[2], device=device, precision=precision)

@@ -1,0 +1,204 @@
+"""The backend of modcap's own models: backbones, an encoder, a decoder and a search."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from modcap.data.images import Picture
+from modcap.data.rendering import Rendering
+from modcap.data.store import as_stored
+from modcap.errors import ConfigError, DataError
+from modcap.inference.backends.base import Backend
+from modcap.inference.types import Attention, Caption, Key, Options
+from modcap.models.backbones.base import Backbone
+from modcap.models.caption import CaptionModel
+from modcap.models.decoders.base import Decoder
+from modcap.models.familiarity import Familiarity, summaries
+from modcap.models.image_text import ImageText, image_text
+from modcap.models.linear import PackedWeights
+from modcap.registry import SEARCHES
+from modcap.search.base import Search, needs_embedding
+from modcap.search.options import with_alternatives, with_options
+from modcap.structures import Visual
+from modcap.text.vocabulary import PAD, START, Vocabulary
+from modcap.utils.devices import Compute
+from modcap.utils.files import content_digest, digest
+
+_SMALL_MODEL = 30_000_000  # Weights. Below this, a search step costs more in calls than in arithmetic.
+_SMALL_MODEL_BATCH = 64
+
+
+class _Call(NamedTuple):
+    """One call's options, with the parts that they choose."""
+
+    options: Options
+    backbones: list[Backbone]
+    decoder: Decoder
+    search: Search
+    generator: torch.Generator | None
+
+
+class _Input(NamedTuple):
+    """One picture as each backbone takes it."""
+
+    pixels: list[Tensor]
+    is_blank: bool
+
+
+class ModelBackend(Backend):
+    """A ``CaptionModel`` on its device, with its vocabulary and the config of its search.
+
+    Args:
+        source: Its model folder; or, for a published vision-language model, a hash of its settings and commit.
+    """
+
+    gives_confidence = gives_embeddings = True
+
+    def __init__(
+        self,
+        model: CaptionModel,
+        vocabulary: Vocabulary,
+        search: Mapping[str, Any],
+        rendering: Rendering,
+        compute: Compute,
+        familiarity: Familiarity | None = None,
+        source: Path | str = "",
+    ) -> None:
+        self.model, self.vocabulary, self.search, self.rendering = model, vocabulary, search, rendering
+        self.compute, self.familiarity, self.source = compute, familiarity, source
+        self._packed = PackedWeights(model.parameters())
+        self.decoding_options = ("prompt",) if hasattr(model.decoder, "with_prompt") else ()
+        self.gives_attention = type(model.decoder).attention is not Decoder.attention
+        if sum(weights.numel() for weights in model.parameters()) < _SMALL_MODEL:
+            self.batch_size = _SMALL_MODEL_BATCH
+
+    def identity(self) -> str:
+        """Hash what the model is made of, wherever it lies. A README or an output beside that does not count."""
+        if not isinstance(self.source, Path):
+            return self.source
+        paths = (path for path in sorted(self.source.iterdir()) if not path.name.startswith("."))
+        names = {"config.json", "vocabulary.json"}
+        return digest([content_digest(p) for p in paths if p.is_dir() or p.suffix == ".safetensors" or p.name in names])
+
+    def prepare(self, options: Options) -> _Call:
+        """Any option but the prompt goes to the search, which knows what it takes."""
+        decoder: Any = self.model.decoder
+        if "prompt" in options.decoding:
+            if "prompt" not in self.decoding_options:
+                raise ConfigError("this model takes no prompt, as it has no pretrained language model. Try --prefix.")
+            decoder = decoder.with_prompt(options.decoding["prompt"])
+        spec = with_options(self.search, options.decoding)
+        generator = None if options.seed is None else torch.Generator(self.compute.device)
+        spec = with_alternatives(spec) if options.alternatives else spec
+        search = SEARCHES.build(spec, "search", generator=generator, vocabulary=self.vocabulary)
+        backbones = self.model.backbones()
+        if needs_embedding(search):
+            backbones.append(self._siglip().image_tower)
+        return _Call(options, backbones, decoder, search, generator)
+
+    def read(self, picture: Picture, call: _Call) -> _Input:
+        pixels = [backbone.read(picture) for backbone in call.backbones]
+        if is_blank := all(map(_is_blank, pixels)):
+            picture.notes.append("is all one colour, so its caption is a guess.")
+        return _Input(pixels, is_blank)
+
+    def caption(self, pictures: Mapping[Key, _Input], call: _Call) -> dict[Key, Caption | DataError]:
+        if call.generator is not None:
+            call.generator.manual_seed(call.options.seed_of_batch(next(iter(pictures))))
+        try:
+            captions = self._caption(list(pictures.values()), call)
+        except (MemoryError, torch.OutOfMemoryError) as error:
+            message = f"there is too little memory for {len(pictures)} images at once. Lower --batch-size."
+            raise ConfigError(message) from error
+        empty = DataError(
+            "the model gave an empty caption. Relax --min-length or --no-repeat-ngram if they are set; "
+            "if not, the model's training failed."
+        )
+        return {
+            key: caption if caption.text.strip() else empty for key, caption in zip(pictures, captions, strict=True)
+        }
+
+    @torch.no_grad()
+    def _caption(self, inputs: list[_Input], call: _Call) -> list[Caption]:
+        visual = Visual()
+        with self.compute.autocast(), self._packed.in_use():
+            for number, backbone in enumerate(self.model.backbones()):
+                seen = backbone(self.compute.put(torch.stack([each.pixels[number] for each in inputs])))
+                visual = visual.merge(as_stored(seen) if backbone in self.model.frozen_backbones() else seen)
+            if needs_embedding(call.search):
+                visual = visual.merge(self._siglip().see([each.pixels[-1] for each in inputs]))
+            captions = decode(
+                self.model.encoder, call.decoder, self.vocabulary, call.search, visual, call.options.attention
+            )
+        if self.familiarity:
+            flags = zip(captions, self.familiarity.unfamiliar(visual), inputs, strict=True)
+            captions = [replace(caption, unfamiliar=is_far or each.is_blank) for caption, is_far, each in flags]
+        if call.options.embedding:
+            vectors = zip(captions, summaries(visual).numpy(), strict=True)
+            captions = [replace(caption, embedding=vector) for caption, vector in vectors]
+        return captions
+
+    def _siglip(self) -> ImageText:
+        """It runs in fp32 whatever the model's precision, as it does for the score."""
+        return image_text(compute=Compute(self.compute.device))
+
+
+def _is_blank(pixels: Tensor) -> bool:
+    """Tell whether a backbone's input is a picture of one colour. Its first row settles that for nearly all."""
+    return pixels.ndim == 3 and all(bool((part == pixels[:, :1, :1]).all()) for part in (pixels[:, :1], pixels))
+
+
+@torch.no_grad()
+def decode(
+    encoder: nn.Module, decoder: Decoder, vocabulary: Vocabulary, search: Search, visual: Visual, attention: bool
+) -> list[Caption]:
+    """Turn the backbones' features into captions, as users get them."""
+    encoded = encoder(visual)
+    tokens, log_probs = search(decoder, encoded._replace(embedding=visual.embedding))
+    weights = None
+    if attention:
+        longest = max(1, int((tokens[:, 0] != PAD).sum(dim=1).max()))
+        weights = decoder.attention(encoded, F.pad(tokens[:, 0, : longest - 1], (1, 0), value=START))
+
+    # A plugin's search need not have called its base's constructor.
+    prefix, as_sentence = getattr(search, "prefix", ""), getattr(search, "one_sentence", False)
+    captions = []
+    for image, (own_tokens, own_log_probs) in enumerate(zip(tokens.tolist(), log_probs.tolist(), strict=True)):
+        hypotheses = zip(own_tokens, own_log_probs, strict=True)
+        best, *others = (_caption(vocabulary, *hypothesis, prefix, as_sentence) for hypothesis in hypotheses)
+        looked = None
+        if weights is not None:
+            by_word = [
+                weights[image, span.start : span.stop].mean(dim=0) for span in vocabulary.word_spans(own_tokens[0])
+            ]
+            looked = _attention(torch.stack(by_word) if by_word else weights[image, :0], visual, image)
+        captions.append(replace(best, alternatives=tuple(other for other in others if other.text), attention=looked))
+    return captions
+
+
+def _caption(vocabulary: Vocabulary, tokens: list[int], log_prob: float, prefix: str, as_sentence: bool) -> Caption:
+    """A ``prefix`` comes back as typed. Without one, a sentence gets a capital, unless it begins as "iPhone" does."""
+    text = vocabulary.decode(tokens)
+    words = [vocabulary.decode(tokens[span.start : span.stop]) for span in vocabulary.word_spans(tokens)]
+    spelt = vocabulary.decode(vocabulary.encode(prefix))
+    if spelt and text.startswith(spelt):
+        text = " ".join(prefix.split()) + text.removeprefix(spelt)
+    elif as_sentence and words and words[0].islower():
+        text, words[0] = (part[:1].upper() + part[1:] for part in (text, words[0]))
+    return Caption(text, math.exp(log_prob / (len(words) + 1)), words=tuple(words))
+
+
+def _attention(weights: Tensor, visual: Visual, image: int) -> Attention:
+    values, cells = weights.float().cpu().numpy(), visual.height * visual.width
+    grid = values[:, :cells].reshape(-1, visual.height, visual.width) if cells else None
+    if visual.mask is None or visual.boxes is None:
+        return Attention(grid, values[:, :0], np.zeros((0, 4)))
+    real = visual.mask[image].cpu().numpy()
+    return Attention(grid, values[:, cells:][:, real], visual.boxes[image].float().cpu().numpy()[real])

@@ -1,0 +1,1 @@
+"""The forms that captions are written in."""

@@ -1,0 +1,62 @@
+"""The writer contract, and the writer that a file's name stands for."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, ClassVar, TextIO
+
+from modcap.errors import ConfigError
+from modcap.inference.types import Place
+from modcap.utils.plugins import PlainRegistry
+
+Row = dict[str, Any]
+
+WRITERS = PlainRegistry("writers", [f"modcap.inference.writers.{name}" for name in ("tables", "maps", "sidecars")])
+
+
+class Writer(ABC):
+    """Base of the writers. One that is registered as ``".md"`` writes the outputs whose names end so.
+
+    Its constructor takes nothing, and is called before any work, so a missing library is best named there.
+
+    Attributes:
+        needs_place: Whether every row needs a place on the ground. A file that has none then fails.
+        is_sidecar: Whether each image gets a file of its own, with only its own row.
+    """
+
+    needs_place: ClassVar[bool] = False
+    is_sidecar: ClassVar[bool] = False
+
+    def place_fields(self, place: Place) -> Row:
+        """Give what a row is to hold of its place: its ``footprint``, its ``outline`` and its ``crs``."""
+        return {}
+
+    @abstractmethod
+    def write(self, path: Path, rows: Iterator[Row]) -> None:
+        """Write a new file. A long job does so several times, and modcap then gives the file its real name.
+
+        There is at least one row. Each has ``image`` and ``caption``. It may have a tile's ``left``, ``top``, ``width``
+        and ``height``; ``confidence`` and ``unfamiliar``; and ``alternatives``, a list of further such fields.
+        """
+
+
+def writer_for(path: Path, flag: str = "--output") -> Writer:
+    """Give the writer of a file that holds all the captions, by its name's ending."""
+    kind: Any = WRITERS.get(path.suffix.lower())
+    if kind is None or kind.is_sidecar:
+        known = [suffix for suffix, part in WRITERS.parts().items() if not getattr(part, "is_sidecar", False)]
+        raise ConfigError(f"{flag} {path}: expected a file that ends in {', '.join(sorted(known))}.")
+    return kind()
+
+
+def one_row_per_caption(rows: Iterable[Row]) -> Iterator[Row]:
+    """Flatten rows for a table, in which an image's alternatives follow its best caption."""
+    for row in rows:
+        best = {key: value for key, value in row.items() if key != "alternatives"}
+        yield best
+        yield from (best | other for other in row.get("alternatives", []))
+
+
+def open_text(path: Path) -> TextIO:
+    """Open a new UTF-8 file. The bytes of a name that is not UTF-8 become escapes."""
+    return path.open("w", encoding="utf-8", errors="backslashreplace", newline="")

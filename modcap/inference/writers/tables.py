@@ -1,0 +1,101 @@
+"""Tables of captions, and lines of standard output. None holds all the rows at once."""
+
+import csv
+import json
+import sys
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from modcap.errors import require
+from modcap.inference.writers.base import WRITERS, Row, Writer, one_row_per_caption, open_text
+from modcap.utils.console import printable
+
+_CHUNK = 10_000
+
+
+@WRITERS.register_module(".json")
+class JSON(Writer):
+    """A list with an object for each image."""
+
+    def write(self, path: Path, rows: Iterator[Row]) -> None:
+        items = (json.dumps(row, indent=1, ensure_ascii=False).replace("\n", "\n ") for row in rows)
+        write_joined(path, "[\n ", items, ",\n ", "\n]\n")
+
+
+@WRITERS.register_module(".jsonl")
+class JSONLines(Writer):
+    """A line of JSON for each image."""
+
+    def write(self, path: Path, rows: Iterator[Row]) -> None:
+        write_joined(path, "", (json.dumps(row, ensure_ascii=False) for row in rows), "\n", "\n")
+
+
+@WRITERS.register_module(".csv")
+class CSV(Writer):
+    """A row for each caption, which a spreadsheet shows as text."""
+
+    def __init__(self) -> None:
+        # Without a byte-order mark, Excel reads the file in the machine's code page.
+        self.has_mark = sys.platform == "win32"
+
+    def write(self, path: Path, rows: Iterator[Row]) -> None:
+        rows = one_row_per_caption(rows)
+        first = next(rows)
+        with open_text(path) as file:
+            file.write("\N{BYTE ORDER MARK}" if self.has_mark else "")
+            table = csv.DictWriter(file, list(first))
+            table.writeheader()
+            table.writerows({key: _as_text(value) for key, value in row.items()} for row in chain([first], rows))
+
+
+@WRITERS.register_module(".parquet")
+class Parquet(Writer):
+    """A row for each caption. It needs the ``parquet`` extra."""
+
+    def __init__(self) -> None:
+        require("parquet", "writing .parquet")
+
+    def write(self, path: Path, rows: Iterator[Row]) -> None:
+        import pyarrow
+        import pyarrow.parquet
+
+        tables = map(pyarrow.Table.from_pylist, chunks(rows))
+        first = next(tables)
+        with path.open("wb") as file, pyarrow.parquet.ParquetWriter(file, first.schema) as parquet:
+            for table in chain([first], tables):
+                parquet.write_table(table)
+
+
+def print_rows(rows: Iterable[Row]) -> None:
+    """Print a line for each caption, with tabs between its fields."""
+    encoding = sys.stdout.encoding or "utf-8"
+    for row in one_row_per_caption(rows):
+        print(_encodable("\t".join(printable(str(value)) for value in row.values()), encoding))
+    sys.stdout.flush()
+
+
+def write_joined(path: Path, start: str, items: Iterator[str], separator: str, end: str) -> None:
+    with open_text(path) as file:
+        file.write(start + next(items))
+        file.writelines(separator + item for item in items)
+        file.write(end)
+
+
+def chunks(rows: Iterator[Row]) -> Iterator[list[Row]]:
+    """Give a binary table's rows, some thousands at a time."""
+    table = (row | {"image": _encodable(row["image"], "utf-8")} for row in one_row_per_caption(rows))
+    while chunk := list(islice(table, _CHUNK)):
+        yield chunk
+
+
+def _encodable(text: str, encoding: str) -> str:
+    """Escape what ``encoding`` lacks, such as the bytes of a name that is not UTF-8."""
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def _as_text(value: Any) -> Any:
+    """A spreadsheet would run a cell that starts like a formula."""
+    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if is_formula else value
