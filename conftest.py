@@ -12,8 +12,9 @@ from hypothesis import settings
 from modcap.cli import main
 from modcap.config.stages import resolve
 from modcap.data.audit import read_splits
-from modcap.data.generated import GeneratedScenes
+from modcap.data.datasets.generated import GeneratedScenes
 from modcap.engine.plan import fitted_to_data, keyed, with_data
+from modcap.models.siglip import image_text
 
 REAL_DATA = Path(os.environ.get("MODCAP_DATA") or Path(__file__).parents[1] / "shared" / "data").absolute()
 CONFIGS = Path(__file__).parent / "tests" / "configs"
@@ -126,10 +127,8 @@ def browser():
 @pytest.fixture
 def siglip(published, monkeypatch):
     """Puts a tiny SigLIP with random weights in place of the published one, and gives it."""
-    from modcap.models import image_text
-
-    monkeypatch.setattr(image_text, "SIGLIP", str(published("siglip")))
-    return image_text.image_text()
+    monkeypatch.setattr("modcap.models.siglip.SIGLIP", str(published("siglip")))
+    return image_text()
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # As the command does, befor
 import torch
 from timing import timed
 
-from modcap.data.images import Picture, find_images
+from modcap.data.images.picture import Picture, find_images
 from modcap.inference.backends.loading import load_model
 
 

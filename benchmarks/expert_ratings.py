@@ -17,8 +17,8 @@ from typing import NamedTuple
 import numpy as np
 
 from modcap.cli.tables import print_scores
-from modcap.data.photographs import Flickr8k
-from modcap.metrics.image_files import Images
+from modcap.data.datasets.photographs import Flickr8k
+from modcap.metrics.predictions import Images
 from modcap.metrics.scorers import Scorer
 from modcap.utils.files import read_text, write_json
 

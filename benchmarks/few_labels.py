@@ -28,8 +28,8 @@ from modcap.inference.backends.loading import load_model
 from modcap.inference.types import Caption
 from modcap.metrics.predictions import write_predictions
 from modcap.metrics.scorers import Scorer
-from modcap.models.familiarity import summaries
-from modcap.models.linear import PackedWeights
+from modcap.models.cpu import PackedWeights
+from modcap.models.outliers import summaries
 from modcap.registry import DATASETS
 from modcap.structures import Batch
 from modcap.text.cider import DocumentFrequency, cider_d, norms
@@ -56,14 +56,14 @@ def trained(
 def captions(run: RunFolder, records: Sequence[Record]) -> list[Caption]:
     """What ``Captioner.stream`` would give in the run's precision, but from stored features."""
     backend = load_model(run.model, None, "fp32")
-    familiarity = backend.familiarity
+    outlier_detector = backend.outlier_detector
     compute = Compute(pick_device(), run.read()["config"]["precision"])
 
     def predict(batch: Batch) -> list[Caption]:
         said = caption_batch(backend, batch)
-        if familiarity is None:
+        if outlier_detector is None:
             return said
-        own = zip(said, familiarity.unfamiliar(batch.visual), summaries(batch.visual), strict=True)
+        own = zip(said, outlier_detector.unfamiliar(batch.visual), summaries(batch.visual), strict=True)
         return [replace(caption, unfamiliar=far, embedding=vector.half().numpy()) for caption, far, vector in own]
 
     with PackedWeights(backend.model.parameters()).in_use():

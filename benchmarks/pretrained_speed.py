@@ -42,7 +42,7 @@ from modcap.config.stages import resolve
 from modcap.data.audit import read_splits
 from modcap.data.records import Record
 from modcap.engine.plan import fitted_to_data, keyed, with_data
-from modcap.engine.runner import fit
+from modcap.engine.runner.runner import fit
 from modcap.inference.backends.loading import load_model
 from modcap.metrics.intervals import ImageScores, interval_of_mean
 from modcap.registry import DATASETS, SEARCHES

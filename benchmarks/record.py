@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 
 from modcap.data.audit import read_splits
-from modcap.engine.comparison import compare
+from modcap.engine.compare import compare
 from modcap.engine.run_folder import RunFolder
 from modcap.metrics.predictions import align, read_predictions
 from modcap.metrics.scorers import Scorer

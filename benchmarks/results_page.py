@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-from modcap.metrics.published import published_scores
+from modcap.metrics.published_scores import published_scores
 from modcap.metrics.scorers import display_name
 from modcap.utils.files import read_json
 

@@ -24,7 +24,7 @@ from modcap.data.audit import read_splits
 from modcap.inference.types import Caption
 from modcap.metrics.intervals import ImageScores
 from modcap.registry import DATASETS
-from modcap.serve.order import pick, weights
+from modcap.serve.review.order import pick, weights
 
 FIRST_TILES = 30
 

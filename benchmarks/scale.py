@@ -100,7 +100,7 @@ def growth(folder: Path, images: str) -> None:
     frozen += ["model.backbone.image_size=64", "model.backbone.options.channels=[8,8,8,192]"]
     frozen += ["model.backbone.options.output_stride=8", "model.encoder.num_layers=0", "train_cfg.max_epochs=1"]
     for count in (int(images), 10 * int(images)):
-        draw = f"from modcap.data.generated import GeneratedScenes as G; G({count}, 64).read()"
+        draw = f"from modcap.data.datasets.generated import GeneratedScenes as G; G({count}, 64).read()"
         subprocess.run([sys.executable, "-c", draw], check=True)  # Here, torch would add to each child's peak.
         train = ["train", "demo/pcsftr", "--work-dir", folder / "run", "--overwrite", "--cfg-options", *frozen]
         train += [f"dataset.num_images={count}", "dataset.size=64"]

@@ -38,10 +38,10 @@ from timing import timed
 from urllib3 import encode_multipart_formdata
 
 from modcap import Captioner
-from modcap.data.images import find_images
+from modcap.data.images.picture import find_images
 from modcap.inference.types import Caption
-from modcap.serve.database import Database
-from modcap.serve.store import Store
+from modcap.serve.review.database import Database
+from modcap.serve.review.store import Store
 
 CLIENTS, OVERLOAD_CLIENTS, EDITORS = 16, 128, 4
 MODCAP = [sys.executable, "-m", "modcap"]

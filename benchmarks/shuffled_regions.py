@@ -10,7 +10,7 @@ from pathlib import Path
 from modcap import train
 from modcap.cli import main
 from modcap.data import Record
-from modcap.data.generated import GeneratedScenes
+from modcap.data.datasets.generated import GeneratedScenes
 from modcap.registry import DATASETS
 
 

@@ -11,9 +11,8 @@ from pathlib import Path
 from modcap.cli.tables import print_comparison
 from modcap.data.audit import read_splits
 from modcap.engine.run_folder import RunFolder
-from modcap.metrics.image_files import Images
 from modcap.metrics.intervals import interval_of_mean
-from modcap.metrics.predictions import align, read_predictions
+from modcap.metrics.predictions import Images, align, read_predictions
 from modcap.metrics.siglip import SigLIP
 from modcap.registry import DATASETS
 

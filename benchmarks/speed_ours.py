@@ -8,15 +8,15 @@ from torch.amp import GradScaler
 from torch.nn.utils.rnn import pad_sequence
 
 from modcap.data.batches import caption_rows
-from modcap.engine.optimizer import Updater
+from modcap.engine.runner.optimizer import Updater
 from modcap.models.backbones.base import Backbone
 from modcap.models.caption import CaptionModel
+from modcap.models.cpu import PackedWeights
 from modcap.models.encoders.attention import Vanilla
 from modcap.models.encoders.encoder import Encoder
-from modcap.models.linear import PackedWeights
-from modcap.objectives.cider import CiderReward
 from modcap.objectives.cross_entropy import CrossEntropy
 from modcap.objectives.policy_gradient import SelfCritical
+from modcap.objectives.rewards import CiderReward
 from modcap.registry import DECODERS
 from modcap.search.beam import BeamSearch
 from modcap.structures import Batch, Visual, map_tensors

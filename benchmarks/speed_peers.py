@@ -15,8 +15,7 @@ from pycocoevalcap.cider.cider import Cider
 from speed_work import BEAM, DIM, DROPOUT, HEADS, IMAGES, LAYERS, SAMPLES, STEPS, WORDS, Work
 from timing import Job
 
-from modcap.models.fast_layers import use_fast_linear_layers
-from modcap.models.linear import PackedWeights
+from modcap.models.cpu import PackedWeights, use_fast_linear_layers
 
 
 class ImageCaptioning:

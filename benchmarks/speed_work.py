@@ -4,7 +4,7 @@ from collections import Counter
 
 import torch
 
-from modcap.data.photographs import Flickr8k
+from modcap.data.datasets.photographs import Flickr8k
 from modcap.data.records import select_split
 from modcap.text.tokenizer import tokenize
 from modcap.text.vocabulary import SPECIAL

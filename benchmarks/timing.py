@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import torch
 
-from modcap.models.linear import Linear, PackedWeights
+from modcap.models.cpu import Linear, PackedWeights
 
 T = TypeVar("T")
 Job = Callable[[], object]

@@ -56,10 +56,10 @@ def suggest(name: str, known: Iterable[str]) -> str:
         return f"Did you mean {' or '.join(by_lowercase[option] for option in near)}?"
     if not by_lowercase:
         return "There are none to choose from."
-    return f"Choose from: {some(sorted(by_lowercase.values()), 30)}."
+    return f"Choose from: {summarize(sorted(by_lowercase.values()), 30)}."
 
 
-def some(items: Sequence[object], limit: int = 5, separator: str = ", ") -> str:
+def summarize(items: Sequence[object], limit: int = 5, separator: str = ", ") -> str:
     """The first few items, and a count of the rest."""
     shown = separator.join(map(str, items[:limit]))
     return shown if len(items) <= limit else f"{shown}{separator}and {len(items) - limit} more"

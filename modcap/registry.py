@@ -179,39 +179,35 @@ _DATA = ("vocabulary", "records", "rendering", "compute")
 
 BACKBONES = Registry(
     "backbones",
-    [f"models.backbones.{name}" for name in ("timm", "hugging_face", "vision_tower", "mmdet", "precomputed")],
+    [
+        *(f"models.backbones.{name}" for name in ("timm", "hugging_face", "mmdet", "precomputed")),
+        "models.vlm.vision_tower",
+    ],
 )
-ENCODERS = Registry(
-    "encoders", ["models.encoders.encoder", "models.encoders.standardized"], ("dim", *_WIDTHS), default_type="Encoder"
-)
+ENCODERS = Registry("encoders", ["models.encoders.encoder"], ("dim", *_WIDTHS), default_type="Encoder")
 ENCODER_BLOCKS = Registry("encoder_blocks", ["models.encoders.attention", "models.encoders.fusion"], ("dim",))
 DECODERS = Registry(
     "decoders",
-    [f"models.decoders.{name}" for name in ("transformer", "lstm", "up_down", "language_model")],
+    [*(f"models.decoders.{name}" for name in ("transformer", "lstm", "up_down")), "models.vlm.language_model"],
     ("dim", "vocab_size", "vocabulary", *_WIDTHS),
 )
 VOCABULARIES = Registry("vocabularies", ["text.words", "text.subwords"], default_type="Words")
-VLM_FAMILIES = Registry("vlm_families", ["models.families"])
+VLM_FAMILIES = Registry("vlm_families", ["models.vlm.families"])
 LOSSES = Registry("losses", ["objectives.cross_entropy", "objectives.policy_gradient"], (*_DATA, "starting_model"))
-REWARDS = Registry("rewards", ["objectives.rewards", "objectives.cider", "objectives.siglip"], _DATA)
+REWARDS = Registry("rewards", ["objectives.rewards"], _DATA)
 DATASETS = Registry(
-    "datasets", [f"data.{name}" for name in ("remote_sensing", "photographs", "generated", "custom", "subset")]
+    "datasets", [f"data.datasets.{name}" for name in ("remote_sensing", "photographs", "generated", "custom", "subset")]
 )
-SEARCHES = Registry(
-    "searches", [f"search.{name}" for name in ("beam", "sampling", "consensus", "rerank")], ("vocabulary", "generator")
-)
+SEARCHES = Registry("searches", ["search.beam", "search.sampling", "search.rerank"], ("vocabulary", "generator"))
 METRICS = Registry("metrics", ["metrics.scorers", "metrics.siglip"])
 MODELS = Registry(
     "models",
-    [f"models.{name}" for name in ("caption", "scene", "detector", "critics", "neighbours", "ensemble")],
+    [f"models.{name}" for name in ("caption", "scene", "backbones.mmdet", "critics", "baselines", "ensemble")],
     ("vocab_size", "vocabulary", *_WIDTHS),
 )
 TASKS = Registry(
     "tasks",
-    [
-        f"engine.tasks.{name}"
-        for name in ("caption", "zero_shot", "neighbours", "ensemble", "scene", "detector", "critics", "siglip")
-    ],
+    [f"engine.tasks.{name}" for name in ("caption", "baselines", "ensemble", "scene", "detector", "critics")],
     ("config", "splits", "compute"),
 )
 

@@ -16,7 +16,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from modcap.data.batches import caption_rows
-from modcap.data.images import Picture
+from modcap.data.images.picture import Picture
 from modcap.data.records import Record
 from modcap.errors import ConfigError
 from modcap.inference import WRITERS, Caption, Key, Options
@@ -24,7 +24,7 @@ from modcap.inference.backends.base import open_backend
 from modcap.inference.types import Place
 from modcap.models.decoders.base import Decoder, all_features, with_features
 from modcap.models.folder import build_model
-from modcap.models.image_text import image_text
+from modcap.models.siglip import image_text
 from modcap.registry import BACKBONES, DECODERS, ENCODER_BLOCKS, ENCODERS, LOSSES, REWARDS, SEARCHES
 from modcap.search.base import needs_embedding
 from modcap.structures import Batch, Visual, map_tensors

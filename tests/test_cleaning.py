@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import modcap
-from modcap.engine.hooks import ReseedHook
+from modcap.engine.runner.hooks import ReseedHook
 from modcap.inference.backends.model import ModelBackend
 from modcap.inference.journal import Journal, JournalNotWrittenError
 
@@ -46,7 +46,7 @@ def test_a_finished_model_is_copied_only_when_another_config_starts_from_it(tiny
 def test_cleaning_spares_what_an_unfinished_run_needs_and_what_is_not_modcaps(cli, tiny, cache, monkeypatch):
     modcap.train(tiny, work_dir="finished", options={"prerequisites.scene.train_cfg.max_epochs": 1})
     with monkeypatch.context() as patch:
-        patch.setattr("modcap.engine.tasks.captioner.CaptionerTask.after_training", interrupt)
+        patch.setattr("modcap.engine.tasks.caption.CaptionerTask.after_training", interrupt)
         cli("train", tiny, "--work-dir", "elsewhere", fails=True)
     (cache / "features" / "notes.txt").write_text("mine")
     assert str(Path("elsewhere").resolve()) in cli("cache").out
@@ -71,7 +71,7 @@ def test_cleaning_spares_a_run_that_is_in_progress(tiny, monkeypatch):
 
 def test_cleaning_spares_the_prerequisites_of_a_run_that_was_moved(cli, tiny, cache, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("modcap.engine.tasks.captioner.CaptionerTask.after_training", interrupt)
+        patch.setattr("modcap.engine.tasks.caption.CaptionerTask.after_training", interrupt)
         cli("train", tiny, "--work-dir", "runs/first", fails=True)
     Path("runs/first").rename("runs/moved")
     modcap.cache(clean=True)

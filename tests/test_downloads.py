@@ -14,8 +14,8 @@ from zipfile import ZipFile
 
 import pytest
 
-from modcap.data.remote_sensing import UCM
-from modcap.downloads import Download, fetch_all, local_file
+from modcap.data.datasets.remote_sensing import UCM
+from modcap.downloads.resources import Download, fetch_all, local_file
 from modcap.errors import DataError
 
 
@@ -74,7 +74,7 @@ def test_a_wrong_checksum_leaves_no_file(tmp_path, serve):
 def test_offline_one_message_lists_every_missing_file(tmp_path, serve):
     addresses = serve("captions.json"), serve("images.zip")
     script = (
-        f"from modcap.data.remote_sensing import UCM; UCM.CAPTIONS, UCM.IMAGES = {addresses};"
+        f"from modcap.data.datasets.remote_sensing import UCM; UCM.CAPTIONS, UCM.IMAGES = {addresses};"
         "from modcap.cli import main; main(['train', 'pcsftr/ucm'])"
     )
     offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "hub"), "MODCAP_DATA": str(tmp_path / "data")}
@@ -91,7 +91,7 @@ def test_offline_one_message_lists_every_missing_file(tmp_path, serve):
 @pytest.fixture
 def flaky(monkeypatch):
     """A server that takes ranges. Each of its ``faults`` spoils one answer: a status, or ``"drop"`` after 100 kB."""
-    monkeypatch.setattr("modcap.utils.transfer.PAUSES", (0, 0))
+    monkeypatch.setattr("modcap.downloads.transfer.PAUSES", (0, 0))
     state = SimpleNamespace(content=random.Random(0).randbytes(600_000), tag='"1"', ranges=True, faults=[], starts=[])
 
     class Handler(BaseHTTPRequestHandler):
@@ -143,13 +143,13 @@ def test_a_full_disk_is_named_as_that(tmp_path, flaky, monkeypatch):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     flaky.content = b"a"
-    monkeypatch.setattr("modcap.utils.transfer._append", append)
+    monkeypatch.setattr("modcap.downloads.transfer._append", append)
     with pytest.raises(DataError, match=r"The disk is full\. Make room, or point MODCAP_DATA at"):
         fetch_all([Download(flaky.address, tmp_path / "a")])
 
 
 def test_no_connection_is_named_as_that(tmp_path, monkeypatch):
-    monkeypatch.setattr("modcap.utils.transfer.PAUSES", ())
+    monkeypatch.setattr("modcap.downloads.transfer.PAUSES", ())
     with socket.socket() as deaf:  # It holds a port, and does not listen on it.
         deaf.bind(("127.0.0.1", 0))
         with pytest.raises(DataError, match=r"no connection to the server\. Check the network"):

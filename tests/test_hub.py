@@ -10,16 +10,16 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from huggingface_hub import constants, hf_hub_download
+from modcap.inference.loading import load_model
 from safetensors.torch import load_file, save_file
 
 import modcap
 from modcap import Captioner
-from modcap.downloads import HubFile, fetch_all
+from modcap.downloads.hub import Commit, commits_in_use, hub_cache, pinned_commits
+from modcap.downloads.resources import HubFile, fetch_all
 from modcap.engine.tasks.caption import CaptionTask
 from modcap.errors import DataError
-from modcap.inference.loading import load_model
 from modcap.models.folder import ModelFolder
-from modcap.utils.hub import Commit, commits_in_use, hub_cache, pinned_commits
 
 MODEL = "someone/tiny"
 
@@ -41,7 +41,7 @@ class Hub(ThreadingHTTPServer):
         return self.push({file.name: file.read_bytes() for file in folder.iterdir()})
 
     def new_process(self):
-        self.monkeypatch.setattr("modcap.utils.hub._RESOLVED", {})
+        self.monkeypatch.setattr("modcap.downloads.hub._RESOLVED", {})
         self.asked.clear()
 
 
@@ -122,7 +122,7 @@ def test_files_that_another_program_cached_are_not_mixed_with_newer_ones(hub):
 
 @pytest.mark.parametrize("fault", ["drop", "hang", (503, ""), (401, "GatedRepo")])
 def test_without_the_hub_the_cached_commit_is_used_after_one_try(hub, monkeypatch, fault):
-    monkeypatch.setattr("modcap.utils.hub.TIMEOUT", 0.05)
+    monkeypatch.setattr("modcap.downloads.hub.TIMEOUT", 0.05)
     fetched()
     hub.new_process()
     hub.fault = fault
@@ -213,9 +213,9 @@ def test_a_resumed_run_keeps_the_commits_that_it_began_with(tiny, tmp_path, monk
         in_use.append(commits_in_use())
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("modcap.engine.tasks.captioner.CaptionerTask.after_training", interrupting)
+    monkeypatch.setattr("modcap.engine.tasks.caption.CaptionerTask.after_training", interrupting)
     for newest in ("a" * 40, "b" * 40):
-        monkeypatch.setattr("modcap.utils.hub._RESOLVED", {(hub_cache(), "org/name@main"): Commit(newest)})
+        monkeypatch.setattr("modcap.downloads.hub._RESOLVED", {(hub_cache(), "org/name@main"): Commit(newest)})
         with pytest.raises(KeyboardInterrupt):
             modcap.train(tiny, work_dir=tmp_path, resume=True, options={"train_cfg.max_epochs": 1})
     assert in_use == [{"org/name@main": "a" * 40}] * 2

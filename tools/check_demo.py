@@ -9,7 +9,7 @@ from pathlib import Path
 
 from modcap import Captioner
 from modcap.data.audit import read_splits
-from modcap.data.generated import facts
+from modcap.data.datasets.generated import facts
 from modcap.engine.run_folder import RunFolder
 from modcap.metrics.scorers import Scorer
 from modcap.registry import DATASETS

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from modcap import Captioner
 from modcap.data.audit import read_splits
-from modcap.data.images import Picture
+from modcap.data.images.picture import Picture
 from modcap.engine.run_folder import RunFolder
 from modcap.registry import DATASETS
 from modcap.report.figures import draw_attention

@@ -40,7 +40,7 @@ def command(name: str, **apis: str) -> Callable[[F], F]:
 @command("train", arguments="modcap.engine.api:train")
 def train(arguments: Arguments) -> None:
     """Train a config, its missing prerequisites first, and score it."""
-    from modcap.metrics.published import published_scores
+    from modcap.metrics.published_scores import published_scores
 
     run = modcap.train(**arguments)
     if not FIRST_PROCESS:
@@ -80,9 +80,9 @@ def test(
         precision: By default the run's.
     """
     from modcap.data.records import split_name
+    from modcap.engine.evaluate import score_run
     from modcap.engine.run_folder import RunFolder
-    from modcap.engine.scoring import score_run
-    from modcap.metrics.published import published_scores
+    from modcap.metrics.published_scores import published_scores
 
     run, split = RunFolder(run_dir), split_name(split)
     scores, notes = score_run(run, split, device, output, precision, overwrite)
@@ -171,7 +171,7 @@ def compare(
         format: The table's form.
     """
     from modcap.data.records import split_name
-    from modcap.engine import comparison
+    from modcap.engine import compare as comparison
     from modcap.engine.run_folder import RunFolder
 
     runs = [RunFolder(folder) for name in run_dirs for folder in typed_paths(name)]
@@ -187,7 +187,7 @@ def download(dataset: str) -> None:
         dataset: Its name, such as ucm.
     """
     from modcap.data.audit import read_splits
-    from modcap.downloads import fetch_all
+    from modcap.downloads.resources import fetch_all
     from modcap.registry import DATASETS
 
     names = {name.lower(): name for name in DATASETS.parts()}

@@ -1,4 +1,4 @@
-"""Results on standard output."""
+"""Printing results on standard output: as text, as JSON, or as LaTeX that needs no package but booktabs."""
 
 import ast
 import codecs
@@ -6,6 +6,7 @@ import inspect
 import json
 import re
 import sys
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -14,13 +15,28 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.table import Column, Table
 
-from modcap.cli.latex import booktabs
-from modcap.errors import some
+from modcap.errors import summarize
 from modcap.utils.arguments import parameters
+from modcap.utils.console import printable
 from modcap.utils.plugins import origin
 
 if TYPE_CHECKING:
     from modcap.cleaning import CacheReport
+
+_SIGNS = {
+    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
+    # A row's end and a rule would take these as the start of an option, and the last two make ligatures.
+    **{sign: f"{{{sign}}}" for sign in "[]*!?"},
+    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"},
+    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", '"': r"\texttt{\char34}"},
+    **{"ß": r"\ss{}", "æ": r"\ae{}", "Æ": r"\AE{}", "œ": r"\oe{}", "Œ": r"\OE{}"},
+    **{"ø": r"\o{}", "Ø": r"\O{}", "ł": r"\l{}", "Ł": r"\L{}"},
+}
+# Unicode's combining accents, and the commands of those that the default fonts have.
+_ACCENTS = dict(
+    zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327", "`'^~=u.\"rHvc", strict=True)
+)
+_MINUS = re.compile(r"(?<![\w.])-(?=\d)")
 
 
 def print_json(value: Any) -> None:
@@ -75,17 +91,16 @@ def print_audit(audit: Mapping[str, Any]) -> None:
         if name == "problems" and value:
             print(
                 "problems:",
-                *(f"  {kind} ({len(cases)}): {some(cases, 5, '; ')}" for kind, cases in value.items()),
+                *(f"  {kind} ({len(cases)}): {summarize(cases, 5, '; ')}" for kind, cases in value.items()),
                 sep="\n",
             )
         elif name == "share_found_in_training":
-            print(
-                f"captions found in training: {some([f'{k} {100 * v:.1f} %' for k, v in value.items()]) or 'unknown'}"
-            )
+            shares = [f"{split} {100 * share:.1f} %" for split, share in value.items()]
+            print(f"captions found in training: {summarize(shares) or 'unknown'}")
         elif isinstance(value, dict):
-            print(f"{label}: {some([f'{key} {item}' for key, item in value.items()], 8, '; ') or 'none'}")
+            print(f"{label}: {summarize([f'{key} {item}' for key, item in value.items()], 8, '; ') or 'none'}")
         elif isinstance(value, list):
-            print(f"{label}: {some([' = '.join(same) for same in value], 3, '; ') or 'none'}")
+            print(f"{label}: {summarize([' = '.join(same) for same in value], 3, '; ') or 'none'}")
         else:
             print(f"{label}: {('no: pass --images', 'yes')[value] if isinstance(value, bool) else value}")
 
@@ -133,3 +148,29 @@ def print_cache(report: "CacheReport", was_cleaned: bool) -> None:
 
 def _summary(docstring: str | None) -> str:
     return " ".join(inspect.cleandoc(docstring or "").partition("\n\n")[0].split())
+
+
+def booktabs(title: str, lines: Sequence[Sequence[str]]) -> str:
+    """The first of the ``lines`` is the header, and each other is a name followed by numbers."""
+    header, *body = (
+        " & ".join([_escaped(name), *(_MINUS.sub("$-$", _escaped(cell)) for cell in cells)]) + r" \\"
+        for name, *cells in lines
+    )
+    comments = [f"% {printable(title)}", r"% Needs \usepackage{booktabs}"]
+    begin = rf"\begin{{tabular}}{{l{'r' * (len(lines[0]) - 1)}}}"
+    return "\n".join([*comments, begin, r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"])
+
+
+def _escaped(text: str) -> str:
+    escaped = "".join(map(_character, unicodedata.normalize("NFC", printable(text))))
+    return re.sub(r"([-`'])(?=\1)", r"\1{}", escaped)  # Two of these would become one dash or quotation mark.
+
+
+def _character(character: str) -> str:
+    """One that pdfLaTeX cannot set, and would stop at, is given by its number."""
+    if character in _SIGNS or character.isascii():
+        return _SIGNS.get(character, character)
+    match list(unicodedata.normalize("NFD", character)):
+        case [letter, accent] if letter.isascii() and letter.isalpha() and accent in _ACCENTS:
+            return f"\\{_ACCENTS[accent]}{{{letter}}}"
+    return f"{{[}}U+{ord(character):04X}{{]}}"

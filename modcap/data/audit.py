@@ -9,11 +9,11 @@ from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
-from modcap.data.custom import Custom
-from modcap.data.images import DATA_REVISION, Picture, read_ahead
+from modcap.data.datasets.custom import Custom
+from modcap.data.images.picture import DATA_REVISION, Picture, read_ahead
 from modcap.data.records import SPLITS, CaptionDataset, Record, Splits, select_split
 from modcap.data.splits import divided_groups, with_splits
-from modcap.errors import DataError, some
+from modcap.errors import DataError, summarize
 from modcap.text.tokenizer import LENGTH_LIMIT, is_too_long, tokenize
 from modcap.utils.console import log, track
 from modcap.utils.files import cache_dir, content_digest, digest
@@ -28,7 +28,7 @@ def read_splits(dataset: CaptionDataset, decode: bool = False) -> Splits:
     """
     name, records = type(dataset).__name__, with_splits(_without_known_gaps(dataset), seed=0)
     if problems := caption_problems(records, dataset.extra_splits) | image_problems(records, decode):
-        lines = [f"- {problem}: {some(cases, 5, '; ')}" for problem, cases in problems.items()]
+        lines = [f"- {problem}: {summarize(cases, 5, '; ')}" for problem, cases in problems.items()]
         if "images not found" in problems and isinstance(dataset, Custom):
             lines.append("Pass --images to name the images' folder, or --skip-missing to go on without the missing.")
         lines.append("`modcap inspect ANNOTATIONS --images DIR --json` lists them all.")
@@ -43,7 +43,7 @@ def _without_known_gaps(dataset: CaptionDataset) -> list[Record]:
     records = dataset.read()
     gaps = {r.image for r in records if r.image.name in dataset.known_missing and not r.image.is_file()}
     if gaps:
-        log(f"Left out what the published dataset lacks: {some(sorted(image.name for image in gaps))}.")
+        log(f"Left out what the published dataset lacks: {summarize(sorted(image.name for image in gaps))}.")
     return [record for record in records if record.image not in gaps]
 
 
@@ -84,7 +84,9 @@ def image_problems(records: Sequence[Record], decode: bool) -> Problems:
             else:
                 bands[result].append(file.name)
         if len(bands) > 1:
-            problems["mixed band counts"] = [f"{count} bands in {some(names, 2)}" for count, names in bands.items()]
+            problems["mixed band counts"] = [
+                f"{count} bands in {summarize(names, 2)}" for count, names in bands.items()
+            ]
         elif "unreadable images" not in problems:
             with suppress(OSError):  # The mark only saves time.
                 passed.parent.mkdir(parents=True, exist_ok=True)

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import Dataset
 
-from modcap.data.images import Picture
+from modcap.data.features import AnyStore, FeatureStore
+from modcap.data.images.picture import Picture
+from modcap.data.images.rendering import Rendering
 from modcap.data.records import Record
-from modcap.data.rendering import Rendering
-from modcap.data.store import AnyStore, FeatureStore
 from modcap.structures import Batch, Visual
 from modcap.text.vocabulary import END, PAD, START, Vocabulary
 from modcap.utils.plugins import import_plugin, imported_files

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
-from modcap.data.images import SUFFIXES, find_images
+from modcap.data.images.picture import SUFFIXES, find_images
 from modcap.data.records import folded
 
 T = TypeVar("T")

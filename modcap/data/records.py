@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import NamedTuple
 
-from modcap.downloads import Resource
+from modcap.downloads.resources import Resource
 from modcap.errors import DataError, suggest
 from modcap.utils.files import data_dir
 

@@ -21,8 +21,8 @@ from modcap.engine.results import pool
 from modcap.engine.resume import resumed
 from modcap.engine.run_folder import RunFolder
 from modcap.engine.run_stage import Outline, complete, make_model, outline
-from modcap.engine.runner_config import STOP_AT
-from modcap.engine.tasks.captioner import CaptionerTask
+from modcap.engine.runner.config import STOP_AT
+from modcap.engine.tasks.caption import CaptionerTask
 from modcap.errors import ConfigError, DataError
 from modcap.models.folder import ModelFolder
 from modcap.report.card import write_card

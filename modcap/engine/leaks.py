@@ -12,9 +12,8 @@ from modcap.config.stages import Stage
 from modcap.data.records import Record, Splits
 from modcap.data.splits import divided_groups, image_digest, keep_in_training
 from modcap.engine.tasks.base import Task
-from modcap.errors import DataError, some
-from modcap.models.folder import ModelFolder
-from modcap.models.training_images import TrainingImages
+from modcap.errors import DataError, summarize
+from modcap.models.folder import ModelFolder, TrainingImages
 from modcap.registry import map_paths
 from modcap.utils.console import log
 from modcap.utils.overwriting import is_model_folder
@@ -47,7 +46,7 @@ def without_leaks(final: Stage) -> Stage:
     """
     if divided := divided_groups(chain(*final.splits.values())):
         raise DataError(
-            f"the file's own splits divide groups that --group-by is to keep whole: {some(divided, 5, '; ')}. "
+            f"the file's own splits divide groups that --group-by is to keep whole: {summarize(divided, 5, '; ')}. "
             "Mend its splits, delete their column so that modcap makes them, or pass --folds."
         )
     if not (trained_on := trained_on_earlier(final)):

@@ -7,13 +7,13 @@ from typing import Any
 
 from modcap.config.stages import Stage
 from modcap.data.audit import read_splits
-from modcap.data.images import DATA_REVISION
+from modcap.data.images.picture import DATA_REVISION
+from modcap.data.images.rendering import Rendering
+from modcap.data.images.stretch import fit_rendering, log_reading_notes
 from modcap.data.records import Splits
-from modcap.data.rendering import Rendering
-from modcap.data.stretch import fit_rendering, log_reading_notes
-from modcap.downloads import Resource
+from modcap.downloads.resources import Resource
 from modcap.engine.run_folder import RunFolder
-from modcap.engine.runner_config import check_runner
+from modcap.engine.runner.config import check_runner
 from modcap.engine.tasks.scene import has_scenes
 from modcap.errors import ConfigError
 from modcap.models.folder import ModelFolder

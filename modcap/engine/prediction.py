@@ -6,13 +6,12 @@ from typing import TypeVar
 import torch
 
 from modcap.data.batches import Batches
+from modcap.data.features import in_fp32, stored_features
 from modcap.data.records import Record
-from modcap.data.store import in_fp32
 from modcap.inference.backends.model import ModelBackend, decode
 from modcap.inference.types import Caption
 from modcap.models.caption import CaptionModel
-from modcap.models.features import stored_features
-from modcap.models.image_text import image_text
+from modcap.models.siglip import image_text
 from modcap.registry import SEARCHES
 from modcap.search.base import needs_embedding
 from modcap.structures import Batch, map_tensors

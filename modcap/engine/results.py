@@ -14,20 +14,19 @@ import numpy as np
 import torch
 
 from modcap.config.stages import Stage
+from modcap.data.images.rendering import Rendering
 from modcap.data.records import Record, Splits
-from modcap.data.rendering import Rendering
 from modcap.data.splits import as_split, image_digest
+from modcap.engine.evaluate import Scored, score
 from modcap.engine.leaks import leak_notes
 from modcap.engine.plan import variant_key
 from modcap.engine.run_folder import RunFolder
-from modcap.engine.scoring import Scored, score
-from modcap.engine.tasks.captioner import CaptionerTask
+from modcap.engine.tasks.caption import CaptionerTask
 from modcap.errors import ConfigError
 from modcap.inference.types import Attention, Caption
-from modcap.metrics.diversity import diversity
 from modcap.metrics.predictions import write_predictions
-from modcap.metrics.published import published_scores
-from modcap.metrics.scorers import Scorer
+from modcap.metrics.published_scores import published_scores
+from modcap.metrics.scorers import Scorer, diversity
 from modcap.models.folder import ModelFolder
 from modcap.report.card import write_card
 from modcap.report.page import Fold, write_report

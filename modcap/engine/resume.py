@@ -15,7 +15,7 @@ from modcap.engine import migration
 from modcap.engine.plan import INCIDENTAL_KEYS, keyed
 from modcap.engine.results import check_scores_hold
 from modcap.engine.run_folder import RunFolder
-from modcap.errors import ConfigError, some
+from modcap.errors import ConfigError, summarize
 from modcap.utils.cache import cache_entry
 from modcap.utils.nested import map_leaves, paired_leaves
 
@@ -27,7 +27,7 @@ class OtherRunError(ConfigError):
 
     def __init__(self, folder: Path, differences: list[str]) -> None:
         super().__init__(
-            f"{folder} cannot be resumed, as this command differs from its first in: {some(differences)}. "
+            f"{folder} cannot be resumed, as this command differs from its first in: {summarize(differences)}. "
             "Repeat the first command, or pass another --work-dir."
         )
 

@@ -9,7 +9,7 @@ from typing import Any
 from modcap.config.stages import Stage
 from modcap.data.records import Splits
 from modcap.engine.tasks.base import Task
-from modcap.errors import ConfigError, some
+from modcap.errors import ConfigError, summarize
 from modcap.registry import TASKS
 from modcap.utils.console import log
 from modcap.utils.distributed import on_rank_zero
@@ -101,12 +101,14 @@ class RunFolder:
         """Refuse a folder in which a run on ``splits`` would replace the user's files, or work that is not given up."""
         check_work_dir(self.folder)
         if with_folds and not self.folds() and (taken := [p.name for p in self._subfolders if os.path.lexists(p)]):
-            raise ConfigError(f"{self.folder} has its own {some(taken)}, which a run would replace. Pass --work-dir.")
+            raise ConfigError(
+                f"{self.folder} has its own {summarize(taken)}, which a run would replace. Pass --work-dir."
+            )
         if not self.is_run():
             in_the_way = [path.name for path in (self.record, *self.results(splits)) if os.path.lexists(path)]
             if in_the_way:
                 raise ConfigError(
-                    f"{self.folder} is no run folder, and a run would replace its {some(in_the_way)}. "
+                    f"{self.folder} is no run folder, and a run would replace its {summarize(in_the_way)}. "
                     "Pass another --work-dir."
                 )
         elif self.has_work() and not resume_or_overwrite:

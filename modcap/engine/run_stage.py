@@ -10,9 +10,9 @@ from modcap.engine.leaks import digests_of, inherited_images
 from modcap.engine.plan import is_cached, prerequisites_to_run
 from modcap.engine.results import finish
 from modcap.engine.run_folder import RunFolder
-from modcap.engine.runner import fit
+from modcap.engine.runner.runner import fit
 from modcap.engine.tasks.base import Task
-from modcap.models.training_images import TrainingImages
+from modcap.models.folder import TrainingImages
 from modcap.utils.cache import making, offer_run, offered_run
 from modcap.utils.console import log
 from modcap.utils.devices import Compute

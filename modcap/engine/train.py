@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from modcap.config.stages import Stage, resolve
-from modcap.downloads import fetch_all
+from modcap.downloads.hub import commits_in_use, pinned_commits
+from modcap.downloads.resources import fetch_all
 from modcap.engine import cross_validation, migration
 from modcap.engine.api import Run
 from modcap.engine.leaks import without_leaks
@@ -21,7 +22,6 @@ from modcap.utils.console import log
 from modcap.utils.devices import pick_device
 from modcap.utils.distributed import barrier, held_by_rank_zero, join_processes
 from modcap.utils.files import locked, read_json
-from modcap.utils.hub import commits_in_use, pinned_commits
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ from typing import Any, Literal, NamedTuple
 
 from PIL import Image
 
-from modcap.data.images import FURTHER_PAGES, ImageSource, Picture, fitted, is_one_image, named_errors
-from modcap.data.readers import HEIF_SUFFIXES
-from modcap.data.rendering import Rendering
-from modcap.data.windows import Window
+from modcap.data.images.formats import HEIF_SUFFIXES
+from modcap.data.images.picture import FURTHER_PAGES, ImageSource, Picture, is_one_image, named_errors, resize_longest
+from modcap.data.images.rendering import Rendering
+from modcap.data.images.windows import Window
 from modcap.errors import ConfigError, DataError, ModcapError, PluginError
 from modcap.inference.backends.base import Backend, open_backend
 from modcap.inference.tiles import MIN_VALID_SHARE, Tiling
@@ -208,7 +208,7 @@ class Captioner:
         try:
             with named_errors(name):
                 ready = self.backend.read(picture, prepared)
-                preview = fitted(picture.rgb, _PREVIEW) if with_preview else None
+                preview = resize_longest(picture.rgb, _PREVIEW) if with_preview else None
         except DataError as error:
             return Result(key, DataError(str(error)))  # Its traceback would keep the decoded image in memory.
         if not picture.valid_share:

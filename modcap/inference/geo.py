@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from modcap.data.rasters import open_raster
-from modcap.data.windows import Window
+from modcap.data.images.rasters import open_raster
+from modcap.data.images.windows import Window
 from modcap.inference.types import Place
 
 Ring = list[tuple[float, float]]  # A polygon's corners, with the first again at the end.

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from modcap.data.images import SUFFIXES, walk_images
-from modcap.errors import ConfigError, DataError, some
+from modcap.data.images.picture import SUFFIXES, walk_images
+from modcap.errors import ConfigError, DataError, summarize
 from modcap.utils.console import log
 from modcap.utils.files import typed_paths
 
@@ -73,4 +73,4 @@ def _listed(source: str) -> list[str]:
 
 def _passed_over(kinds: Counter[str]) -> str:
     counts = [f"{count:,} {kind}" for kind, count in kinds.most_common()]
-    return f"Passed over what is no input: {some(counts, 20)}." if kinds else ""
+    return f"Passed over what is no input: {summarize(counts, 20)}." if kinds else ""

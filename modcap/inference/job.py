@@ -13,7 +13,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
-from modcap.data.images import FIGURE_SUFFIX, named_errors
+from modcap.data.images.picture import FIGURE_SUFFIX, named_errors
 from modcap.errors import ConfigError, DataError, ModcapError
 from modcap.inference.captioner import Captioner
 from modcap.inference.inputs import absolute

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from modcap.data.base_reader import Reader
-from modcap.data.images import Picture, named_errors, reading_notes
-from modcap.data.readers import open_image
-from modcap.data.rendering import Rendering, valid_share
-from modcap.data.windows import Window
+from modcap.data.images.formats import open_image
+from modcap.data.images.picture import Picture, named_errors, reading_notes
+from modcap.data.images.reader import Reader
+from modcap.data.images.rendering import Rendering, valid_share
+from modcap.data.images.windows import Window
 from modcap.errors import ConfigError, DataError, MissingExtraError
 from modcap.inference.geo import Georeference
 from modcap.inference.types import Item, Key, Place

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from modcap.data.images import Picture
-from modcap.data.windows import Window
+from modcap.data.images.picture import Picture
+from modcap.data.images.windows import Window
 from modcap.errors import ModcapError
 
 _SEED_STEP = 0x9E3779B97F4A7C15  # From one batch's seed to the next: far, so that near seeds share no batch's.

@@ -5,17 +5,25 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from modcap.data.annotations import read_annotations
-from modcap.data.annotations.columns import name_of
+from modcap.data.annotations.reading import read_annotations
+from modcap.data.annotations.rows import name_of
 from modcap.data.names import name_in
 from modcap.data.records import Record, select_split, split_name
-from modcap.errors import ConfigError, DataError, some
-from modcap.metrics.ids import match_ids
-from modcap.metrics.image_files import Images, image_files, with_paths_in
+from modcap.errors import ConfigError, DataError, summarize
 from modcap.metrics.intervals import ImageScores, interval_of_mean
 from modcap.metrics.itemized import Itemized
-from modcap.metrics.prediction_table import Prediction, PredictionTable
-from modcap.metrics.predictions import align, covered_split, read_predictions, without_predictions_for
+from modcap.metrics.predictions import (
+    Images,
+    Prediction,
+    PredictionTable,
+    align,
+    covered_split,
+    image_files,
+    match_ids,
+    read_predictions,
+    with_paths_in,
+    without_predictions_for,
+)
 from modcap.metrics.scorers import Scorer, default_metrics
 from modcap.text.tokenizer import LENGTH_LIMIT, is_too_long
 from modcap.utils.console import log
@@ -71,7 +79,7 @@ def evaluate(
     source = _source(predictions, "predictions")
     if table := _table_of_both(predictions, references, columns, prediction_columns):
         records, said = table.references(), table.predictions()
-        log(f'Scoring the column "{table.column}" against {some(table.reference_columns())}.')
+        log(f'Scoring the column "{table.column}" against {summarize(table.reference_columns())}.')
         # Rows of other splits are there for their references alone.
         records = _scored_split(records, [(key, text) for key, text in said if text], split, source)
         records = _located(_with_references(records, source), images, source.parent)
@@ -118,7 +126,7 @@ def _without_references(said: Sequence[Prediction], split: str | None, source: P
     if not said:
         raise DataError(f"{source} lists no images.")
     if repeated := [key for key, count in Counter(key for key, _ in said).items() if count > 1]:
-        raise DataError(f"{source} has several captions for: {some(repeated)}. Give one for each image.")
+        raise DataError(f"{source} has several captions for: {summarize(repeated)}. Give one for each image.")
     return [Record(key, Path(key), ()) for key, _ in said]
 
 
@@ -128,7 +136,7 @@ def _with_references(records: Sequence[Record], source: Path) -> list[Record]:
     if not kept:
         raise DataError(f"{source} has no reference caption for any of the {len(records)} images to score.")
     if left_out := [record.id for record in records if not record.captions]:
-        log(f"warning: left out {len(left_out)} of {len(records)} images, with no reference: {some(left_out)}.")
+        log(f"warning: left out {len(left_out)} of {len(records)} images, with no reference: {summarize(left_out)}.")
     return kept
 
 
@@ -144,11 +152,10 @@ def _default_metrics(records: Sequence[Record], with_images: bool) -> list[str]:
 
 def _check_needs(scorer: Scorer, records: Sequence[Record], with_images: bool) -> None:
     if scorer.need_images and not with_images:
-        raise ConfigError(f"{some(scorer.need_images)}: the images are needed. Name their folder with --images.")
+        raise ConfigError(f"{summarize(scorer.need_images)}: the images are needed. Name their folder with --images.")
     if scorer.need_references and not records[0].captions:
-        raise ConfigError(
-            f"{some(scorer.need_references)}: references are needed. Name a file of them, or choose --metrics SigLIP."
-        )
+        names = summarize(scorer.need_references)
+        raise ConfigError(f"{names}: references are needed. Name a file of them, or choose --metrics SigLIP.")
 
 
 def _predicted_names(said: Sequence[Prediction], records: Sequence[Record]) -> list[str]:
@@ -201,9 +208,9 @@ def _check_captions(texts: Sequence[str], records: Sequence[Record], source: Pat
     too_long = [f"the prediction for {record.id}" for text, record in pairs if is_too_long(text)]
     too_long += [f"a reference for {record.id}" for record in records if any(map(is_too_long, record.captions))]
     if too_long:
-        raise DataError(f"a caption may have at most {LENGTH_LIMIT}. Shorten {some(too_long)}.")
+        raise DataError(f"a caption may have at most {LENGTH_LIMIT}. Shorten {summarize(too_long)}.")
     if empty := [record.id for text, record in pairs if not any(map(str.isalnum, text))]:
-        log(f"warning: {source} has empty captions, which score 0, for: {some(empty)}.")
+        log(f"warning: {source} has empty captions, which score 0, for: {summarize(empty)}.")
     elif all(text in record.captions for text, record in pairs):
         log(
             f"warning: every caption in {source} is letter for letter one of its references. "

@@ -1,21 +1,28 @@
-"""The scorers, on pycocoevalcap's names and scale, fed by our tokeniser.
+"""The scorers, on pycocoevalcap's names and scale and fed by our tokeniser, and the diversity of captions.
 
 A scorer maps tokenised references and predictions, both keyed by image, to named scores. One that sets
 ``needs_images`` gets lists of the raw texts instead, and then their ``Images``.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
+from modcap.data.images.rendering import Rendering
 from modcap.data.records import Record
-from modcap.data.rendering import Rendering
-from modcap.errors import ConfigError, DataError, some, suggest
-from modcap.metrics.blocks import References
-from modcap.metrics.image_files import Images
+from modcap.errors import ConfigError, DataError, suggest, summarize
 from modcap.metrics.itemized import Itemized
 from modcap.metrics.java import Captions, has_java
-from modcap.metrics.overlap import BLEU_SCORES, bleu, bleu_by_row, bleu_counts, cider_by_image, rouge_by_image
+from modcap.metrics.overlap import (
+    BLEU_SCORES,
+    References,
+    bleu,
+    bleu_by_row,
+    bleu_counts,
+    cider_by_image,
+    rouge_by_image,
+)
+from modcap.metrics.predictions import Images
 from modcap.registry import METRICS
 from modcap.text.tokenizer import tokenize
 
@@ -98,7 +105,9 @@ class Scorer:
         """Score raw text: one prediction and any number of references for each image."""
         scores = self.itemized(predictions, references, images)
         if self.best_by is not None and self.best_by not in scores:
-            raise ConfigError(f'best_by: the metric "{self.best_by}" gives no score of that name: {some([*scores])}.')
+            raise ConfigError(
+                f'best_by: the metric "{self.best_by}" gives no score of that name: {summarize([*scores])}.'
+            )
         return dict(scores)
 
     def of_records(
@@ -169,3 +178,10 @@ def tokenized(predictions: Sequence[str], references: Sequence[Sequence[str]]) -
 
 def display_name(score: str) -> str:
     return score.replace("Bleu_", "BLEU-").replace("ROUGE_", "ROUGE-")
+
+
+def diversity(predictions: Sequence[str], training: Iterable[str]) -> dict[str, float]:
+    """The shares of the predictions that are ``distinct``, and that are ``novel``: not word for word in training."""
+    said = [tuple(tokenize(text)) for text in predictions]
+    unseen = set(said).difference(tuple(tokenize(text)) for text in set(training))
+    return {"distinct": len(set(said)) / len(said), "novel": sum(words in unseen for words in said) / len(said)}

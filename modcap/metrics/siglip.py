@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from modcap.metrics.image_files import Images
 from modcap.metrics.itemized import Itemized
+from modcap.metrics.predictions import Images
 from modcap.registry import METRICS
 
 if TYPE_CHECKING:
-    from modcap.models.image_text import ImageText
+    from modcap.models.siglip import ImageText
 
 # CLIPScore stretches CLIP's cosines, which lie between 0 and 0.4, by 2.5. SigLIP's lie within about 0.2 of 0.
 _STRETCH, _LOWEST_COSINE = 2.5, -0.2
@@ -49,14 +49,14 @@ def _fit_to_image(predictions: Sequence[str], images: Images) -> np.ndarray:
 
 
 def _embedded(captions: Sequence[str], images: Images) -> np.ndarray:
-    from modcap.models.image_text import prompted
+    from modcap.models.siglip import prompted
 
     return _model(images).stored_texts(prompted(captions)).numpy()
 
 
 def _model(images: Images) -> "ImageText":
     # Imported late, as the other scores do without the models.
-    from modcap.models.image_text import image_text
+    from modcap.models.siglip import image_text
     from modcap.utils.devices import Compute, pick_device
 
     return image_text(compute=Compute(pick_device(images.device), images.precision))

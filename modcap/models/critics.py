@@ -7,10 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from modcap.models.decoders.words import CausalTransformer, Packing
-from modcap.models.image_text import image_text
+from modcap.models.cpu import Linear
+from modcap.models.decoders.packed import CausalTransformer, Packing
 from modcap.models.layers import masked_mean
-from modcap.models.linear import Linear
+from modcap.models.siglip import image_text
 from modcap.registry import MODELS
 from modcap.structures import Visual
 from modcap.text.vocabulary import PAD

@@ -3,17 +3,16 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
 from modcap import __version__
-from modcap.errors import ConfigError, DataError, ModelFolderError, some
-from modcap.models.familiarity import FAMILIARITY_FILE, Familiarity
+from modcap.errors import ConfigError, DataError, ModelFolderError, summarize
+from modcap.models.outliers import OUTLIERS_FILE, OutlierDetector
 from modcap.models.pretrained import Pretrained, pretrained_parts
-from modcap.models.training_images import TRAINING_IMAGES_FILE, TrainingImages
 from modcap.registry import BACKBONES, DECODERS, ENCODERS, MODELS, REGISTRIES, VOCABULARIES, plugin_parts
 from modcap.text.vocabulary import Vocabulary
 from modcap.utils.arguments import parameters
@@ -24,6 +23,30 @@ from modcap.utils.plugins import origin
 
 # Format 1 names no vocabulary, and has `Words`.
 FORMAT_VERSION = 2
+TRAINING_IMAGES_FILE = "training_images.json"
+
+
+class TrainingImages(NamedTuple):
+    """The images that a model, or any modcap model that it started from, was trained on.
+
+    Attributes:
+        digests: The first 16 digits of each file's SHA-256.
+        is_complete: ``False`` if one of those models has no such record.
+    """
+
+    digests: frozenset[str] = frozenset()
+    is_complete: bool = True
+
+    def joined(self, other: "TrainingImages") -> "TrainingImages":
+        return TrainingImages(self.digests | other.digests, self.is_complete and other.is_complete)
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / TRAINING_IMAGES_FILE, {"complete": self.is_complete, "sha256": sorted(self.digests)})
+
+    @classmethod
+    def load(cls, folder: Path) -> "TrainingImages":
+        content = read_json(folder / TRAINING_IMAGES_FILE)
+        return cls(frozenset(content["sha256"]), bool(content["complete"]))
 
 
 def save_model(
@@ -31,7 +54,7 @@ def save_model(
     model: nn.Module,
     config: Mapping[str, Any],
     vocabulary: Vocabulary | None,
-    familiarity: Familiarity | None = None,
+    outlier_detector: OutlierDetector | None = None,
     training_images: TrainingImages | None = None,
 ) -> None:
     """Write a new folder. ``config`` has the ``model`` that built it and, for a captioner, its ``search``."""
@@ -45,7 +68,7 @@ def save_model(
         partial.mkdir()
         metadata = {"vocabulary": vocabulary.fingerprint()} if vocabulary else None
         (partial / "model.safetensors").write_bytes(safetensors.torch.save(_separate_tensors(model), metadata))
-        for part in (vocabulary, familiarity, training_images):
+        for part in (vocabulary, outlier_detector, training_images):
             if part is not None:
                 part.save(partial)
         files = sorted(file.name for file in partial.iterdir())  # What to download, once the folder is on the Hub.
@@ -105,14 +128,14 @@ class ModelFolder:
             raise self._damaged("its weights were trained with another vocabulary, so the two do not fit")
         return vocabulary
 
-    def familiarity(self) -> Familiarity | None:
+    def outlier_detector(self) -> OutlierDetector | None:
         """The record of its training images, which the first release's folders lack."""
-        if not (self.path / FAMILIARITY_FILE).exists():
+        if not (self.path / OUTLIERS_FILE).exists():
             return None
         try:
-            return Familiarity.load(self.path)
+            return OutlierDetector.load(self.path)
         except (KeyError, safetensors.SafetensorError) as error:
-            raise self._damaged(f"{FAMILIARITY_FILE} cannot be read") from error
+            raise self._damaged(f"{OUTLIERS_FILE} cannot be read") from error
 
     def training_images(self) -> TrainingImages | None:
         """The hashes of the images that it has learned from, which older folders lack."""
@@ -177,7 +200,9 @@ class ModelFolder:
                 weights[name] = torch.cat([old, own[len(old) :]])
         saved, wanted = ({(n, w.shape) for n, w in state.items()} for state in (weights, module.state_dict()))
         if misfits := sorted({name for name, _ in saved ^ wanted}):
-            raise ModelFolderError(f"the weights in {self.path} do not fit the {part or 'model'}: {some(misfits, 3)}.")
+            raise ModelFolderError(
+                f"the weights in {self.path} do not fit the {part or 'model'}: {summarize(misfits, 3)}."
+            )
         module.load_state_dict(weights)
 
     def _weights(self) -> Any:

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from modcap.models.linear import Linear
+from modcap.models.cpu import Linear
 
 M = TypeVar("M", bound=nn.Module)
 

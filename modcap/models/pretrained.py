@@ -1,10 +1,12 @@
-"""The life cycle of a part whose weights were trained elsewhere."""
+"""The life cycle of a part whose weights were trained elsewhere, and the loading of those weights."""
 
+from pathlib import Path
 from typing import Any, ClassVar
 
 from torch import nn
 
-from modcap.downloads import HubFile, Resource
+from modcap.downloads.resources import HubFile, Resource
+from modcap.errors import DataError, summarize
 
 
 class Pretrained(nn.Module):
@@ -49,3 +51,17 @@ def load_published(part: Pretrained) -> dict[str, str]:
 def pretrained_parts(model: nn.Module) -> dict[str, Pretrained]:
     """A model's backbones and its other pretrained parts, each under its name in the model and in its config."""
     return {name: part for name, part in model.named_children() if isinstance(part, Pretrained)}
+
+
+def from_pretrained(network_class: Any, folder: Path, name: str, **options: Any) -> Any:
+    """Load the safetensors in ``folder``. ``transformers`` would give random values to any weights that they lack."""
+    from transformers import logging
+
+    logging.set_verbosity_error()  # It would list the weights of the model's other parts as unexpected.
+    logging.disable_progress_bar()
+    network, report = network_class.from_pretrained(
+        folder, use_safetensors=True, trust_remote_code=False, output_loading_info=True, **options
+    )
+    if missing := sorted(report["missing_keys"]):
+        raise DataError(f"{name} lacks weights: {summarize(missing, 3)}. Choose another model.")
+    return network

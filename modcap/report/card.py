@@ -6,11 +6,11 @@ from typing import Any
 import yaml
 from huggingface_hub import ModelCard, try_to_load_from_cache
 
+from modcap.data.datasets.subset import whole_dataset
 from modcap.data.records import Splits
-from modcap.data.subset import whole_dataset
 from modcap.metrics.scorers import display_name
-from modcap.models.familiarity import MAX_IMAGES
 from modcap.models.folder import ModelFolder
+from modcap.models.outliers import MAX_IMAGES
 from modcap.registry import MODELS
 from modcap.utils.files import atomic
 
@@ -65,7 +65,7 @@ def _held_data(folder: ModelFolder) -> list[str]:
         items = ["**Every training caption, word for word**, and the mean features of its image."]
     else:
         items = ["What it has learned. It may recite a training caption."]
-    if folder.familiarity():
+    if folder.outlier_detector():
         items.append(f"The mean features of up to {MAX_IMAGES:,} training images.")
     if (images := folder.training_images()) and images.digests:
         items.append("A hash of each training image's file, which tells whether a given file was among them.")

@@ -13,7 +13,7 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
-from modcap.data.images import fitted
+from modcap.data.images.picture import resize_longest
 from modcap.inference.types import Attention
 from modcap.utils.overwriting import output_file
 
@@ -53,7 +53,7 @@ def draw_attention(path: Path, image: Image.Image, text: str, attention: Attenti
 
     The suffix of ``path`` chooses between PNG and PDF.
     """
-    words, image = text.split(), fitted(image, 320)
+    words, image = text.split(), resize_longest(image, 320)
     rows = math.ceil((len(words) + 1) / _COLUMNS)
     figure = Figure((2 * _COLUMNS, rows * (0.35 + 2 * min(1, image.height / image.width)) + 0.4), layout="constrained")
     # Matplotlib's own wrapping reads what lies between two dollar signs as a formula.

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from modcap.data.images import Picture, fitted
+from modcap.data.images.picture import Picture, resize_longest
+from modcap.data.images.rendering import Rendering
 from modcap.data.records import Record
-from modcap.data.rendering import Rendering
 from modcap.errors import DataError
 from modcap.inference.types import Attention, Caption
 from modcap.report.figures import strongest_regions
@@ -92,7 +92,7 @@ def _look(attention: Attention, word: int) -> str:
 def _thumbnail(picture: Picture) -> str | None:
     jpeg = io.BytesIO()
     try:
-        fitted(picture.rgb, _THUMBNAIL).save(jpeg, "JPEG", quality=75)
+        resize_longest(picture.rgb, _THUMBNAIL).save(jpeg, "JPEG", quality=75)
     except DataError:  # A model on precomputed regions may never have opened it.
         return None
     return data_url(jpeg.getvalue(), "jpeg")

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import jinja2
 import numpy as np
 
+from modcap.data.images.rendering import Rendering
 from modcap.data.records import Record, Splits
-from modcap.data.rendering import Rendering
 from modcap.inference.types import Caption
 from modcap.metrics.intervals import ImageScores
 from modcap.metrics.scorers import display_name

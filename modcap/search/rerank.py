@@ -1,18 +1,63 @@
-"""Choosing among a beam's captions by how well each fits the image."""
+"""Searches that choose among a beam's captions: by their consensus, or by how well each fits the image."""
 
 from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from modcap.models.decoders.base import Decoder
-from modcap.models.image_text import image_text, prompted
+from modcap.models.siglip import image_text, prompted
 from modcap.registry import SEARCHES
 from modcap.search.base import Hypotheses, Search
 from modcap.search.beam import BeamSearch
-from modcap.search.consensus import MAX_CANDIDATES
 from modcap.structures import Visual
+from modcap.text.cider import cider_d, norms
+from modcap.text.scored_words import ScoredWords
 from modcap.text.vocabulary import Vocabulary
 from modcap.utils.devices import Compute
+
+MAX_CANDIDATES = 100
+
+
+@SEARCHES.register_module()
+class Consensus(Search):
+    """Of a wide beam's captions, the one that agrees most with them all, each weighed by its probability.
+
+    Args:
+        candidates: The width of the beam. Its captions are also the voters.
+        length_penalty: That of the beam.
+        vote_temperature: Above 1 makes the votes more equal.
+        n_best: How many captions to give for an image, at most ``candidates``.
+    """
+
+    def __init__(
+        self,
+        candidates: int = 16,
+        length_penalty: float = 0.0,
+        vote_temperature: float = 2.0,
+        n_best: int = 1,
+        **limits: Any,
+    ) -> None:
+        super().__init__(**limits)
+        if not (1 <= n_best <= candidates <= MAX_CANDIDATES and vote_temperature > 0):
+            raise ValueError(f"expected 1 <= n_best <= candidates <= {MAX_CANDIDATES} and vote_temperature > 0.")
+        self.beam = BeamSearch(candidates, length_penalty, n_best=candidates, **limits)
+        self.vote_temperature, self.n_best = vote_temperature, n_best
+
+    def __call__(self, decoder: Decoder, visual: Visual) -> Hypotheses:
+        tokens, log_probs = self.beam(decoder, visual)
+        votes, words = (log_probs / self.vote_temperature).softmax(dim=1).cpu(), ScoredWords(self.vocabulary)
+        # An image at a time, as every pair of positions in every pair of its captions is compared.
+        support = (torch.stack([_agreement(words.of_tokens(own)) for own in tokens]) * votes[:, None]).sum(dim=2)
+        ranking = support.where(log_probs.isfinite().cpu(), -1).argsort(descending=True, stable=True)
+        best = ranking[:, : self.n_best].to(tokens.device)
+        return Hypotheses(tokens.take_along_dim(best[..., None], dim=1), log_probs.gather(1, best))
+
+
+def _agreement(words: np.ndarray) -> Tensor:
+    """CIDEr-D of each caption against each other. With no corpus at hand, all n-grams weigh the same."""
+    return torch.from_numpy(cider_d(words[:, None], words[None], norms(words, None)[None], None))
 
 
 @SEARCHES.register_module()

@@ -10,15 +10,13 @@ from pydantic import BaseModel, Field
 from starlette.concurrency import run_in_threadpool
 
 import modcap
-from modcap.data.readers import MAX_PIXELS
+from modcap.data.images.formats import MAX_PIXELS
 from modcap.report.gallery import caption_words, data_url
-from modcap.serve.access import Access
-from modcap.serve.limits import MAX_UPLOAD_BYTES, Limits
-from modcap.serve.messages import model_name, without_paths
-from modcap.serve.pictures import as_jpeg
-from modcap.serve.review import Review
-from modcap.serve.routes import review_routes
-from modcap.serve.settings import Settings
+from modcap.serve.access import MAX_UPLOAD_BYTES, Access, Limits
+from modcap.serve.review.pictures import as_jpeg
+from modcap.serve.review.review import Review
+from modcap.serve.review.routes import review_routes
+from modcap.serve.settings import Settings, model_name, without_paths
 from modcap.serve.uploads import MAX_FILES, MAX_REQUESTS, Failure, Uploads
 from modcap.utils.console import log
 

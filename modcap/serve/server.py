@@ -13,11 +13,10 @@ from modcap import Captioner
 from modcap.errors import ConfigError
 from modcap.serve.access import token_for
 from modcap.serve.app import create_app
-from modcap.serve.batching import Batcher
-from modcap.serve.database import Database
-from modcap.serve.review import Review
+from modcap.serve.review.database import Database
+from modcap.serve.review.review import Review
 from modcap.serve.settings import DATABASE_NAME, Settings
-from modcap.serve.uploads import Uploads
+from modcap.serve.uploads import Batcher, Uploads
 from modcap.utils.console import log
 
 STALL_SECONDS = 3  # How long a server that is stopping waits for a client to send, or to read.

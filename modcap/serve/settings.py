@@ -1,11 +1,16 @@
-"""What ``modcap serve`` is asked to do."""
+"""What ``modcap serve`` is asked to do, and what a browser is told of the paths in that."""
 
+import os
+import re
+import tempfile
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from modcap.errors import ConfigError
 from modcap.inference.tiles import Tiling
+from modcap.utils.console import printable
+from modcap.utils.files import cache_dir
 
 DATABASE_NAME = "modcap-review.db"
 
@@ -45,3 +50,25 @@ class Settings:
         if not 0 <= self.port < 2**16:
             raise ConfigError(f"the port must lie between 0 and 65535, not {self.port}.")
         Tiling(self.tile)  # It checks the side.
+
+
+def model_name(model: str) -> str:
+    """Shorten a model folder's path to its name, with its run's name if its own is just ``model``."""
+    folder = Path(model).expanduser()
+    if not folder.is_dir():
+        return printable(model)
+    folder = folder.resolve()
+    return printable(f"{folder.parent.name}/model" if folder.name == "model" else folder.name)
+
+
+def without_paths(message: str, settings: Settings) -> str:
+    """Take the folders that the server works in off the front of each path in ``message``."""
+    folders = {Path.home(), Path(tempfile.gettempdir()), cache_dir().parent}
+    folders.add(Path(settings.model).expanduser().absolute().parent)
+    if settings.folder:
+        folders |= {settings.folder, settings.folder.parent}
+    if settings.db:
+        folders.add(settings.db.parent)
+    for folder in sorted(map(str, folders), key=len, reverse=True):
+        message = re.sub(rf"(?<![\w.]){re.escape(folder + os.sep)}", "", message)
+    return printable(message)

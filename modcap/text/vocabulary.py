@@ -7,10 +7,10 @@ from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from modcap.downloads import Resource
+from modcap.downloads.resources import Resource
 
 if TYPE_CHECKING:
-    from modcap.text.pieces import Pieces
+    from modcap.text.subwords import Pieces
 
 PAD, START, END, UNKNOWN = range(4)
 SPECIAL = ("<pad>", "<start>", "<end>", "<unk>")
@@ -64,7 +64,7 @@ class Vocabulary(ABC):
 
     @cached_property
     def _piece_tables(self) -> "Pieces | None":
-        from modcap.text.pieces import Pieces  # It imports torch, which scoring and auditing do without.
+        from modcap.text.subwords import Pieces  # It imports torch, which scoring and auditing do without.
 
         return None if self.pieces is None else Pieces(self.pieces)
 

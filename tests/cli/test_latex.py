@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from modcap.cli.latex import booktabs
+from modcap.cli.tables import booktabs
 
 NAMES = ["[a]", "*b", string.punctuation, r"\input{x} ^^M", "two\n\nlines", "Größe çà þ 港 😀", "a--b !` ''"]
 TABLE = booktabs("A title\n\\stop", [["run", "BLEU-4 %"], *([name, "-1.0 (-2.5 to +0.5) ± 1"] for name in NAMES)])

@@ -3,7 +3,7 @@ import json
 import openpyxl
 import pytest
 
-from modcap.data.annotations import read_annotations
+from modcap.data.annotations.reading import read_annotations
 from modcap.errors import DataError
 from modcap.inference.writers.tables import CSV
 

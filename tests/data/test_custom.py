@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from modcap.data.audit import read_splits
-from modcap.data.custom import Custom
+from modcap.data.datasets.custom import Custom
 from modcap.data.records import Record
 from modcap.data.splits import with_splits
 from modcap.errors import DataError

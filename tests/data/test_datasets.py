@@ -4,9 +4,9 @@ from collections import Counter
 import pytest
 
 from modcap.data.audit import caption_problems, read_splits
-from modcap.data.generated import COUNTS, GeneratedScenes, facts
-from modcap.data.photographs import COCO, Flickr8k, Flickr30k
-from modcap.data.remote_sensing import NWPU, RSICD, UCM, Sydney
+from modcap.data.datasets.generated import COUNTS, GeneratedScenes, facts
+from modcap.data.datasets.photographs import COCO, Flickr8k, Flickr30k
+from modcap.data.datasets.remote_sensing import NWPU, RSICD, UCM, Sydney
 from modcap.errors import DataError
 from modcap.utils.files import content_digest
 

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from modcap.data.custom import Custom
+from modcap.data.datasets.custom import Custom
 from modcap.errors import DataError
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from modcap.data.images import Picture, PixelBudget, find_images, walk_images
-from modcap.data.rendering import Rendering, fitted_stretch
+from modcap.data.images.picture import Picture, PixelBudget, find_images, walk_images
+from modcap.data.images.rendering import Rendering, fitted_stretch
 from modcap.errors import DataError
 
 PIXELS = np.random.default_rng(0).integers(256, size=(5, 7, 3), dtype=np.uint8)

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from modcap.data.names import NameIndex
-from modcap.data.region_files import RegionFiles
 from modcap.errors import DataError
+from modcap.models.backbones.precomputed import RegionFiles
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import modcap
-from modcap.data.annotations import read_annotations
+from modcap.data.annotations.reading import read_annotations
 from modcap.errors import ConfigError, DataError
 
 pyarrow = pytest.importorskip("pyarrow")

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from modcap.data.images import FURTHER_PAGES, Picture
-from modcap.data.readers import open_image
-from modcap.data.rendering import Rendering
-from modcap.data.windows import Window
+from modcap.data.images.formats import open_image
+from modcap.data.images.picture import FURTHER_PAGES, Picture
+from modcap.data.images.rendering import Rendering
+from modcap.data.images.windows import Window
 from modcap.errors import DataError
 
 pytestmark = pytest.mark.filterwarnings("ignore:Dataset has no geotransform")

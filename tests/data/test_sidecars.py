@@ -1,6 +1,6 @@
 import pytest
 
-from modcap.data.annotations import read_annotations
+from modcap.data.annotations.reading import read_annotations
 from modcap.errors import DataError
 
 

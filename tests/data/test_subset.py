@@ -4,7 +4,7 @@ import pytest
 
 import modcap
 from modcap.data.audit import read_splits
-from modcap.engine.comparison import compare
+from modcap.engine.compare import compare
 from modcap.engine.run_folder import RunFolder
 from modcap.errors import ConfigError
 from modcap.registry import DATASETS

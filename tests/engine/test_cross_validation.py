@@ -15,14 +15,14 @@ from PIL import Image
 import modcap
 from modcap.cli import main
 from modcap.config.stages import resolve
-from modcap.engine.comparison import compare
+from modcap.data import features
+from modcap.engine.compare import compare
 from modcap.engine.cross_validation import with_fixed_epochs
-from modcap.engine.hooks import CheckpointHook
 from modcap.engine.run_folder import RunFolder
-from modcap.engine.runner_config import last_epoch
+from modcap.engine.runner.config import last_epoch
+from modcap.engine.runner.hooks import CheckpointHook
 from modcap.engine.tasks.base import Task
 from modcap.metrics.intervals import ImageScores
-from modcap.models import features
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 from modcap import Captioner
 from modcap.config.stages import resolve
-from modcap.data.images import Picture
+from modcap.data.images.picture import Picture
 
 
 def read(path):

@@ -5,7 +5,7 @@ import torch
 from torch.amp import GradScaler
 
 from modcap import Captioner
-from modcap.engine.optimizer import Updater
+from modcap.engine.runner.optimizer import Updater
 from modcap.structures import map_tensors
 from modcap.utils.devices import Compute
 

@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 from modcap.config.stages import resolve
-from modcap.data.images import Picture
-from modcap.data.rendering import Rendering
+from modcap.data.images.picture import Picture
+from modcap.data.images.rendering import Rendering
 from modcap.engine.plan import fitted_to_data, with_data
 from modcap.errors import DataError
 

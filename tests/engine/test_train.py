@@ -8,9 +8,9 @@ import torch
 
 import modcap
 from modcap.config.stages import resolve
-from modcap.data.images import Picture
-from modcap.data.rendering import Rendering
-from modcap.models.features import stored_features
+from modcap.data.features import stored_features
+from modcap.data.images.picture import Picture
+from modcap.data.images.rendering import Rendering
 from modcap.models.folder import build_model
 from modcap.text.words import Words
 from modcap.utils.devices import Compute

@@ -9,8 +9,8 @@ import torch
 from PIL import Image
 
 from modcap import Captioner, ModcapError
-from modcap.data.images import Picture
-from modcap.data.rendering import Rendering
+from modcap.data.images.picture import Picture
+from modcap.data.images.rendering import Rendering
 from modcap.registry import SEARCHES
 from modcap.search.base import Hypotheses
 from modcap.search.sampling import Sampling

@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 
 from modcap import Captioner, ModcapError
-from modcap.data.images import Picture
-from modcap.data.rendering import Rendering
+from modcap.data.images.picture import Picture
+from modcap.data.images.rendering import Rendering
 from modcap.inference.tiles import Tiling
 
 rasterio = pytest.importorskip("rasterio")

@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
 
-from modcap.metrics.diversity import diversity
 from modcap.metrics.intervals import ImageScores
-from modcap.metrics.scorers import Scorer
+from modcap.metrics.scorers import Scorer, diversity
 
 
 @pytest.fixture

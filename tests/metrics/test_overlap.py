@@ -8,8 +8,8 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
-from modcap.data.photographs import Flickr8k
-from modcap.metrics import blocks
+from modcap.data.datasets.photographs import Flickr8k
+from modcap.metrics import overlap
 from modcap.metrics.overlap import bleu, bleu_counts, cider_by_image, rouge_by_image
 from modcap.metrics.scorers import Scorer, tokenized
 
@@ -36,7 +36,7 @@ def test_any_small_corpus(images):
 
 
 def test_many_blocks_and_a_word_that_a_byte_cannot_count(scenes, monkeypatch):
-    monkeypatch.setattr(blocks, "_WORD_PAIRS", 1000)
+    monkeypatch.setattr(overlap, "_WORD_PAIRS", 1000)
     said = [*(record.captions[0] for record in scenes.train), "boat " * 300]
     assert_equals_pycocoevalcap(said, [*(record.captions[1:] for record in scenes.train), ["boat " * 298]])
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import modcap
-from modcap.data.images import Picture
-from modcap.models.image_text import ImageText
+from modcap.data.images.picture import Picture
+from modcap.models.siglip import ImageText
 
 SAID = {"a.png": "A red boat", "x/b.png": "two planes", "y/b.png": "the sea"}
 WANTED = {"a.png": ["a boat", "the desert"], "x/b.png": ["two planes", "it"], "y/b.png": ["a view"]}

@@ -5,10 +5,9 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from modcap.models.decoders.cross import CrossMHA
 from modcap.models.decoders.lstm import AttentionLSTM
+from modcap.models.decoders.packed import CrossMHA, MaskMHA, Packing
 from modcap.models.decoders.transformer import SemanticTransformer, Transformer
-from modcap.models.decoders.words import MaskMHA, Packing
 from modcap.models.encoders.attention import CMSA, PMSA, Vanilla
 from modcap.models.encoders.encoder import Encoder, grid_positions
 from modcap.models.encoders.fusion import FeatureFusion, Parallel

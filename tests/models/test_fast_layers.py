@@ -4,9 +4,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from modcap.models import fast_layers
-from modcap.models.linear import LinearWithGELU, PackedWeights, product
-from modcap.models.token_merging import MergingLayers
+from modcap.models import cpu
+from modcap.models.cpu import LinearWithGELU, PackedWeights, product
+from modcap.models.vlm.token_merging import MergingLayers
 
 transformers = pytest.importorskip("transformers")
 
@@ -21,11 +21,11 @@ def test_a_tower_gives_the_same_tokens_with_our_kernels(monkeypatch, merging):
     if merging:
         plain.encoder = MergingLayers(plain.encoder.layers, 0.1)
     fast = copy.deepcopy(plain)
-    fast_layers.use_fast_linear_layers(fast)
-    fast_layers.use_fast_attention(fast)
-    monkeypatch.setattr("modcap.models.linear._VECTORS", "AVX512")
-    monkeypatch.setattr("modcap.models.linear._MATRIX_UNITS", False)
-    monkeypatch.setattr(fast_layers, "product", lambda *given: heads.append(1) or product(*given))
+    cpu.use_fast_linear_layers(fast)
+    cpu.use_fast_attention(fast)
+    monkeypatch.setattr("modcap.models.cpu._VECTORS", "AVX512")
+    monkeypatch.setattr("modcap.models.cpu._MATRIX_UNITS", False)
+    monkeypatch.setattr(cpu, "product", lambda *given: heads.append(1) or product(*given))
     with PackedWeights(fast.parameters()).in_use():
         found = torch.cat([fast(own).last_hidden_state for own in pixels.split(1 if merging else 2)])
     assert_close(found, plain(pixels).last_hidden_state, atol=1e-4, rtol=1e-4)

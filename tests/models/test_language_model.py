@@ -11,11 +11,11 @@ from torch.testing import assert_close
 
 from modcap import Captioner, ModcapError, testing
 from modcap.data.batches import caption_rows
-from modcap.data.images import Picture
+from modcap.data.images.picture import Picture
 from modcap.models import Family, State
 from modcap.models.folder import build_model
-from modcap.models.lora import LoRA
 from modcap.models.pretrained import load_published, pretrained_parts
+from modcap.models.vlm.language_model import LoRA
 from modcap.objectives.cross_entropy import CrossEntropy
 from modcap.registry import VLM_FAMILIES
 from modcap.search.beam import BeamSearch

@@ -7,21 +7,21 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from modcap.models.linear import Linear, LinearWithGELU, PackedWeights
+from modcap.models.cpu import Linear, LinearWithGELU, PackedWeights
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs a torch with oneDNN")
 
 
 @pytest.fixture(autouse=True)
 def _on_any_processor(monkeypatch):
-    monkeypatch.setattr("modcap.models.linear._VECTORS", "AVX512")
+    monkeypatch.setattr("modcap.models.cpu._VECTORS", "AVX512")
 
 
 @pytest.mark.parametrize(
     ("vectors", "bf16", "packs"), [("AVX2", False, True), ("AVX2", True, False), ("DEFAULT", False, False)]
 )
 def test_weights_are_packed_only_where_the_processor_has_kernels_for_them(monkeypatch, vectors, bf16, packs):
-    monkeypatch.setattr("modcap.models.linear._VECTORS", vectors)
+    monkeypatch.setattr("modcap.models.cpu._VECTORS", vectors)
     layer, x = Linear(256, 300).requires_grad_(False), torch.randn(4, 256)
     packed = PackedWeights(layer.parameters())
     with packed.in_use(), torch.autocast("cpu", torch.bfloat16, enabled=bf16):
@@ -52,7 +52,7 @@ PRECISIONS = [False, pytest.param(True, marks=pytest.mark.skipif(not BF16, reaso
 
 @pytest.mark.parametrize("scale", [1, 100])
 def test_gelu_by_a_sigmoid_is_the_tanh_form(monkeypatch, scale):
-    monkeypatch.setattr("modcap.models.linear._VECTORS", "AVX2")
+    monkeypatch.setattr("modcap.models.cpu._VECTORS", "AVX2")
     layer, x = LinearWithGELU(256, 300).requires_grad_(False), scale * torch.randn(5, 49, 256)
     with PackedWeights(layer.parameters()).in_use():
         found = layer(x)
@@ -97,10 +97,10 @@ def test_a_torch_without_the_private_calls_uses_its_own_layers():
     code = """
 import torch
 del torch.cpu._is_amx_tile_supported
-from modcap.models import linear
-layer, x = linear.Linear(512, 512), torch.randn(64, 512)
-with linear.PackedWeights(layer.parameters()).in_use(), torch.no_grad():
-    assert not linear.packs_weights(x)
+from modcap.models import cpu
+layer, x = cpu.Linear(512, 512), torch.randn(64, 512)
+with cpu.PackedWeights(layer.parameters()).in_use(), torch.no_grad():
+    assert not cpu.packs_weights(x)
     assert torch.equal(layer(x), torch.nn.functional.linear(x, layer.weight, layer.bias))
 """
     subprocess.run([sys.executable, "-c", code], check=True)

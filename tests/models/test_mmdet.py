@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 from modcap import Captioner, ModcapError
 from modcap.config.load import CONFIGS
-from modcap.data.images import Picture
+from modcap.data.images.picture import Picture
 from modcap.models.backbones.mmdet import MMDetRegions
 from modcap.testing import check_backbone
 

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from modcap import Captioner
-from modcap.data.images import Picture
+from modcap.data.images.picture import Picture
 from modcap.errors import DataError
 from modcap.models.backbones.precomputed import PrecomputedRegions
 

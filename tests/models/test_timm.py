@@ -5,7 +5,7 @@ import torch
 
 from modcap.errors import ConfigError, DataError
 from modcap.models.backbones.timm import Timm
-from modcap.models.linear import PackedWeights
+from modcap.models.cpu import PackedWeights
 
 
 @pytest.mark.parametrize(("name", "save"), [("w.pth", torch.save), ("w.safetensors", safetensors.torch.save_file)])

@@ -6,8 +6,8 @@ from torch.testing import assert_close
 
 import modcap
 from modcap.inference.backends import loading
-from modcap.models.backbones.vision_tower import VisionTower
-from modcap.models.token_merging import MergingLayers, group_alike
+from modcap.models.vlm.token_merging import MergingLayers, group_alike
+from modcap.models.vlm.vision_tower import VisionTower
 
 transformers = pytest.importorskip("transformers")
 

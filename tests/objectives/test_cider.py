@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from pycocoevalcap.cider.cider_scorer import CiderScorer, cook_refs, cook_test
 from torch.nn.utils.rnn import pad_sequence
 
-from modcap.data.photographs import Flickr8k
+from modcap.data.datasets.photographs import Flickr8k
 from modcap.data.records import Record
-from modcap.objectives.cider import CiderReward
+from modcap.objectives.rewards import CiderReward
 from modcap.text.tokenizer import tokenize
 from modcap.text.vocabulary import END
 from modcap.text.words import Words

@@ -4,9 +4,9 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from modcap.data.batches import caption_rows
-from modcap.data.images import Picture
+from modcap.data.images.picture import Picture
 from modcap.models.critics import RewardNetwork, SigLIPHeads
-from modcap.objectives.siglip import SigLIPRankReward, SigLIPReward
+from modcap.objectives.rewards import SigLIPRankReward, SigLIPReward
 from modcap.structures import Batch
 from modcap.text.vocabulary import END
 from modcap.text.words import Words

@@ -4,8 +4,8 @@ import torch
 
 from modcap.models import Decoder
 from modcap.search.beam import BeamSearch
-from modcap.search.consensus import Consensus, _agreement
 from modcap.search.options import with_options
+from modcap.search.rerank import Consensus, _agreement
 from modcap.testing import random_visual
 from modcap.text.vocabulary import END, PAD
 

@@ -10,7 +10,7 @@ from modcap.data.records import Record
 from modcap.errors import ConfigError
 from modcap.inference.backends.model import decode
 from modcap.models import Decoder
-from modcap.objectives.cider import CiderReward
+from modcap.objectives.rewards import CiderReward
 from modcap.registry import SEARCHES
 from modcap.testing import random_visual
 from modcap.text.subwords import Subwords

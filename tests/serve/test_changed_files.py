@@ -15,7 +15,7 @@ import pytest
 from PIL import Image
 
 from modcap import Captioner
-from modcap.serve.fingerprints import SAMPLED, sample
+from modcap.serve.review.scan import SAMPLED, sample
 
 FORMAT_1 = Path(__file__).parent / "formats" / "v1.db"
 

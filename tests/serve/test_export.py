@@ -15,12 +15,11 @@ import pytest
 from PIL import Image
 
 from modcap import Captioner
-from modcap.data.custom import Custom
-from modcap.data.windows import Frame
-from modcap.serve.commands import next_commands
-from modcap.serve.export import areas
-from modcap.serve.meaning import Meaning
-from modcap.serve.store import Store
+from modcap.data.datasets.custom import Custom
+from modcap.data.images.windows import Frame
+from modcap.serve.review.background import SemanticSearch
+from modcap.serve.review.export import areas, next_commands
+from modcap.serve.review.store import Store
 
 
 def tiles_of(*sizes):
@@ -123,7 +122,7 @@ def test_a_shared_server_tells_no_path_of_its_machine(start, folder, model, tmp_
             connection.execute("DELETE FROM changes")
 
     monkeypatch.setenv("MODCAP_TOKEN", "open-sesame")
-    monkeypatch.setattr(Meaning, "_model", lambda self: Custom(str(tmp_path / "weights" / "a.json")).read())
+    monkeypatch.setattr(SemanticSearch, "_model", lambda self: Custom(str(tmp_path / "weights" / "a.json")).read())
     (folder / "broken.png").write_bytes(b"words")
     (folder / "broken.tif").write_bytes(b"II*\0" + bytes(range(200)))
     client = start(folder, db=tmp_path / "review.db")

@@ -7,7 +7,8 @@ from urllib.parse import urlsplit
 import numpy as np
 import pytest
 
-from modcap.serve import limits, routes, server, uploads
+from modcap.serve import access, server, uploads
+from modcap.serve.review import routes
 
 HALF = "{} HTTP/1.1\r\nHost: localhost\r\nContent-Type: {}\r\nContent-Length: 100\r\nExpect: 100-continue\r\n\r\n"
 HALVES = [
@@ -27,13 +28,13 @@ def sent(client, request):
 
 def test_every_route_refuses_a_large_request_and_the_longest_caption_fits(start, folder, monkeypatch):
     client = start(folder)
-    large = bytes(limits.MAX_BYTES + 1)
+    large = bytes(access.MAX_BYTES + 1)
     for method, path in [("PUT", "api/items/1"), ("POST", "api/meaning"), ("GET", "healthz"), ("POST", "unknown")]:
         assert client.request(method, path, data=large).status_code == 413
     chunked = client.put("api/items/1", data=iter([large]), headers={"Content-Type": "application/json"})
     assert (chunked.status_code, "at most 64 KB" in chunked.json()["detail"]) == (413, True)
     assert client.check(client.find()[0], "🐈" * routes.MAX_CAPTION).ok
-    monkeypatch.setattr(limits, "MAX_UPLOAD_BYTES", 2**20)
+    monkeypatch.setattr(access, "MAX_UPLOAD_BYTES", 2**20)
     for path in ("v1/captions", "api/look"):
         statuses = [client.post(path, files={"image": content}).status_code for content in (large, bytes(2**20))]
         assert statuses == [422, 413]
@@ -47,7 +48,7 @@ def test_the_pixel_limit_also_holds_for_a_raster_that_pillow_cannot_open(start, 
 
 @pytest.mark.parametrize("half", HALVES, ids=["change", "upload"])
 def test_half_a_request_is_given_up(start, folder, monkeypatch, half):
-    monkeypatch.setattr(limits, "MAX_SECONDS", 0.05)
+    monkeypatch.setattr(access, "MAX_SECONDS", 0.05)
     with sent(start(folder), half) as (_, answer):
         assert b"HTTP/1.1 408" in answer.read()
 

@@ -1,7 +1,7 @@
 import numpy as np
 
-from modcap.serve import order
-from modcap.serve.order import pick, weights
+from modcap.serve.review import order
+from modcap.serve.review.order import pick, weights
 
 
 def clusters(sizes):

@@ -19,9 +19,9 @@ import pytest
 import requests
 from PIL import Image
 
-from modcap.data.custom import Custom
+from modcap.data.datasets.custom import Custom
 from modcap.errors import DataError
-from modcap.serve.database import FORMAT_VERSION, Database
+from modcap.serve.review.database import FORMAT_VERSION, Database
 
 FORMATS = Path(__file__).parent / "formats"
 

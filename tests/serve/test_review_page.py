@@ -11,8 +11,8 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from modcap import Captioner
-from modcap.data.images import Picture
-from modcap.models import image_text
+from modcap.data.images.picture import Picture
+from modcap.models.siglip import image_text
 
 MARKUP = "<img src=x onerror=document.title='ran'>"
 
@@ -320,18 +320,18 @@ def test_a_click_on_the_overview_opens_the_tile_that_lies_there(visit, start, tm
 
 
 def test_search_by_meaning_asks_first_and_ranks_by_siglips_cosine(visit, client, folder, published, monkeypatch):
-    monkeypatch.setattr(image_text, "SIGLIP", str(folder))  # It holds no model.
+    monkeypatch.setattr("modcap.models.siglip.SIGLIP", str(folder))  # It holds no model.
     page = visit(client)
     page.get_by_label("Search by").select_option("meaning")
     page.get_by_role("searchbox").fill("a dog")
     page.get_by_role("button", name="Prepare it").click()
     expect(page.locator("#meaning")).to_contain_text("has stopped")
-    monkeypatch.setattr(image_text, "SIGLIP", str(published("siglip")))
+    monkeypatch.setattr("modcap.models.siglip.SIGLIP", str(published("siglip")))
     page.get_by_role("button", name="Prepare it").click()
     client.until(lambda progress: progress["meaning"]["state"] == "ready")
     expect(page.locator("#meaning")).to_be_hidden()
     page.get_by_role("searchbox").press("Enter")
-    paths, siglip = sorted(folder.glob("*.png")), image_text.image_text()
+    paths, siglip = sorted(folder.glob("*.png")), image_text()
     cosines = siglip.embed_images(map(Picture, paths)) @ siglip.embed_texts(["a dog"])[0]
     expect(page.locator("#gallery .name")).to_have_text([paths[n].name for n in cosines.argsort(descending=True)])
 

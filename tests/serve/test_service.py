@@ -15,10 +15,10 @@ from PIL import Image
 
 from modcap import Captioner
 from modcap.search.options import with_alternatives
-from modcap.serve import limits, uploads
+from modcap.serve import access, uploads
 from modcap.serve.access import token_for
-from modcap.serve.background import Background
-from modcap.serve.batching import Batcher
+from modcap.serve.review.background import Background
+from modcap.serve.uploads import Batcher
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def test_bad_requests_are_told_why(start, images, monkeypatch):
     client = start()
     Image.new("RGB", (8, 8)).save(postscript := io.BytesIO(), "EPS")
     monkeypatch.setattr(uploads, "MAX_FILES", 2)
-    monkeypatch.setattr(limits, "MAX_UPLOAD_BYTES", 2**20)
+    monkeypatch.setattr(access, "MAX_UPLOAD_BYTES", 2**20)
     chunked = {
         "data": iter([b"--x\r\n" + b'Content-Disposition: form-data; name="image"; filename="a"\r\n\r\n', bytes(2**21)])
     }

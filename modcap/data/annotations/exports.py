@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from modcap.data.annotations.columns import column_places
-from modcap.data.annotations.json_files import parse_json
-from modcap.data.annotations.rows import Row, text_of
+from modcap.data.annotations.rows import Row, column_places, text_of
+from modcap.data.annotations.tables import parse_json
 from modcap.data.names import has_image_suffix
-from modcap.errors import DataError, some
+from modcap.errors import DataError, summarize
 from modcap.utils.console import log
 
 _ANSWERERS = ("gpt", "assistant", "model")
@@ -121,7 +120,7 @@ def _with_image(data: dict[str, Any], named: Mapping[str, str]) -> list[tuple[st
     if known := column_places(addresses, named)["image"]:
         addresses = [addresses[known[0]]]
     if len(addresses) > 1:
-        raise ValueError(f"{some(addresses)} are all images. Choose one with --columns image=NAME")
+        raise ValueError(f"{summarize(addresses)} are all images. Choose one with --columns image=NAME")
     if not addresses:
         return list(data.items())
     address = data[addresses[0]]

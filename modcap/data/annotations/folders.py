@@ -5,12 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from modcap.data.annotations.columns import column_places
-from modcap.data.annotations.parquet import parquet_rows
-from modcap.data.annotations.rows import Row
-from modcap.data.images import walk_images
+from modcap.data.annotations.rows import Row, column_places
+from modcap.data.annotations.tables import parquet_rows
+from modcap.data.images.picture import walk_images
 from modcap.data.records import SPLITS, Record, folded, split_name
-from modcap.errors import DataError, some
+from modcap.errors import DataError, summarize
 from modcap.utils.console import log
 from modcap.utils.files import read_text
 
@@ -53,7 +52,7 @@ def read_sidecars(folder: Path, images: Path) -> list[Record]:
         return []
     every = (file for by_name in texts.values() for files in by_name.values() for file in files)
     if strays := [file.relative_to(folder) for file in every if file not in owners and file not in unread]:
-        log(f"{folder}: passed over the text files that have no image ({len(strays)}): {some(strays)}.")
+        log(f"{folder}: passed over the text files that have no image ({len(strays)}): {summarize(strays)}.")
     if unread:
         log(f"{folder}: passed over the .caption files of images that have a .txt too ({len(unread)}).")
     return records
@@ -71,7 +70,7 @@ def _text_files(folder: Path) -> dict[tuple[str, str], list[Path]]:
 def shard_rows(folder: Path, shards: Sequence[Path], named: Mapping[str, str], with_images: bool) -> Iterator[Row]:
     """The rows of all shards, each in the split that ``train-00000-of-00002.parquet`` or ``train/0.parquet`` names."""
     if len(subsets := {shard.parent for shard in shards if not split_of(shard.parent.name)}) > 1:
-        raise DataError(f"{some(sorted(subsets))} each hold Parquet files. Name the one folder that you mean.")
+        raise DataError(f"{summarize(sorted(subsets))} each hold Parquet files. Name the one folder that you mean.")
     for shard in shards:
         split = split_of(re.split(r"[-_.]", shard.name)[0])
         if shard.parent != folder:

@@ -11,16 +11,15 @@ from torch import Tensor, nn
 
 from modcap.data.augmentation import build_augmentation
 from modcap.data.batches import Batches
-from modcap.data.images import Picture
+from modcap.data.images.picture import Picture
+from modcap.data.images.rendering import Rendering
 from modcap.data.records import Record, Splits
-from modcap.data.rendering import Rendering
-from modcap.downloads import Resource
-from modcap.engine.runner_config import RUNNER_DEFAULTS
+from modcap.downloads.resources import Resource
+from modcap.engine.runner.config import RUNNER_DEFAULTS
 from modcap.models.backbones.base import Backbone
-from modcap.models.familiarity import Familiarity
-from modcap.models.folder import save_model
-from modcap.models.linear import PackedWeights
-from modcap.models.training_images import TrainingImages
+from modcap.models.cpu import PackedWeights
+from modcap.models.folder import TrainingImages, save_model
+from modcap.models.outliers import OutlierDetector
 from modcap.registry import MODELS, Inner
 from modcap.structures import Batch
 from modcap.text.vocabulary import Vocabulary
@@ -55,7 +54,7 @@ class Task(BaseModel):
     model: nn.Module
     stored: dict[str, Any]
     vocabulary: Vocabulary | None = None
-    familiarity: Familiarity | None = None
+    outlier_detector: OutlierDetector | None = None
     training_images: TrainingImages | None = None
     held_out = "val"
 
@@ -138,7 +137,7 @@ class Task(BaseModel):
     def export(self, folder: Path) -> None:
         """Write the model folder."""
         config = {"rendering": self.config["rendering"]} | self.stored
-        save_model(folder, self.model, config, self.vocabulary, self.familiarity, self.training_images)
+        save_model(folder, self.model, config, self.vocabulary, self.outlier_detector, self.training_images)
 
 
 def _augmented(backbone: Backbone, augmentation: nn.Module, picture: Picture) -> Tensor:

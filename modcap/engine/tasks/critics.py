@@ -1,28 +1,67 @@
-"""Training the reward network and the value network, on a captioner's features and vocabulary."""
+"""Training the networks that judge captions: the reward network, the value network and SigLIP's heads."""
 
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from modcap.data.batches import Batches
+from modcap.data.features import stored_features
 from modcap.data.records import Record, Splits
-from modcap.downloads import Resource
+from modcap.downloads.resources import Resource
 from modcap.engine.tasks.base import Task
-from modcap.engine.tasks.contrastive import ContrastiveTask
 from modcap.errors import ConfigError
-from modcap.models.critics import RewardNetwork
-from modcap.models.features import stored_features
+from modcap.models.critics import RewardNetwork, SigLIPHeads
 from modcap.models.folder import ModelFolder, build_model
+from modcap.models.siglip import image_text, prompted
 from modcap.objectives.policy_gradient import discounted_sums, explained_variance
-from modcap.objectives.rewards import reward_of_references
-from modcap.objectives.siglip import siglip_files
+from modcap.objectives.rewards import reward_of_references, siglip_files
 from modcap.registry import BACKBONE_PARTS, MODELS, REWARDS, TASKS, Inner
 from modcap.structures import Batch
 from modcap.text.vocabulary import PAD, Vocabulary
 from modcap.utils.devices import Compute
 from modcap.utils.distributed import batch_mean
+
+
+class ContrastiveTask(Task):
+    """A two-way contrastive loss: each caption must find its image, and each image its captions.
+
+    A subclass has the config key ``temperature``.
+    """
+
+    best_by = "image_to_text_R@10"
+    GALLERY = 1000
+
+    @abstractmethod
+    def embed(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """Unit vectors ``(images, dim)`` and ``(images, captions, dim)``, and ``True`` for each real caption."""
+
+    def loss(self, batch: Batch) -> dict[str, Tensor]:
+        images, captions, real = self.embed(batch)
+        owner = real.nonzero()[:, 0]
+        logits = (captions[real] @ images.T).float() / self.config["temperature"]
+        to_text = -logits.log_softmax(dim=0).gather(1, owner[:, None]).mean()
+        return {"loss_contrastive": (F.cross_entropy(logits, owner) + to_text) / 2}
+
+    def predict(self, batch: Batch) -> list[tuple[Tensor, Tensor]]:
+        return [(image.cpu(), own[real].cpu()) for image, own, real in zip(*self.embed(batch), strict=True)]
+
+    def score(self, results: Sequence[tuple[Tensor, Tensor]], records: Sequence[Record]) -> dict[str, float]:
+        """Recall within galleries of 1,000 images and all their captions. Ties count against."""
+        to_text, to_image = [], []
+        for start in range(0, max(1, len(results) - self.GALLERY + 1), self.GALLERY):
+            images, captions = zip(*results[start : start + self.GALLERY], strict=True)
+            own = torch.eye(len(images), dtype=torch.bool).repeat_interleave(torch.tensor([*map(len, captions)]), dim=0)
+            cosines = torch.cat(captions) @ torch.stack(images).T
+            right, wrong = cosines.where(own, -2), cosines.where(~own, -2)
+            to_text.append((wrong >= right.amax(dim=0)).sum(dim=0))
+            to_image.append((wrong >= right.amax(dim=1, keepdim=True)).sum(dim=1))
+        ranks = {"image_to_text": torch.cat(to_text), "text_to_image": torch.cat(to_image)}
+        return {f"{way}_R@{k}": (ahead < k).float().mean().item() for way, ahead in ranks.items() for k in (1, 10)}
 
 
 class _CriticTask(Task):
@@ -107,3 +146,37 @@ class ValueTask(_CriticTask):
 
     def score(self, results: Sequence[Tensor], records: Sequence[Record]) -> dict[str, float]:
         return {"explained_variance": explained_variance(*torch.cat(list(results), dim=1)).item()}
+
+
+@TASKS.register_module("siglip")
+class SigLIPTask(ContrastiveTask):
+    """Train ``SigLIPHeads`` on stored embeddings. The frozen model is epoch 0, so the result is never worse."""
+
+    defaults: ClassVar = {"temperature": 0.02}
+    validates_start = True
+    model: SigLIPHeads
+
+    def __init__(self, config: dict[str, Any], splits: Splits, compute: Compute) -> None:
+        super().__init__(config, splits, compute)
+        self.stored = {"model": config["model"]}
+        self.model = build_model(config["model"])
+        self.siglip = image_text(self.model.weights, compute)
+        self.captions: dict[str, tuple[Tensor, ...]] = {}
+
+    @classmethod
+    def check(cls, config: Mapping[str, Any]) -> list[Resource]:
+        MODELS.check(config["model"], "model")
+        return image_text(config["model"].get("weights")).downloads()
+
+    def batches(self, split: str) -> Batches:
+        records = self.splits[split]
+        texts = self.siglip.stored_texts(prompted(caption for record in records for caption in record.captions))
+        self.captions[split] = texts.split([len(record.captions) for record in records])
+        return Batches(records, [self.siglip.image_store([record.image for record in records], self.rendering)])
+
+    def embed(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        assert batch.visual.embedding is not None
+        own = [self.captions["train" if self.training else self.held_out][n] for n in batch.indices.tolist()]
+        texts = self.compute.put(pad_sequence(own, batch_first=True))
+        real = self.compute.put(torch.arange(texts.shape[1]) < torch.tensor([*map(len, own)])[:, None])
+        return self.model.embed_images(batch.visual.embedding), self.model.embed_texts(texts), real

@@ -10,10 +10,10 @@ from torchvision.ops import box_iou
 
 from modcap.data.batches import Batches
 from modcap.data.records import Box, Record, Splits
-from modcap.downloads import Resource
+from modcap.downloads.resources import Resource
 from modcap.engine.tasks.base import Task
 from modcap.errors import DataError
-from modcap.models.detector import Detector
+from modcap.models.backbones.mmdet import Detector
 from modcap.models.folder import build_model
 from modcap.models.pretrained import load_published
 from modcap.registry import TASKS

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
+from modcap.data.features import weights_digest
+from modcap.data.images.rendering import Rendering
 from modcap.data.records import Splits
-from modcap.data.rendering import Rendering
-from modcap.downloads import Resource, local_file
-from modcap.engine.tasks.captioner import CaptionerTask
+from modcap.downloads.resources import Resource, local_file
+from modcap.engine.tasks.caption import CaptionerTask
 from modcap.errors import ConfigError
 from modcap.models.ensemble import Ensemble, joint_architecture
-from modcap.models.features import weights_digest
 from modcap.models.folder import ModelFolder, build_model
 from modcap.registry import TASKS
 from modcap.utils.arguments import check_keys

@@ -10,7 +10,7 @@ from torch import Tensor
 from modcap.data.augmentation import build_augmentation
 from modcap.data.batches import Batches
 from modcap.data.records import Record, Splits
-from modcap.downloads import Resource
+from modcap.downloads.resources import Resource
 from modcap.engine.tasks.base import Task
 from modcap.errors import DataError
 from modcap.models.folder import build_model

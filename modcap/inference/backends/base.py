@@ -7,8 +7,8 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from modcap.data.images import Picture
-from modcap.data.rendering import Rendering
+from modcap.data.images.picture import Picture
+from modcap.data.images.rendering import Rendering
 from modcap.errors import ConfigError, ModcapError, ModelFolderError, suggest
 from modcap.inference.types import Caption, Key, Options
 from modcap.utils.arguments import construct

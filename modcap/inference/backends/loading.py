@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from modcap.config.load import read_shipped
-from modcap.data.rendering import Rendering
-from modcap.downloads import HubFile, fetch_all
+from modcap.data.images.rendering import Rendering
+from modcap.downloads.resources import HubFile, fetch_all
 from modcap.errors import ConfigError, ModelFolderError, suggest
 from modcap.inference.backends.model import ModelBackend
 from modcap.models.folder import ModelFolder, build_model
@@ -61,7 +61,7 @@ def _from_folder(folder: ModelFolder, compute: Compute) -> ModelBackend:
         raise ModelFolderError(f"{folder.path} holds a {folder.config['model'].get('type')}, not a captioner.")
     rendering = construct(Rendering, folder.config.get("rendering", {}), "rendering")
     model, search = folder.model().to(compute.device), folder.config["search"]
-    return ModelBackend(model, folder.vocabulary(), search, rendering, compute, folder.familiarity(), folder.path)
+    return ModelBackend(model, folder.vocabulary(), search, rendering, compute, folder.outlier_detector(), folder.path)
 
 
 def _as_published(options: dict[str, Any], revision: str | None, compute: Compute) -> ModelBackend:

@@ -11,18 +11,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from modcap.data.images import Picture
-from modcap.data.rendering import Rendering
-from modcap.data.store import as_stored
+from modcap.data.features import as_stored
+from modcap.data.images.picture import Picture
+from modcap.data.images.rendering import Rendering
 from modcap.errors import ConfigError, DataError
 from modcap.inference.backends.base import Backend
 from modcap.inference.types import Attention, Caption, Key, Options
 from modcap.models.backbones.base import Backbone
 from modcap.models.caption import CaptionModel
+from modcap.models.cpu import PackedWeights
 from modcap.models.decoders.base import Decoder
-from modcap.models.familiarity import Familiarity, summaries
-from modcap.models.image_text import ImageText, image_text
-from modcap.models.linear import PackedWeights
+from modcap.models.outliers import OutlierDetector, summaries
+from modcap.models.siglip import ImageText, image_text
 from modcap.registry import SEARCHES
 from modcap.search.base import Search, needs_embedding
 from modcap.search.options import with_alternatives, with_options
@@ -68,11 +68,11 @@ class ModelBackend(Backend):
         search: Mapping[str, Any],
         rendering: Rendering,
         compute: Compute,
-        familiarity: Familiarity | None = None,
+        outlier_detector: OutlierDetector | None = None,
         source: Path | str = "",
     ) -> None:
         self.model, self.vocabulary, self.search, self.rendering = model, vocabulary, search, rendering
-        self.compute, self.familiarity, self.source = compute, familiarity, source
+        self.compute, self.outlier_detector, self.source = compute, outlier_detector, source
         self._packed = PackedWeights(model.parameters())
         self.decoding_options = ("prompt",) if hasattr(model.decoder, "with_prompt") else ()
         self.gives_attention = type(model.decoder).attention is not Decoder.attention
@@ -137,8 +137,8 @@ class ModelBackend(Backend):
             captions = decode(
                 self.model.encoder, call.decoder, self.vocabulary, call.search, visual, call.options.attention
             )
-        if self.familiarity:
-            flags = zip(captions, self.familiarity.unfamiliar(visual), inputs, strict=True)
+        if self.outlier_detector:
+            flags = zip(captions, self.outlier_detector.unfamiliar(visual), inputs, strict=True)
             captions = [replace(caption, unfamiliar=is_far or each.is_blank) for caption, is_far, each in flags]
         if call.options.embedding:
             vectors = zip(captions, summaries(visual).numpy(), strict=True)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from modcap.errors import ConfigError, DataError, some
+from modcap.errors import ConfigError, DataError, summarize
 from modcap.inference.inputs import Inputs, absolute
 from modcap.inference.writers.base import WRITERS, Row, Writer
 from modcap.utils.files import atomic
@@ -52,7 +52,7 @@ class Sidecars:
         for files in files_of.values():
             if len(set(map(absolute, files))) > 1:
                 for file in files:
-                    clash = f"{some(files, separator=' and ')} clash, as each would write {self.path(file)}"
+                    clash = f"{summarize(files, separator=' and ')} clash, as each would write {self.path(file)}"
                     self.refused[file] = f"{file} has no sidecar: {clash}. Rename one."
 
     def path(self, file: str) -> Path:

@@ -1,15 +1,16 @@
-"""The backbone contract."""
+"""The backbone contract, and what backbones of regions share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
-from modcap.data.images import Picture
+from modcap.data.images.picture import Picture
 from modcap.models.pretrained import Pretrained
 from modcap.structures import Visual
 from modcap.utils.files import content_digest
@@ -48,3 +49,26 @@ def normalize(pixels: Tensor, mean: Sequence[float], std: Sequence[float]) -> Te
     """Bytes ``(batch, 3, height, width)`` as standardised floats, in the layout fastest for convolutions."""
     centre, spread = (torch.tensor(v, device=pixels.device).view(3, 1, 1) * 255 for v in (mean, std))
     return (pixels.contiguous(memory_format=torch.channels_last) - centre) / spread
+
+
+class Detections(NamedTuple):
+    """One image's regions, best first. Boxes are in fractions of the image."""
+
+    regions: Tensor
+    boxes: Tensor
+    labels: Tensor
+    scores: Tensor
+
+
+def pad_detections(images: Sequence[Detections], max_regions: int) -> Visual:
+    """Cut or pad each image's detections to ``max_regions``."""
+
+    def padded(values: Sequence[Tensor]) -> Tensor:
+        result = values[0].new_zeros(len(values), max_regions, *values[0].shape[1:])
+        for image, value in enumerate(values):
+            result[image, : len(value)] = value[:max_regions]
+        return result
+
+    regions, boxes, labels, scores = map(padded, zip(*images, strict=True))
+    mask = padded([torch.ones_like(image.scores, dtype=torch.bool) for image in images])
+    return Visual(regions=regions, mask=mask, boxes=boxes, labels=labels, scores=scores)

@@ -6,12 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from modcap.downloads import Resource, fetch_all, model_files
+from modcap.downloads.resources import Resource, fetch_all, model_files
 from modcap.errors import require
 from modcap.models.backbones.base import Backbone, normalize
-from modcap.models.fast_layers import use_fast_linear_layers
-from modcap.models.image_processor import ImageProcessor
-from modcap.models.weights import from_pretrained
+from modcap.models.cpu import use_fast_linear_layers
+from modcap.models.pretrained import from_pretrained
+from modcap.models.vlm.image_processor import ImageProcessor
 from modcap.registry import BACKBONES
 from modcap.structures import Visual
 from modcap.utils.files import read_json

@@ -1,25 +1,23 @@
-"""Regions from an mmdet two-stage detector."""
+"""An mmdet two-stage detector, as a backbone of regions and as a model that a stage trains."""
 
 import threading
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
 from mmengine.structures import InstanceData
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 
 from modcap.config.load import read_config
-from modcap.data.images import Picture, fitted
-from modcap.downloads import Resource, local_file
-from modcap.errors import DataError, some, suggest
-from modcap.models.backbones.base import Backbone, channels_first
-from modcap.models.backbones.mmdet_bridge import build_detector, mmdet_configs
-from modcap.models.backbones.mmdet_weights import published_checkpoint, read_checkpoint
-from modcap.models.backbones.regions import Detections, pad_detections
-from modcap.registry import BACKBONES
+from modcap.data.images.picture import Picture, resize_longest
+from modcap.downloads.resources import Resource, local_file
+from modcap.errors import DataError, suggest, summarize
+from modcap.models.backbones.base import Backbone, Detections, channels_first, pad_detections
+from modcap.models.backbones.mmdet_bridge import build_detector, mmdet_configs, published_checkpoint, read_checkpoint
+from modcap.registry import BACKBONES, MODELS, Inner
 from modcap.structures import Visual
 
 # Region features are read through a hook on the classifier, which another thread's images must not reach.
@@ -81,12 +79,12 @@ class MMDetRegions(Backbone):
             except RuntimeError as error:
                 raise DataError(f"{file} does not fit the detector: {str(error).splitlines()[1].strip()}") from error
             if missing:
-                raise DataError(f"{file} does not fit the detector: it lacks {some(missing, 3)}.")
+                raise DataError(f"{file} does not fit the detector: it lacks {summarize(missing, 3)}.")
 
     def read(self, picture: Picture) -> Tensor:
         """``(4, image_size, image_size)``: red, green and blue, and a band that is 0 on the padding."""
         side = self.image_size
-        pixels = channels_first(fitted(picture.rgb, side, Image.Resampling.BILINEAR).convert("RGBA"))
+        pixels = channels_first(resize_longest(picture.rgb, side, Image.Resampling.BILINEAR).convert("RGBA"))
         return F.pad(pixels, (0, side - pixels.shape[2], 0, side - pixels.shape[1]))
 
     def forward(self, pixels: Tensor) -> Visual:
@@ -145,3 +143,18 @@ def _read_config(name: str) -> dict[str, Any]:
             return read_config(path).values
     known = (path.relative_to(shipped).as_posix() for path in shipped.glob("*/*.py"))
     raise ValueError(f'there is no mmdet config "{name}". {suggest(name, known)}')
+
+
+@MODELS.register_module()
+class Detector(nn.Module):
+    """An mmdet detector with the names of its classes, to train on a dataset's boxes."""
+
+    part_arguments: ClassVar = {"regions": Inner(BACKBONES)}
+
+    def __init__(self, regions: MMDetRegions, classes: Sequence[str]) -> None:
+        super().__init__()
+        if not isinstance(regions, MMDetRegions):
+            raise ValueError("only MMDetRegions can be trained as a detector.")
+        if len(classes) > regions.num_classes:
+            raise ValueError(f"the data has {len(classes)} classes, and the detector only {regions.num_classes}.")
+        self.regions, self.classes = regions, list(classes)

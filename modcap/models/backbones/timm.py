@@ -8,11 +8,10 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from modcap.downloads import HubFile, Resource, local_file
+from modcap.downloads.resources import HubFile, Resource, local_file
 from modcap.errors import ConfigError, DataError, suggest
 from modcap.models.backbones.base import Backbone, normalize
-from modcap.models.folding import with_folded_norms
-from modcap.models.linear import packed_in_use
+from modcap.models.cpu import packed_in_use, with_folded_norms
 from modcap.registry import BACKBONES
 from modcap.structures import Visual
 

@@ -6,12 +6,10 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
+from modcap.models.cpu import Linear
 from modcap.models.decoders.base import State
-from modcap.models.decoders.cross import CrossMHA
-from modcap.models.decoders.packed import PackedDecoder
-from modcap.models.decoders.words import CausalTransformer, Packing
+from modcap.models.decoders.packed import CausalTransformer, CrossMHA, PackedDecoder, Packing
 from modcap.models.layers import masked_mean
-from modcap.models.linear import Linear
 from modcap.registry import DECODERS
 from modcap.structures import Visual
 

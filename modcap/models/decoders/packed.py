@@ -1,12 +1,151 @@
-"""Teacher forcing and stepping as one computation, so that they cannot drift apart."""
+"""Decoders that compute on real tokens only: their attention to earlier words and to the image, and their base class.
+
+Teacher forcing and stepping are one computation, so that they cannot drift apart.
+"""
 
 from abc import abstractmethod
+from typing import NamedTuple
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
+from modcap.models.cpu import Linear
 from modcap.models.decoders.base import Decoder, State
-from modcap.models.decoders.words import Packing
+from modcap.models.layers import (
+    FeedForward,
+    Layers,
+    attend,
+    attention_weights,
+    check_heads,
+    merge_heads,
+    sinusoids,
+    split_heads,
+)
 from modcap.structures import Visual
+
+KeysValues = tuple[Tensor, Tensor]  # Each (rows, heads, length, dim / heads).
+Past = tuple[list[KeysValues], Tensor]  # Each layer's keys and values, and each row's count of words, (rows, 1).
+
+
+class Packing(NamedTuple):
+    """Moves between ``(rows, length, ...)`` and a flat list of the tokens that are not padding.
+
+    Linear layers, which are most of the arithmetic, run on the list. Only attention needs the rows.
+    """
+
+    rows: int
+    length: int
+    places: Tensor | None = None  # Into rows * length; None when there is no padding.
+
+    @classmethod
+    def of(cls, keep: Tensor) -> "Packing":
+        return cls(keep.shape[0], keep.shape[1], keep.flatten().nonzero()[:, 0])
+
+    def pack(self, x: Tensor) -> Tensor:
+        flat = x.flatten(0, 1)
+        return flat if self.places is None else flat.index_select(0, self.places)
+
+    def unpack(self, x: Tensor) -> Tensor:
+        if self.places is not None:
+            x = x.new_zeros(self.rows * self.length, x.shape[-1]).index_copy_(0, self.places, x)
+        return x.unflatten(0, (self.rows, self.length))
+
+    def add_positions(self, words: Tensor, first: Tensor) -> Tensor:
+        """Add its place in the caption to each packed word. Rows begin at ``first``, ``(rows, 1)``."""
+        places = self.pack(first + torch.arange(self.length, device=first.device))
+        return words + sinusoids(places, words.shape[-1])
+
+
+class MaskMHA(nn.Module):
+    """Each word attends to itself, to earlier words and to whatever ``past`` began with."""
+
+    def __init__(self, dim: int, num_heads: int) -> None:
+        super().__init__()
+        check_heads(dim, num_heads)
+        self.num_heads = num_heads
+        self.qkv = Linear(dim, 3 * dim)
+        self.out = Linear(dim, dim)
+
+    def begin(self, prefix: Tensor) -> KeysValues:
+        """The past before any word: keys and values of ``prefix``, ``(rows, length >= 0, dim)``."""
+        _, key, value = self._heads(self.qkv(prefix))
+        return key, value
+
+    def forward(self, words: Tensor, packing: Packing, past: KeysValues) -> tuple[Tensor, KeysValues]:
+        """``words`` and the result are packed, ``(tokens, dim)``. Also gives ``past`` with the words added."""
+        query, key, value = self._heads(packing.unpack(self.qkv(words)))
+        key, value = torch.cat([past[0], key], dim=2), torch.cat([past[1], value], dim=2)
+        visible = None
+        if packing.length > 1:
+            visible = key.new_ones(packing.length, key.shape[2], dtype=torch.bool).tril(past[0].shape[2])
+        attended = attend(query, key, value, visible)
+        return self.out(packing.pack(merge_heads(attended))), (key, value)
+
+    def _heads(self, qkv: Tensor) -> list[Tensor]:
+        return [split_heads(part, self.num_heads) for part in qkv.chunk(3, dim=-1)]
+
+
+class CausalTransformer(nn.Module):
+    """A Transformer encoder over words in which none sees a later one, as it would be the answer."""
+
+    def __init__(self, dim: int, num_layers: int, num_heads: int, ff_ratio: int, dropout: float) -> None:
+        super().__init__()
+        self.norms = nn.ModuleList(nn.LayerNorm(dim) for _ in range(num_layers))
+        self.attentions = Layers(MaskMHA(dim, num_heads) for _ in range(num_layers))
+        self.feed_forwards = nn.ModuleList(FeedForward(dim, ff_ratio, dropout) for _ in range(num_layers))
+        self.dropout = nn.Dropout(dropout)
+        self.norm = nn.LayerNorm(dim)
+
+    def begin(self, rows: int) -> Past:
+        """The past before any word."""
+        nothing = self.norm.weight.new_zeros(rows, 0, len(self.norm.weight))
+        return [layer.begin(nothing) for layer in self.attentions], nothing.new_zeros(rows, 1, dtype=torch.long)
+
+    def forward(self, words: Tensor, packing: Packing, past: Past) -> tuple[Tensor, Past]:
+        """``words`` and the result are packed, ``(tokens, dim)``."""
+        caches, position = past
+        x, updated = packing.add_positions(words, position), []
+        for norm, attention, feed_forward, cache in zip(
+            self.norms, self.attentions, self.feed_forwards, caches, strict=True
+        ):
+            attended, cache = attention(norm(x), packing, cache)
+            x = x + self.dropout(attended)
+            x = x + feed_forward(x)
+            updated.append(cache)
+        return self.norm(x), (updated, position + packing.length)
+
+
+class CrossMHA(nn.Module):
+    """Words attend to the image (PCSFTr, eq. 17 to 19). An image's rows share its keys and values."""
+
+    def __init__(self, dim: int, num_heads: int) -> None:
+        super().__init__()
+        check_heads(dim, num_heads)
+        self.num_heads = num_heads
+        self.query = Linear(dim, dim)
+        self.key_value = Linear(dim, 2 * dim)
+        self.out = Linear(dim, dim)
+
+    def remember(self, features: Tensor) -> KeysValues:
+        """Keys and values of ``features``, ``(images, positions, dim)``."""
+        key, value = self.key_value(features).chunk(2, dim=-1)
+        # Every step reads them, which is faster with each head's in one piece.
+        return split_heads(key, self.num_heads).contiguous(), split_heads(value, self.num_heads).contiguous()
+
+    def forward(
+        self, words: Tensor, packing: Packing, image: KeysValues, mask: Tensor | None, maps: list[Tensor] | None = None
+    ) -> Tensor:
+        """``words`` and the result are packed. ``mask`` is ``(images, positions)``, ``True`` where real.
+
+        ``maps``, if given, gains the heads' mean attention, ``(rows, length, positions)``.
+        """
+        # All of an image's words are one sequence of queries.
+        query = packing.unpack(self.query(words)).view(len(image[0]), -1, words.shape[-1])
+        query, visible = split_heads(query, self.num_heads), None if mask is None else mask[:, None, None]
+        if maps is not None:
+            maps.append(attention_weights(query, image[0], visible).reshape(packing.rows, packing.length, -1))
+        attended = merge_heads(attend(query, *image, visible))
+        return self.out(packing.pack(attended.reshape(packing.rows, packing.length, -1)))
 
 
 class PackedDecoder(Decoder):

@@ -3,12 +3,10 @@
 import torch
 from torch import Tensor, nn
 
+from modcap.models.cpu import Linear
 from modcap.models.decoders.base import State, all_features
-from modcap.models.decoders.cross import CrossMHA
-from modcap.models.decoders.packed import PackedDecoder
-from modcap.models.decoders.words import KeysValues, MaskMHA, Packing
+from modcap.models.decoders.packed import CrossMHA, KeysValues, MaskMHA, PackedDecoder, Packing
 from modcap.models.layers import FeedForward, Layers, masked_mean
-from modcap.models.linear import Linear
 from modcap.registry import DECODERS
 from modcap.structures import Visual
 

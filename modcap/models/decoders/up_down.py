@@ -3,11 +3,10 @@
 import torch
 from torch import Tensor, nn
 
+from modcap.models.cpu import Linear
 from modcap.models.decoders.base import State, all_features
-from modcap.models.decoders.packed import PackedDecoder
-from modcap.models.decoders.words import Packing
+from modcap.models.decoders.packed import PackedDecoder, Packing
 from modcap.models.layers import masked_mean
-from modcap.models.linear import Linear
 from modcap.registry import DECODERS
 from modcap.structures import Visual
 

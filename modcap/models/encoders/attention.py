@@ -6,8 +6,8 @@ A block maps ``(batch, positions, dim)`` and the grid's height and width to the 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from modcap.models.cpu import Linear
 from modcap.models.layers import attend, check_heads, merge_heads, split_heads
-from modcap.models.linear import Linear
 from modcap.registry import ENCODER_BLOCKS
 
 

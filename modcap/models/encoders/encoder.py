@@ -1,15 +1,17 @@
 """The encoder: features brought to the model's width, and layers of blocks over the grid."""
 
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
+from modcap.models.cpu import Linear
 from modcap.models.layers import FeedForward, sinusoids
-from modcap.models.linear import Linear
 from modcap.registry import ENCODER_BLOCKS, ENCODERS, Inner
 from modcap.structures import Visual
+
+_VARIANCE_FLOOR = 0.01  # Of the channels' mean variance. A channel that hardly varies is not blown up.
 
 
 class EncoderLayer(nn.Module):
@@ -101,3 +103,38 @@ def grid_positions(height: int, width: int, dim: int, device: torch.device) -> T
     """``(height * width, dim)``: half the channels encode the row, and half the column."""
     index = torch.arange(height * width, device=device)
     return torch.cat([sinusoids(index // width, dim // 2), sinusoids(index % width, dim - dim // 2)], dim=-1)
+
+
+@ENCODERS.register_module()
+class StandardizedEncoder(Encoder):
+    """``Encoder``, after each channel of the grid is standardised by its mean and variance in the training images.
+
+    A backbone's features of like images share most of their length. Without that share, a short training learns more
+    from what tells them apart.
+    """
+
+    batches: Tensor
+    mean: Tensor
+    mean_square: Tensor
+
+    def __init__(self, dim: int, grid_dim: int | None = None, region_dim: int | None = None, **options: Any) -> None:
+        super().__init__(dim, grid_dim, region_dim, **options)
+        if grid_dim is None:
+            raise ValueError("it standardises a grid, and the model has no grid backbone. Use Encoder.")
+        self.register_buffer("batches", torch.tensor(0))
+        self.register_buffer("mean", torch.zeros(grid_dim))
+        self.register_buffer("mean_square", torch.ones(grid_dim))
+
+    def forward(self, visual: Visual) -> Visual:
+        assert visual.grid is not None
+        if self.training:
+            self._observe(visual.grid.detach().float())
+        variance = (self.mean_square - self.mean**2).clamp(min=0)
+        spread = (variance + _VARIANCE_FLOOR * variance.mean() + 1e-6).sqrt()
+        return super().forward(visual._replace(grid=(visual.grid - self.mean) / spread))
+
+    def _observe(self, grid: Tensor) -> None:
+        """Keep the means over all batches so far. One batch's own would be too rough."""
+        self.batches += 1
+        self.mean.lerp_(grid.mean(dim=(0, 1)), 1 / self.batches)
+        self.mean_square.lerp_(grid.square().mean(dim=(0, 1)), 1 / self.batches)

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from modcap.models.linear import Linear
+from modcap.models.cpu import Linear
 from modcap.registry import ENCODER_BLOCKS, Inner
 
 

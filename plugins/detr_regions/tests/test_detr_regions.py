@@ -4,7 +4,7 @@ import pytest
 
 from modcap import Captioner, ModcapError
 from modcap.config.stages import resolve
-from modcap.data.images import Picture
+from modcap.data.images.picture import Picture
 from modcap.downloads import fetch_all
 from modcap.registry import BACKBONES
 from modcap.testing import check_backbone

@@ -1,0 +1,142 @@
+"""The feature store. A frozen backbone runs once on each image, and what it gives is kept in a file of its own."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from modcap.data.augmentation import oriented
+from modcap.data.images.picture import DATA_REVISION, Picture, read_ahead
+from modcap.data.images.rendering import Rendering
+from modcap.data.records import Record
+from modcap.errors import DataError
+from modcap.models.backbones.base import Backbone
+from modcap.models.cpu import PackedWeights
+from modcap.registry import plugin_parts
+from modcap.structures import Visual, map_tensors
+from modcap.utils.cache import cache_entry, making
+from modcap.utils.console import log, track_batches
+from modcap.utils.devices import Compute
+from modcap.utils.distributed import held_by_rank_zero, on_rank_zero, shard
+from modcap.utils.files import atomic, digest
+from modcap.utils.plugins import code_digests
+
+_PIXELS_PER_BATCH = {"cpu": 8 * 224**2, "gpu": 64 * 224**2}
+
+
+class FeatureStore:
+    """The features of a list of images. Any run that has one of these images, and this backbone, shares its file."""
+
+    def __init__(self, files: Sequence[Path]) -> None:
+        self.files = files
+
+    def __getitem__(self, indices: Sequence[int]) -> Visual:
+        return _read([self.files[index] for index in indices])
+
+
+class AnyStore:
+    """Stores of the same images, seen in different ways. Each image is read from one of them at random."""
+
+    def __init__(self, stores: Sequence[FeatureStore]) -> None:
+        self.stores = stores
+
+    def __getitem__(self, indices: Sequence[int]) -> Visual:
+        choices = torch.randint(len(self.stores), (len(indices),)).tolist()
+        return _read([self.stores[choice].files[index] for choice, index in zip(choices, indices, strict=True)])
+
+
+def write_features(files: Sequence[Path], batch: Visual) -> None:
+    """Write each image of ``batch`` to its file, in fp16."""
+    fields = {name: value.cpu() for name, value in _in_fp16(batch)._asdict().items() if isinstance(value, Tensor)}
+    for image, file in enumerate(files):
+        own = {name: value[image].contiguous().clone() for name, value in fields.items()}
+        with atomic(file) as partial:
+            partial.write_bytes(safetensors.torch.save(own | {"size": torch.tensor([batch.height, batch.width])}))
+
+
+def _read(files: Sequence[Path]) -> Visual:
+    images = [_read_one(file) for file in files]
+    fields: dict[str, Any] = {name: torch.stack([image[name] for image in images]) for name in images[0]}
+    height, width = fields.pop("size")[0].tolist()
+    return in_fp32(Visual(height=height, width=width, **fields))
+
+
+def _read_one(file: Path) -> dict[str, Tensor]:
+    try:
+        return safetensors.torch.load(file.read_bytes())
+    except safetensors.SafetensorError as error:
+        raise DataError(f"the stored features in {file} are damaged. Delete that file, and run again.") from error
+
+
+def as_stored(visual: Visual) -> Visual:
+    """Round live features as the store does, so that a new image is captioned like a stored one."""
+    return in_fp32(_in_fp16(visual))
+
+
+def _in_fp16(visual: Visual) -> Visual:
+    limit = torch.finfo(torch.half).max
+    return map_tensors(lambda x: x.float().clamp(-limit, limit).half() if x.is_floating_point() else x, visual)
+
+
+def in_fp32(visual: Visual) -> Visual:
+    return map_tensors(lambda x: x.float() if x.is_floating_point() else x, visual)
+
+
+def stored_features(
+    backbone: Backbone, records: Sequence[Record], compute: Compute, rendering: Rendering, orientation: int = 0
+) -> FeatureStore:
+    """The store of these images' features. Those that no earlier run has made, or finished making, are made first."""
+    folder = features_folder(backbone, compute, rendering)
+    files = [feature_file(folder, backbone, record.image, orientation) for record in records]
+
+    @on_rank_zero
+    def missing() -> dict[Path, Path]:
+        return {file: record.image for file, record in zip(files, records, strict=True) if not file.exists()}
+
+    if missing():
+        with held_by_rank_zero(making(folder)):
+            if images := missing():  # Another process may have made them while this one waited.
+                log(f"Extracting {backbone.spec['type']} features of {len(images)} images")
+                _extract(backbone, images, compute, rendering, orientation)
+    return FeatureStore(files)
+
+
+def features_folder(backbone: Backbone, compute: Compute, rendering: Rendering) -> Path:
+    """It is named after all that features depend on, apart from the image."""
+    spec = backbone.portable_spec()
+    code = [DATA_REVISION, {name: code_digests(part) for name, part in plugin_parts(spec)}]
+    key = digest([code, spec, weights_digest(backbone), compute.precision, astuple(rendering)])
+    return cache_entry("features", f"{spec['type']}-{key}")
+
+
+def feature_file(folder: Path, backbone: Backbone, image: Path, orientation: int) -> Path:
+    name = digest([backbone.identify(image), orientation])
+    return folder / name[:2] / f"{name}.safetensors"
+
+
+def weights_digest(network: torch.nn.Module) -> str:
+    hasher = hashlib.sha256()
+    for name, value in network.state_dict().items():
+        hasher.update(name.encode())
+        hasher.update(value.cpu().flatten().view(torch.uint8).numpy().data)
+    return hasher.hexdigest()
+
+
+def _extract(
+    backbone: Backbone, images: Mapping[Path, Path], compute: Compute, rendering: Rendering, orientation: int
+) -> None:
+    """Make this process's share of the feature files that are the keys of ``images``."""
+    size = max(1, _PIXELS_PER_BATCH["cpu" if compute.device.type == "cpu" else "gpu"] // backbone.image_size**2)
+    files = list(images)
+    batches = shard([files[first : first + size] for first in range(0, len(files), size)])
+    pictures = (Picture(images[file], rendering) for batch in batches for file in batch)
+    packed = PackedWeights(backbone.to(compute.device).eval().parameters())
+    inputs = read_ahead(backbone.read, pictures, size)
+    for batch, pixels in zip(track_batches(batches, "Features of images"), inputs, strict=True):
+        with torch.no_grad(), compute.autocast(), packed.in_use():
+            write_features(batch, backbone(oriented(compute.put(torch.stack(pixels)), orientation)))

@@ -1,0 +1,1 @@
+"""Reading image files of every kind, and rendering them as the RGB pictures that models see."""

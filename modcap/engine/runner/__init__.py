@@ -1,0 +1,1 @@
+"""All that adapts MMEngine: its Runner, hooks, optimiser and their config keys."""

@@ -1,0 +1,169 @@
+"""Training a task with MMEngine's Runner."""
+
+import io
+import logging
+import os
+import uuid
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import redirect_stdout
+from itertools import islice
+from multiprocessing import get_start_method
+from pathlib import Path
+from typing import Any
+
+import mmengine.runner
+from mmengine.dataset import DefaultSampler
+from mmengine.dist import is_distributed
+from mmengine.evaluator import BaseMetric, Evaluator
+from mmengine.model import MMDistributedDataParallel
+from torch import nn
+from torch.amp import GradScaler
+from torch.utils.data import DataLoader
+
+from modcap.data.batches import Batches
+from modcap.engine.runner.config import BATCH_SIZE, hook_configs, last_epoch, schedule, wrapper_config
+from modcap.engine.runner.hooks import (
+    CheckpointHook,
+    History,
+    ProgressHook,
+    ReseedHook,
+    SameBuffersHook,
+    SingleValueNormHook,
+    ValidateStartHook,
+)
+from modcap.engine.tasks.base import Task
+from modcap.utils.distributed import gather_shards, on_rank_zero
+
+
+class Runner(mmengine.runner.Runner):
+    """MMEngine's Runner on the task's own device, resuming from our checkpoint."""
+
+    def wrap_model(self, model_wrapper_cfg: Any, model: Task) -> nn.Module:
+        self.task = model.to(model.compute.device)
+        if not self.distributed:
+            return model
+        # Buffers, most of which are frozen, are made equal once an epoch. A backbone may have layers that it skips.
+        return MMDistributedDataParallel(model, broadcast_buffers=False, find_unused_parameters=True)
+
+    def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
+        wrapper, compute = super().build_optim_wrapper(optim_wrapper), self.task.compute
+        wrapper.scaler = GradScaler(compute.device.type, enabled=compute.precision == "fp16")
+        return wrapper
+
+    def load_or_resume(self) -> None:
+        next(hook for hook in self.hooks if isinstance(hook, CheckpointHook)).restore(self)
+
+    def dump_config(self) -> None:
+        """The run's ``run.json`` has the config."""
+
+    def _log_env(self, env_cfg: Any) -> None:
+        """Skip MMEngine's survey of the machine, which starts compilers to ask their versions."""
+
+
+class _Sampler(DefaultSampler):
+    """A seeded order for each epoch, optionally cut short."""
+
+    def __init__(self, batches: Batches, shuffle: bool, seed: int, limit: int | None) -> None:
+        super().__init__(batches, shuffle=shuffle, seed=seed, round_up=shuffle)
+        self.limit = min(limit or self.num_samples, self.num_samples)
+
+    def __iter__(self) -> Iterator[int]:
+        return islice(super().__iter__(), self.limit)
+
+    def __len__(self) -> int:
+        return self.limit
+
+
+def _as_is(batch: Any) -> Any:
+    return batch
+
+
+def _loader(
+    task: Task,
+    split: str,
+    batch_size: int = BATCH_SIZE,
+    num_workers: int = 0,
+    num_batch_per_epoch: int | None = None,
+) -> DataLoader[Any]:
+    batches, limit = task.batches(split), num_batch_per_epoch and num_batch_per_epoch * batch_size
+    sampler = _Sampler(batches, split == "train", task.config["randomness"]["seed"], limit)
+    pinned = task.compute.device.type == "cuda"
+    return DataLoader(
+        batches, batch_size, sampler=sampler, num_workers=num_workers, collate_fn=_as_is, pin_memory=pinned
+    )
+
+
+class _Validation(BaseMetric):
+    default_prefix = ""
+    results: list[Any]
+
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        self.task = task
+
+    def process(self, data_batch: Any, data_samples: Sequence[Any]) -> None:
+        self.results.extend(data_samples)
+
+    def evaluate(self, size: int) -> dict[str, float]:
+        """MMEngine's would pass the results through pickle files in the current folder."""
+        results, self.results = gather_shards(self.results), []
+        return self.compute_metrics(results)
+
+    @on_rank_zero
+    def compute_metrics(self, results: list[Any]) -> dict[str, float]:
+        return self.task.score(results, self.task.splits["val"])
+
+
+def fit(task: Task, name: str, logs: Path, checkpoint: Path) -> History:
+    """Train ``task``, from ``checkpoint`` if that exists, and leave it at its best epoch."""
+    config = task.config
+    loaders = {
+        f"{split}_dataloader": _loader(task, split, **config[f"{split}_dataloader"]) for split in ("train", "val")
+    }
+    updates_per_epoch = len(loaders["train_dataloader"]) / config["optim_wrapper"].get("accumulative_counts", 1)
+    # MMEngine keeps MLflow's runs in files unless it is given a server, and MLflow now wants to be asked for that.
+    os.environ.setdefault("MLFLOW_ALLOW_FILE_STORE", "true")
+    progress = ProgressHook(name)
+    val_begin = 0 if task.validates_start else 1
+    # MMEngine's logger holds on to the standard output of this moment. Its log file has the same lines.
+    with redirect_stdout(io.StringIO()):
+        runner = Runner(
+            task,
+            str(logs),
+            **loaders,
+            train_cfg={"by_epoch": True, "val_begin": val_begin, **schedule(config["train_cfg"], updates_per_epoch)},
+            val_cfg={},
+            val_evaluator=Evaluator([_Validation(task)]),
+            optim_wrapper=mmengine.ConfigDict(wrapper_config(config["optim_wrapper"])),
+            param_scheduler=config["param_scheduler"] or None,
+            default_hooks={**config["default_hooks"], "checkpoint": None},
+            custom_hooks=[
+                *hook_configs(config["custom_hooks"]),
+                ReseedHook(),
+                SameBuffersHook(),
+                SingleValueNormHook(),
+                progress,
+                CheckpointHook(checkpoint, progress.history, last_epoch(config["train_cfg"], updates_per_epoch)),
+                ValidateStartHook(progress.history),
+            ],
+            visualizer=config["visualizer"] and {"type": "Visualizer", **config["visualizer"]},
+            launcher="pytorch" if is_distributed() else "none",
+            # MMEngine would force "fork" on a program that has chosen how its processes start.
+            env_cfg={"dist_cfg": {}, "mp_cfg": {"mp_start_method": get_start_method(allow_none=True) or "fork"}},
+            randomness=config["randomness"],
+            # Runners of one name share their logger and their message hub.
+            experiment_name=f"{name.replace('/', '-')}-{uuid.uuid4().hex[:8]}",
+        )
+    if config["visualizer"]:  # A tracker logs this as the hyperparameters. MLflow also keeps the files in `work_dir`.
+        runner.visualizer.add_config(mmengine.Config(config | {"work_dir": runner.log_dir}))
+    try:
+        with progress.bar, warnings.catch_warnings():
+            # With gradient accumulation, the first step of the schedule does come before the first update.
+            warnings.filterwarnings("ignore", r"Detected call of `scheduler.step\(\)` before")
+            runner.train()
+    finally:
+        for handler in runner.logger.handlers:
+            if isinstance(handler, logging.FileHandler):
+                handler.close()
+    return progress.history

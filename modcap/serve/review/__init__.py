@@ -1,0 +1,1 @@
+"""The review page's collection, its database and its routes."""

@@ -1,0 +1,207 @@
+"""The long work behind the page, which gives way to uploads: captioning the collection, and embedding it for search."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, suppress
+from itertools import chain, groupby, islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from modcap import Captioner
+from modcap.data.images.picture import Picture
+from modcap.errors import DataError, ModcapError
+from modcap.inference import types
+from modcap.inference.tiles import Tiling
+from modcap.inference.types import Caption, Key, Options
+from modcap.serve.review.pictures import Pictures
+from modcap.serve.review.scan import Scanner
+from modcap.serve.review.store import Item, Store
+from modcap.utils.console import log
+
+if TYPE_CHECKING:
+    from modcap.models.siglip import ImageText
+
+Result = tuple[Item, Caption | str | None]  # As in `Store.add_captions`.
+
+_QUICK = 1.0  # Seconds.
+_AT_ONCE = 8
+_SIDE = 480
+
+
+class Background:
+    """A thread that runs ``steps()`` after each call of ``start``, a step at a time, whenever ``idle`` is set.
+
+    Attributes:
+        error: Why the last run ended early, if it did.
+    """
+
+    def __init__(self, steps: Callable[[], Iterator[None]], idle: threading.Event) -> None:
+        self._steps, self._idle = steps, idle
+        self._wanted, self._closed = threading.Event(), False
+        self.error: str | None = None
+        self._thread = threading.Thread(target=self._work, daemon=True)
+        self._thread.start()
+
+    def start(self) -> None:
+        """Run the steps. If they are running, they run once more when they end."""
+        self.error = None
+        self._wanted.set()
+
+    def close(self) -> None:
+        """Finish the step in hand, and stop."""
+        self._closed = True
+        self._wanted.set()
+        self._thread.join()
+
+    def _work(self) -> None:
+        while not self._closed:
+            self._wanted.wait()
+            self._wanted.clear()
+            if not self._closed:
+                self._run()
+
+    def _run(self) -> None:
+        self.error = None
+        try:
+            for _ in self._steps():
+                self._idle.wait()
+                if self._closed:
+                    return
+        except ModcapError as error:
+            self.error = str(error)
+            log(f"error: {error}")
+        except Exception as error:
+            self.error = f"{type(error).__name__}. The server's window says more."
+            logging.getLogger(__name__).exception("Background work failed")
+
+
+class Captioning:
+    """Gives each waiting item its caption."""
+
+    def __init__(self, store: Store, scanner: Scanner, captioner: Captioner, folder: Path, tile: int | None) -> None:
+        self._store, self._scanner, self._captioner, self._folder, self._tile = store, scanner, captioner, folder, tile
+
+    def steps(self, max_batch_size: int) -> Iterator[None]:
+        """A batch doubles for as long as it is quick, so that with a slow model an upload never competes for long."""
+        batch_size = 1
+        while waiting := self._waiting():
+            with closing((self._tiles if self._tile else self._images)(waiting, batch_size)) as results:
+                while True:
+                    start = time.monotonic()
+                    if not (batch := list(islice(results, batch_size))):
+                        break
+                    is_quick = time.monotonic() - start < _QUICK
+                    # A file that was touched after its scan may have shown the model another picture.
+                    sure = [(item.id, result) for item, result in batch if self._scanner.is_unchanged(item)]
+                    self._store.add_captions(sure)
+                    yield
+                    if len(sure) < len(batch):
+                        self._scanner.scan()
+                        break
+                    if is_quick and batch_size < max_batch_size:
+                        batch_size = min(2 * batch_size, max_batch_size)
+                        break
+
+    def _waiting(self) -> list[int]:
+        """Checked items come first, so that a new model is soon seen beside them."""
+        checked = set(self._store.ids("checked"))
+        return sorted(self._store.ids("waiting"), key=lambda id: id not in checked)
+
+    def _images(self, ids: Sequence[int], batch_size: int) -> Generator[Result, None, None]:
+        in_hand: dict[Key, Item] = {}
+
+        def pictures() -> Iterator[types.Item]:
+            for number, item in enumerate(self._store.each(ids)):
+                in_hand[key := Key(number, self._folder / item.name)] = item
+                yield types.Item(key, Picture(self._folder / item.name, self._captioner.rendering))
+
+        for key, outcome in self._outcomes(pictures(), batch_size):
+            yield in_hand.pop(key), outcome
+
+    def _tiles(self, ids: Sequence[int], batch_size: int) -> Generator[Result, None, None]:
+        for (_, name), items in groupby(self._store.each(ids), lambda item: (item.file, item.name)):
+            yield from self._scene(self._folder / name, list(items), batch_size)
+
+    def _scene(self, path: Path, items: list[Item], batch_size: int) -> Iterator[Result]:
+        left = {item.window: item for item in items}
+        wanted, error_of_file = set(left), None
+        tiles = Tiling(self._tile).items([path], self._captioner.rendering, lambda key: key.window in wanted)
+        for key, outcome in self._outcomes(tiles, batch_size):
+            if key.window:
+                yield left.pop(key.window), outcome
+            else:
+                error_of_file = outcome
+        for item in left.values():  # It failed with its file, or else has no data.
+            yield item, error_of_file
+
+    def _outcomes(self, pictures: Iterator[types.Item], batch_size: int) -> Iterator[tuple[Key, Caption | str]]:
+        options = Options(batch_size=batch_size, embedding=True, alternatives=True)
+        for key, outcome, _ in chain.from_iterable(self._captioner.results(pictures, options)):
+            yield key, outcome if isinstance(outcome, Caption) else self._reason(outcome)
+
+    def _reason(self, error: ModcapError) -> str:
+        return str(error).replace(f"{self._folder}{os.sep}", "").encode(errors="backslashreplace").decode()
+
+
+class SemanticSearch:
+    """Nothing is downloaded or embedded until ``start``. Embeddings are kept in the store under the name ``key``."""
+
+    def __init__(self, store: Store, pictures: Pictures, key: str, device: str | None, idle: threading.Event) -> None:
+        self._store, self._pictures, self._key, self._device = store, pictures, key, device
+        self._state, self._done = "paused" if store.embedded(key) else "off", 0
+        self._work = Background(self._steps, idle)
+
+    def start(self) -> None:
+        """Embed the pictures that are not yet, in the background."""
+        self._state = "working"
+        self._work.start()
+
+    def update(self) -> None:
+        """Embed the pictures that a scan has added, if ``start`` was called."""
+        if self._state in ("working", "ready") and not self._work.error:
+            self.start()
+
+    def close(self) -> None:
+        self._work.close()
+
+    def progress(self) -> dict[str, Any]:
+        error = self._work.error
+        return {"state": "failed" if error else self._state, "done": self._done, "error": error}
+
+    def nearest(self, text: str, ids: Sequence[int]) -> list[int]:
+        """Those of ``ids`` that are embedded so far, the nearest first."""
+        if not self._done:
+            return []
+        query = self._model().embed_texts([text])[0].numpy()
+        cosines: dict[int, float] = {}
+        for own, vectors in self._store.embeddings(self._key, ids):
+            cosines.update(zip(own, np.dot(vectors, query).tolist(), strict=True))
+        return sorted(cosines, key=lambda id: -cosines[id])
+
+    def _model(self) -> "ImageText":
+        from modcap.models.siglip import image_text  # Nothing else in the server needs torch.
+        from modcap.utils.devices import Compute, pick_device
+
+        return image_text(compute=Compute(pick_device(self._device)))
+
+    def _steps(self) -> Iterator[None]:
+        model = self._model()
+        model.embed_texts(["a picture"])  # So that the first search does not wait for the text half to load.
+        ids, embedded = self._store.ids(), self._store.embedded(self._key)
+        missing = [id for id in ids if id not in embedded]
+        self._done = len(ids) - len(missing)
+        for first in range(0, len(missing), _AT_ONCE):
+            yield
+            pictures = {}
+            for item in self._store.items(missing[first : first + _AT_ONCE]):
+                with suppress(DataError):  # Its card says what is wrong with it.
+                    pictures[item.id] = Picture(self._pictures.picture(item, _SIDE))
+            vectors = model.embed_images(pictures.values()).numpy()
+            self._store.add_embeddings(self._key, zip(pictures, vectors, strict=True))
+            self._done += len(pictures)
+        self._state = "ready"

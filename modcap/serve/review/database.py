@@ -1,0 +1,145 @@
+"""The review's SQLite file: its tables, its format version, and how it is opened."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from modcap.errors import DataError
+from modcap.serve.review.scan import SAMPLED
+
+# To change the tables, raise this, migrate older files in `Database._prepare`, and add a file to tests/serve/formats.
+FORMAT_VERSION = 2
+_APPLICATION_ID = int.from_bytes(b"mcap")
+
+_FILES = """
+CREATE TABLE files (            -- One content each. A file that changes gets a new row.
+    id INTEGER PRIMARY KEY,
+    path BLOB NOT NULL,         -- Where it was last seen: from the served folder, with forward slashes.
+    stamp TEXT NOT NULL,        -- While the file there has this stamp, it has this content.
+    fingerprint TEXT NOT NULL,  -- The SHA-256 of that content.
+    replaces INTEGER REFERENCES files  -- The file with checks that had its name before it.
+);
+"""
+_CHANGES = """
+CREATE TABLE changes (          -- What people did. Rows are only ever added.
+    id INTEGER PRIMARY KEY,
+    item INTEGER NOT NULL REFERENCES items,
+    caption TEXT,               -- NULL takes the check back.
+    time TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%SZ'))
+);
+CREATE INDEX changes_by_item ON changes (item);
+"""
+_TABLES = f"""
+BEGIN;
+{_FILES}
+CREATE TABLE items (            -- What gets one caption: a whole image, or a tile.
+    id INTEGER PRIMARY KEY,
+    file INTEGER NOT NULL REFERENCES files,
+    tile INTEGER NOT NULL,      -- The side that was asked for. For a whole image, it and the window are 0.
+    x INTEGER NOT NULL, y INTEGER NOT NULL, width INTEGER NOT NULL, height INTEGER NOT NULL,
+    place INTEGER,              -- In the order of names; NULL if it is not in the collection as last served.
+    model TEXT,                 -- What made the next five; NULL while the item waits for its caption.
+    caption TEXT, confidence REAL, unfamiliar INTEGER, alternatives TEXT, error TEXT,
+    checked TEXT,               -- The caption of its last change.
+    revision INTEGER NOT NULL DEFAULT 0,  -- The id of that change.
+    UNIQUE (file, tile, y, x, width, height)
+);
+CREATE INDEX items_by_place ON items (place);
+{_CHANGES}
+CREATE TABLE embeddings (
+    item INTEGER NOT NULL REFERENCES items,
+    model TEXT NOT NULL,
+    vector BLOB NOT NULL,       -- Little-endian 16-bit floats.
+    PRIMARY KEY (item, model)
+);
+PRAGMA application_id = {_APPLICATION_ID};
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+
+# In format 1, a row of `files` was a name, whose content could change under its checks, and each change recorded the
+# fingerprint that it was made for. A check for another content than its file's now moves to a row for that content.
+_FROM_FORMAT_1 = f"""
+BEGIN;
+CREATE TEMP TABLE old_files AS SELECT * FROM files;
+CREATE TEMP TABLE old_changes AS SELECT * FROM changes;
+CREATE TEMP TABLE misplaced AS
+    SELECT items.id AS item, file, path, '{SAMPLED}' || changes.fingerprint AS fingerprint
+    FROM items JOIN files ON files.id = file JOIN changes ON changes.id = revision
+    WHERE checked IS NOT NULL AND changes.fingerprint != files.fingerprint;
+DROP TABLE files;
+DROP TABLE changes;
+{_FILES}
+{_CHANGES}
+INSERT INTO changes SELECT id, item, caption, time FROM old_changes;
+INSERT INTO files (id, path, stamp, fingerprint) SELECT id, path, stamp, '{SAMPLED}' || fingerprint FROM old_files;
+INSERT INTO files (path, stamp, fingerprint) SELECT DISTINCT path, '', fingerprint FROM misplaced;
+CREATE TEMP TABLE moves AS
+    SELECT item, file AS old_file, files.id AS new_file FROM misplaced JOIN files USING (path, fingerprint);
+UPDATE files SET replaces = new_file FROM moves WHERE files.id = old_file;
+UPDATE items SET file = new_file, model = NULL, caption = NULL FROM moves WHERE items.id = item;
+DELETE FROM embeddings WHERE item IN (SELECT item FROM moves);
+PRAGMA user_version = 2;
+COMMIT;
+"""
+
+
+class Database:
+    """One connection, which threads take in turn, and whose lock keeps a second server out.
+
+    It has no write-ahead log, so that the one file holds every confirmed change, even after a kill.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._lock = path, threading.Lock()
+        with self._named_errors():
+            self._connection = sqlite3.connect(path, timeout=1, check_same_thread=False)
+            self._connection.row_factory = sqlite3.Row
+            try:
+                self._prepare()
+            except BaseException:
+                self._connection.close()
+                raise
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        """When it ends, all of its changes are on the disk, or none."""
+        with self._lock, self._named_errors(), self._connection:
+            yield self._connection
+
+    def select(self, query: str, *values: object) -> list[sqlite3.Row]:
+        with self.transaction() as connection:
+            return connection.execute(query, values).fetchall()
+
+    def close(self) -> None:
+        with self._lock:
+            self._connection.close()
+
+    def _prepare(self) -> None:
+        connection = self._connection
+        connection.executescript("PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = FULL; BEGIN EXCLUSIVE; COMMIT;")
+        (owner,) = connection.execute("PRAGMA application_id").fetchone()
+        (version,) = connection.execute("PRAGMA user_version").fetchone()
+        if not owner and not connection.execute("SELECT 1 FROM sqlite_master").fetchone():
+            connection.executescript(_TABLES)
+        elif owner != _APPLICATION_ID:
+            raise DataError(f"{self.path} is another program's database. Name a new file with --db.")
+        elif version > FORMAT_VERSION:
+            raise DataError(f"{self.path} has format {version}, from a later modcap. Upgrade modcap to open it.")
+        elif version == 1:
+            connection.executescript(_FROM_FORMAT_1)
+
+    @contextmanager
+    def _named_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            name = getattr(error, "sqlite_errorname", "")
+            if name == "SQLITE_BUSY":
+                raise DataError(f"{self.path} is open in another server. Stop that one, or use its page.") from error
+            if name in ("SQLITE_CORRUPT", "SQLITE_NOTADB"):
+                raise DataError(f"{self.path} is damaged, or is no database. Name another file with --db.") from error
+            cure = "See that its folder has room and can be written, or name another place with --db."
+            raise DataError(f"{self.path} was not written: {error}. {cure}") from error

@@ -1,0 +1,75 @@
+"""The order in which images are most worth a person's time.
+
+Each next image is the one that best stands for those that nothing checked or picked so far stands for, with doubtful
+and unfamiliar images counting for more. This is greedy weighted facility location. Sorting by doubt or by distance
+alone would put oddities first, and their near copies next.
+"""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from modcap.serve.review.store import Store, Summary
+
+T = TypeVar("T")
+
+MAX_COMPARED = 2000  # Of more images than this, an even sample is compared, as the work grows with the square.
+MAX_PICKS = 300
+_SHARPNESS = 2  # A cosine to this power is how well one image stands for another.
+
+
+def weights(confidence: np.ndarray, unfamiliar: np.ndarray) -> np.ndarray:
+    """From 1 to 2 by the rank of an image's doubt, as confidence is not calibrated; and 1 more if it is unfamiliar."""
+    doubt = 1 - np.searchsorted(np.sort(confidence), confidence, side="right") / len(confidence)
+    return 1 + doubt + unfamiliar
+
+
+def pick(embeddings: np.ndarray, weight: np.ndarray, checked: np.ndarray, count: int) -> list[int]:
+    """Up to ``count`` rows of ``embeddings``, the most worthwhile first.
+
+    Args:
+        embeddings: ``(images, dim)``, of the images that are not checked.
+        weight: ``(images,)``, from ``weights``.
+        checked: ``(checked images, dim)``.
+    """
+    # A backbone's embeddings all point much the same way. What tells images apart is what is left without that.
+    vectors = np.concatenate([embeddings, checked], dtype=np.float32)
+    vectors -= vectors.mean(axis=0)
+    vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-9)
+    images = len(embeddings)
+    worth = (vectors[:images] @ vectors.T).clip(min=0) ** _SHARPNESS * weight[:, None].astype(np.float32)
+    # lack[i, j] is how much better image i would be stood for, if image j were checked.
+    lack = (worth[:, :images] - worth[:, images:].max(axis=1, initial=0, keepdims=True)).clip(min=0)
+    gains, picked = lack.sum(axis=0, dtype=np.float64), []
+    for _ in range(min(count, images)):
+        picked.append(best := int(gains.argmax()))
+        helped = lack[:, best].nonzero()[0]
+        met = np.minimum(lack[helped], lack[helped, best, None])
+        lack[helped] -= met
+        gains -= met.sum(axis=0, dtype=np.float64)
+        gains[best] = -np.inf
+    return picked
+
+
+def by_worth(store: Store, found: Sequence[Summary]) -> list[int]:
+    """The ids of ``found``: the picks, the other unchecked ones by weight, those with no caption, then the checked."""
+    checked = store.ids("checked")
+    done = set(checked)
+    captioned = [item for item in found if item.id not in done and item.text]
+    first: list[int] = []
+    if captioned:
+        values = weights(np.array([i.confidence or 0 for i in captioned]), np.array([i.unfamiliar for i in captioned]))
+        weight = dict(zip((item.id for item in captioned), values.tolist(), strict=True))
+        for ids, embeddings in store.embeddings(store.model, _sample(list(weight)), MAX_COMPARED):
+            seen = [vectors for _, vectors in store.embeddings(store.model, _sample(checked))]
+            own = np.array([weight[id] for id in ids])
+            first += [ids[row] for row in pick(embeddings, own, np.concatenate([embeddings[:0], *seen]), MAX_PICKS)]
+        first += sorted(weight, key=lambda id: -weight[id])
+    return list(dict.fromkeys([*first, *sorted((item.id for item in found), key=done.__contains__)]))
+
+
+def _sample(items: list[T]) -> list[T]:
+    if len(items) <= MAX_COMPARED:
+        return items
+    return [items[n * len(items) // MAX_COMPARED] for n in range(MAX_COMPARED)]

@@ -1,0 +1,259 @@
+"""Keeping the database up to date with the folder, whose files are told apart by their content.
+
+A row of ``files`` stands for one content, and never for another. It takes whichever name that content has now, so
+its checks follow it through renames and swaps. No check is ever deleted, even if its file has gone.
+"""
+
+import hashlib
+import os
+import sqlite3
+import threading
+import zlib
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from modcap.data.images.formats import open_image
+from modcap.data.images.picture import named_errors, walk_images
+from modcap.data.images.windows import Window
+from modcap.errors import DataError
+from modcap.serve.review.store import WAITING, Item, Store
+from modcap.utils.console import log, track
+from modcap.utils.files import digest
+
+SAMPLED = "sampled:"  # Begins a fingerprint that format 1 stored, until its file is found and hashed whole.
+_BLOCKS, _BLOCK = 16, 4096
+_WHOLE = Window(0, 0, 0, 0)
+_UNREADABLE = "unreadable:"  # With its name, this is the fingerprint of a file that cannot be read.
+
+
+def stamp(path: Path) -> str:
+    """Give a text that changes whenever the file at ``path`` does. It is empty if there is no file.
+
+    The size and the time of change are not enough, as the files of one archive often share both.
+    """
+    try:
+        status = path.stat()
+    except OSError:
+        return ""
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
+
+
+def fingerprint(path: Path) -> str:
+    """Hash every byte of the file."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class Sample(NamedTuple):
+    """What format 1 stored of a file.
+
+    Attributes:
+        stamp: Its size and time of change.
+        fingerprint: A hash of its size and of 16 blocks spread through it.
+        is_distinctive: Whether those blocks tell it from another picture. Blocks in a blank margin do not.
+    """
+
+    stamp: str
+    fingerprint: str
+    is_distinctive: bool
+
+
+def sample(path: Path) -> Sample:
+    """Describe a file as format 1 did."""
+    status, blocks = path.stat(), b""
+    with path.open("rb", buffering=0) as file:
+        for start in range(0, status.st_size, max(_BLOCK, status.st_size // _BLOCKS)):
+            file.seek(start)
+            blocks += file.read(_BLOCK)
+    hashed = hashlib.sha256(str(status.st_size).encode() + blocks).hexdigest()[:16]
+    is_whole = len(blocks) == status.st_size
+    is_varied = len(zlib.compress(blocks, 1)) > len(blocks) / 4
+    return Sample(f"{status.st_size} {status.st_mtime_ns}", SAMPLED + hashed, is_whole or is_varied)
+
+
+class File(NamedTuple):
+    """An image in the folder. ``path`` is its name there."""
+
+    path: bytes
+    stamp: str
+    fingerprint: str
+
+
+class FileRow(NamedTuple):
+    """A row of the table ``files``."""
+
+    id: int
+    path: bytes
+    stamp: str
+    fingerprint: str
+    has_checks: bool
+
+
+class Scanner:
+    """Makes the folder's images, or their tiles, the collection.
+
+    Attributes:
+        version: Changes whenever a scan finds other names or other contents.
+        after_change: Is called after a scan that changed the database.
+    """
+
+    def __init__(self, store: Store, folder: Path, tile: int | None) -> None:
+        self._store, self._folder, self._tile = store, folder, tile
+        self._files: list[File] | None = None
+        self._lock = threading.RLock()
+        self.version = ""
+        self.after_change: Callable[[], None] = lambda: None
+
+    def scan(self) -> None:
+        """Bring the collection up to date. Only the files whose stamps are new are read."""
+        with self._lock:
+            rows = self._rows()
+            known = {(row.path, row.stamp): row.fingerprint for row in rows}
+            paths = track(list(_images_inside(self._folder)), "Reading images")
+            files = [self._file(path, known) for path in paths]
+            if files == self._files:
+                return
+            rows = self._without_samples(rows, [file for file in files if (file.path, file.stamp) not in known])
+            with self._store.database.transaction() as connection:
+                self._place_items(connection, _save_files(connection, rows, files))
+            self._files = files
+            self.version = digest([(os.fsdecode(file.path), file.fingerprint) for file in files])
+        self.after_change()
+
+    def is_unchanged(self, item: Item) -> bool:
+        """Tell whether the file of the item's name is still the one that was scanned."""
+        return stamp(self._folder / item.name) == item.stamp
+
+    def current(self, id: int) -> Item | None:
+        """Give the item as it is now, after a scan if its file was touched; or ``None`` if its picture has gone."""
+        item = self._store.item(id)
+        if item is None or self.is_unchanged(item):
+            return item
+        with self._lock:
+            if self._store.item(id) == item:  # A page asks for 60 pictures at once, and one scan serves them all.
+                self.scan()
+        return self._store.item(id)
+
+    def _rows(self) -> list[FileRow]:
+        query = """SELECT id, path, stamp, fingerprint, id IN (SELECT file FROM items WHERE checked IS NOT NULL)
+            FROM files ORDER BY path, id DESC"""
+        return [FileRow(*row) for row in self._store.database.select(query)]
+
+    def _file(self, path: Path, known: dict[tuple[bytes, str], str]) -> File:
+        name, now = os.fsencode(path.relative_to(self._folder).as_posix()), stamp(path)
+        stored = known.get((name, now))
+        if stored and not stored.startswith((_UNREADABLE, SAMPLED)):
+            return File(name, now, stored)
+        with suppress(OSError):  # Captioning will say what is wrong with it.
+            if path.is_file():
+                return File(name, now, fingerprint(path))
+        return File(name, now, _UNREADABLE + name.hex())
+
+    def _without_samples(self, rows: list[FileRow], new_files: list[File]) -> list[FileRow]:
+        """Give each row from format 1 the whole fingerprint of its file, if that is surely among ``new_files``."""
+        waiting: dict[str, list[FileRow]] = defaultdict(list)
+        for row in rows:
+            if row.fingerprint.startswith(SAMPLED):
+                waiting[row.fingerprint].append(row)
+        if not waiting:
+            return rows
+        samples = {}
+        for file in new_files:
+            with suppress(OSError):
+                if not file.fingerprint.startswith(_UNREADABLE):
+                    samples[file] = sample(self._folder / os.fsdecode(file.path))
+        found: dict[int, str] = {}
+        for file, own in samples.items():
+            for row in waiting[own.fingerprint]:
+                if row.path == file.path and (own.is_distinctive or row.stamp == own.stamp):
+                    found[row.id] = file.fingerprint
+        for file, own in samples.items():
+            if own.is_distinctive:  # Then its rows under other names are its own too.
+                for row in waiting.pop(own.fingerprint, []):
+                    found.setdefault(row.id, file.fingerprint)
+        with self._store.database.transaction() as connection:
+            update = "UPDATE files SET fingerprint = ? WHERE id = ?"
+            connection.executemany(update, [(whole, id) for id, whole in found.items()])
+        return self._rows()
+
+    def _place_items(self, connection: sqlite3.Connection, ids: dict[File, int]) -> None:
+        """Give each image or tile its place in the collection. A tile that was found to have no data stays out."""
+        connection.execute("UPDATE items SET place = NULL")
+        items = (
+            (id, self._tile or 0, *window)
+            for file, id in ids.items()
+            for window in _windows(self._folder / os.fsdecode(file.path), self._tile)
+        )
+        connection.executemany(
+            "INSERT INTO items (file, tile, x, y, width, height, place) VALUES (?, ?, ?, ?, ?, ?, ?) "
+            "ON CONFLICT (file, tile, y, x, width, height) DO UPDATE SET place = excluded.place "
+            "WHERE model IS NULL OR caption IS NOT NULL OR error IS NOT NULL",
+            ((*item, place) for place, item in enumerate(items)),
+        )
+
+
+def is_inside(path: Path, folder: Path) -> bool:
+    """Whether ``path`` is in ``folder`` once links are followed. ``folder`` has none."""
+    return os.path.realpath(path).startswith(os.path.join(folder, ""))  # noqa: PTH118 - far quicker, on many files.
+
+
+def _images_inside(folder: Path) -> Iterator[Path]:
+    outside = 0
+    for path in walk_images(folder, Counter()):
+        if is_inside(path, folder):
+            yield path
+        else:
+            outside += 1
+    if outside:
+        log(f"Passed over {outside:,} links to images outside {folder}.")
+
+
+def _save_files(connection: sqlite3.Connection, rows: Sequence[FileRow], files: Sequence[File]) -> dict[File, int]:
+    """Move each row to the file that has its content, add rows for the other files, and give every file's id."""
+    matched = _match(rows, files)
+    taken = {row.id for row in matched.values()}
+    gone = {row.path: row.id for row in sorted(rows) if row.has_checks and row.id not in taken}
+    ids = {}
+    for file in files:
+        row = matched.get(file)
+        if row is None:
+            insert = "INSERT INTO files (path, stamp, fingerprint, replaces) VALUES (?, ?, ?, ?) RETURNING id"
+            (ids[file],) = connection.execute(insert, (*file, gone.get(file.path))).fetchone()
+            continue
+        ids[file] = row.id
+        if (row.path, row.stamp) != (file.path, file.stamp):
+            connection.execute("UPDATE files SET path = ?, stamp = ? WHERE id = ?", (file.path, file.stamp, row.id))
+            # An error has the old name in it.
+            connection.execute(f"UPDATE items SET {WAITING} WHERE file = ? AND error IS NOT NULL", [row.id])
+    return ids
+
+
+def _match(rows: Sequence[FileRow], files: Sequence[File]) -> dict[File, FileRow]:
+    """Give files the rows that have their content. Among copies, rows with checks go first, and keep their names."""
+    matched: dict[File, FileRow] = {}
+
+    def pair(candidates: Sequence[FileRow], key: Callable[[File | FileRow], Hashable]) -> None:
+        taken = {row.id for row in matched.values()}
+        free: dict[Hashable, deque[FileRow]] = defaultdict(deque)
+        for row in candidates:
+            if row.id not in taken:
+                free[key(row)].append(row)
+        for file in files:
+            if file not in matched and (fitting := free.get(key(file))):
+                matched[file] = fitting.popleft()
+
+    for candidates in ([row for row in rows if row.has_checks], rows):
+        pair(candidates, lambda file: (file.fingerprint, file.path))
+        pair(candidates, lambda file: file.fingerprint)
+    return matched
+
+
+def _windows(path: Path, tile: int | None) -> list[Window]:
+    """A scene that cannot be opened is one item, which will hold its error."""
+    if tile:
+        with suppress(DataError), named_errors(path), open_image(path) as reader:
+            return list(reader.frame.windows(tile))
+    return [_WHOLE]
