@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from modcap.errors import DataError
-from modcap.serve.review.scan import SAMPLED
 
 # To change the tables, raise this, migrate older files in `Database._prepare`, and add a file to tests/serve/formats.
 FORMAT_VERSION = 2
+SAMPLED = "sampled:"  # Begins a fingerprint that format 1 stored, until its file is found and hashed whole.
 _APPLICATION_ID = int.from_bytes(b"mcap")
 
 _FILES = """

@@ -19,11 +19,11 @@ from modcap.data.images.formats import open_image
 from modcap.data.images.picture import named_errors, walk_images
 from modcap.data.images.windows import Window
 from modcap.errors import DataError
+from modcap.serve.review.database import SAMPLED
 from modcap.serve.review.store import WAITING, Item, Store
 from modcap.utils.console import log, track
 from modcap.utils.files import digest
 
-SAMPLED = "sampled:"  # Begins a fingerprint that format 1 stored, until its file is found and hashed whole.
 _BLOCKS, _BLOCK = 16, 4096
 _WHOLE = Window(0, 0, 0, 0)
 _UNREADABLE = "unreadable:"  # With its name, this is the fingerprint of a file that cannot be read.
