@@ -10,7 +10,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from huggingface_hub import constants, hf_hub_download
-from modcap.inference.loading import load_model
 from safetensors.torch import load_file, save_file
 
 import modcap
@@ -19,6 +18,7 @@ from modcap.downloads.hub import Commit, commits_in_use, hub_cache, pinned_commi
 from modcap.downloads.resources import HubFile, fetch_all
 from modcap.engine.tasks.caption import CaptionTask
 from modcap.errors import DataError
+from modcap.inference.backends.loading import load_model
 from modcap.models.folder import ModelFolder
 
 MODEL = "someone/tiny"
