@@ -5,9 +5,19 @@ site_url: !ENV SITE_URL
 theme:
   name: material
   font: false
+  # The button goes round these three. The first follows the system.
+  palette:
+    - media: "(prefers-color-scheme)"
+      toggle: { icon: material/brightness-auto, name: Switch to the light theme }
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+      toggle: { icon: material/brightness-7, name: Switch to the dark theme }
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+      toggle: { icon: material/brightness-4, name: Follow the system's theme }
   features: [content.code.copy, navigation.sections]
 extra_css: [assets/manual.css]
-extra_javascript: [assets/search-flags.js]
+extra_javascript: [assets/search.js]
 hooks: [tools/docs_math.py]
 plugins:
   - search:
@@ -57,9 +67,10 @@ nav:
       - ablations.md
       - cross-validation.md
       - configs.md
-  - Papers:
+  - Papers and results:
       - papers/pcsftr.md
       - papers/a2c.md
+      - best.md
       - results.md
       - performance.md
   - Reference:

@@ -1,4 +1,4 @@
-"""Train the recipes that result files describe, and write their scores into those files.
+"""Train the configs that result files describe, and write their scores into those files.
 
 python benchmarks/record.py RUNS_DIR results/ablations/*.json
 
@@ -32,13 +32,13 @@ SHUFFLES = 20
 
 
 def trained(file: Path, folder: Path) -> list[RunFolder]:
-    """A result file's runs, finished. They are named after their arguments, so a recipe in two tables trains once."""
+    """A result file's runs, finished. They are named after their arguments, so a row in two tables trains once."""
     result, runs = read_json(file), []
     name = re.sub(r"[^\w.=]+", "-", result["train"])
     for seed in result["seeds"]:
         runs.append(run := RunFolder(folder / f"{name}-seed{seed}"))
         arguments = [*result["train"].split(), "--seed", str(seed), "--work-dir", str(run.folder), "--resume"]
-        # Its table of scores is hidden, as it has the test split's even while a recipe is being chosen.
+        # Its table of scores is hidden, as it has the test split's even while a config is being chosen.
         subprocess.run([sys.executable, "-m", "modcap", "train", *arguments], check=True, stdout=subprocess.DEVNULL)
     return runs
 
@@ -78,7 +78,7 @@ def rounded(scores: dict[str, float]) -> dict[str, float]:
 
 
 def tested(runs: list[RunFolder], split: str) -> dict[str, str]:
-    """The row of ``compare`` for the second of two recipes."""
+    """The row of ``compare`` for the second of two configs."""
     (title, rows), *other_tables = compare(runs, split)
     if other_tables or "splits differ" in title:
         sys.exit(f"{runs[-1].folder} has other splits than {runs[0].folder}. Give both the same dataset and --folds.")

@@ -1,8 +1,9 @@
-"""Fill the tables of docs/results.md from the files that record.py writes.
+"""Fill the manual's tables of scores from the files that record.py writes.
 
 python benchmarks/results_page.py
 
-The lines from `<!-- results/NAME -->` to `<!-- end -->` hold one table, with a row for each file of that folder.
+On any page, the lines from `<!-- results/NAME -->` to `<!-- end -->` hold one table, with a row for each file of that
+folder.
 """
 
 import re
@@ -15,13 +16,13 @@ from modcap.metrics.scorers import display_name
 from modcap.utils.files import read_json
 
 ROOT = Path(__file__).parents[1]
-PAGE = ROOT / "docs" / "results.md"
+PAGES = sorted((ROOT / "docs").rglob("*.md"))
 _SCORES = ("Bleu_4", "CIDEr")
 
 
 def cells(result: dict[str, Any]) -> dict[str, str]:
     runs, splits = result["runs"], result["splits"]
-    row = {"Recipe": result["label"]}
+    row = {"Model": result["label"]}
     for score in _SCORES:
         for split in splits:
             values = [run[split][score] for run in runs]
@@ -68,4 +69,5 @@ def filled(page: str) -> str:
 
 
 if __name__ == "__main__":
-    PAGE.write_text(filled(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
+    for file in PAGES:
+        file.write_text(filled(file.read_text(encoding="utf-8")), encoding="utf-8")

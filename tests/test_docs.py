@@ -1,14 +1,20 @@
-"""The reference pages and the wheel agree with the code."""
+"""The manual and the wheel agree with the code, and the manual's search finds its pages."""
 
 import re
 import runpy
 import subprocess
 import sys
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from importlib import import_module
 from inspect import ismodule
 from pathlib import Path
 from pkgutil import resolve_name
+from threading import Thread
+from urllib.parse import urlsplit
 from zipfile import ZipFile
+
+import pytest
 
 from modcap.cli.commands import COMMANDS
 from modcap.config.load import shipped_configs
@@ -24,11 +30,44 @@ def test_the_command_reference_has_every_flag(cli):
         assert [flag for flag in re.findall(r"--[a-z][\w-]+", usage) if f"`{flag}" not in page] == []
 
 
-def test_the_results_page_shows_every_result_file():
+def test_the_manual_shows_every_result_file_once():
     script = runpy.run_path(str(ROOT / "benchmarks" / "results_page.py"))
-    page = script["PAGE"].read_text(encoding="utf-8")
-    assert script["filled"](page) == page, "Run: python benchmarks/results_page.py"
-    assert sorted(re.findall(r"<!-- results/(\w+) -->", page)) == sorted(p.name for p in (ROOT / "results").iterdir())
+    text = "".join(page.read_text(encoding="utf-8") for page in script["PAGES"])
+    assert script["filled"](text) == text, "Run: python benchmarks/results_page.py"
+    assert sorted(re.findall(r"<!-- results/(\w+) -->", text)) == sorted(p.name for p in (ROOT / "results").iterdir())
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """Builds the manual, serves it on loopback, and gives its address."""
+    pytest.importorskip("material")
+    folder = tmp_path_factory.mktemp("site")
+    subprocess.run([sys.executable, "-m", "mkdocs", "build", "--quiet", "--site-dir", folder], cwd=ROOT, check=True)
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/"
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("query", "pages", "among_first"),
+    [
+        ("how to train on a csv", {"/guides/some-captions/"}, 2),
+        ("finetune", {"/guides/some-captions/", "/own-data/", "/pretrained/"}, 4),
+        ("--overlap", {"/captioning/"}, 3),
+    ],
+)
+def test_a_search_puts_the_right_pages_first(browser, site, query, pages, among_first):
+    with browser.new_page() as page:
+        page.goto(site)
+        box = page.get_by_role("textbox", name="Search")
+        box.fill(query)
+        box.press("End")  # The theme searches when a key is released.
+        links = page.locator(".md-search-result__item > a:first-child")
+        links.first.wait_for()
+        found = [urlsplit(link.get_attribute("href")).path for link in links.all()]
+        assert pages <= set(found[:among_first])
+        assert box.input_value() == query
 
 
 def test_the_wheel_has_the_configs_and_the_reports_template(tmp_path):
