@@ -21,7 +21,7 @@ extra_javascript: [assets/search.js]
 hooks: [tools/docs_math.py]
 plugins:
   - search:
-      # Punctuation ends a word too, so that "GeoJSON," and "scene.geojson" are found.
+      # Punctuation ends a word too, so that "GeoJSON," and "city.geojson" are found.
       separator: '[\s\-,.:;!?=/()\[\]"]+'
       # By default, a heading with one word of "--beam-size" outranks the text that has both.
       fields: { title: { boost: 2 } }

@@ -94,10 +94,10 @@ def test_some_captions(follow, published):
 def test_a_geotiff(follow, write_raster):
     draw("tiles", [f"00{number}.tif" for number in range(1, 6)])
     values = np.random.default_rng(0).integers(1, 256, size=(3, 256, 512), dtype="uint8")
-    write_raster("scene.tif", values, corner=(500_000, 4_000_000), crs="EPSG:32611")
+    write_raster("city.tif", values, corner=(500_000, 4_000_000), crs="EPSG:32611")
     backbone = {"type": "Timm", "name": "test_resnet", "weights": None, "image_size": 64}
     follow("guides/geotiff.md", ONE_EPOCH | {"model.backbone": backbone, "model.dim": 32, "search.max_length": 4})
-    tiles = json.loads(Path("scene.geojson").read_text())["features"]
+    tiles = json.loads(Path("city.geojson").read_text())["features"]
     assert len(tiles) == 2
     shown = re.findall(r'"(\w+)":', (DOCS / "guides" / "geotiff.md").read_text())
     assert set(tiles[0]["properties"]) <= set(shown)
