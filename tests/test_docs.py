@@ -70,6 +70,15 @@ def test_a_search_puts_the_right_pages_first(browser, site, query, pages, among_
         assert box.input_value() == query
 
 
+def test_a_wide_table_keeps_its_row_names_on_a_phone(browser, site):
+    with browser.new_page(viewport={"width": 390, "height": 800}) as page:
+        page.goto(f"{site}best/")
+        table = page.locator(".md-typeset__scrollwrap", has_text="BLEU-4 original_val")
+        assert table.evaluate("table => { table.scrollLeft = table.scrollWidth; return table.scrollLeft }") > 200
+        assert table.locator("td").first.bounding_box()["x"] >= 0
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
 def test_the_wheel_has_the_configs_and_the_reports_template(tmp_path):
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
     names = set(ZipFile(next(tmp_path.glob("*.whl"))).namelist())
