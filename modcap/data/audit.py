@@ -1,4 +1,4 @@
-"""What is wrong with a dataset, and what its scores should be read against."""
+"""Audits a dataset: finds the problems that would spoil a run, and gives the statistics of ``modcap inspect``."""
 
 import os
 from collections import Counter, defaultdict
@@ -22,7 +22,7 @@ Problems = dict[str, list[str]]
 
 
 def read_splits(dataset: CaptionDataset, decode: bool = False) -> Splits:
-    """The dataset's splits, with every problem that would spoil a run reported in one error.
+    """Read the dataset's splits, with every problem that would spoil a run reported in one error.
 
     ``decode`` also opens every image, unless these very files have passed before.
     """
@@ -48,6 +48,7 @@ def _without_known_gaps(dataset: CaptionDataset) -> list[Record]:
 
 
 def caption_problems(records: Sequence[Record], extra_splits: Sequence[str] = ()) -> Problems:
+    """Find what is wrong with the captions, ids and splits. Each kind of problem maps to its cases."""
     splits, known = defaultdict(list), (*SPLITS, *extra_splits)
     for record in records:
         splits[record.image].append(record.split)
@@ -71,6 +72,7 @@ def caption_problems(records: Sequence[Record], extra_splits: Sequence[str] = ()
 
 
 def image_problems(records: Sequence[Record], decode: bool) -> Problems:
+    """Find the missing images and, with ``decode``, those that are unreadable or differ in their number of bands."""
     files = {record.image: record.image.is_file() for record in records}
     problems = {"images not found": [str(file) for file, there in files.items() if not there]}
     present = [file for file, there in files.items() if there]

@@ -1,4 +1,4 @@
-"""Random changes to the input of a backbone that is being trained."""
+"""Augmentation makes random changes to the input of a backbone that is being trained."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,13 +13,13 @@ ORIENTATIONS = 8
 
 
 def oriented(image: Tensor, orientation: int) -> Tensor:
-    """One of the flips and quarter turns of ``(..., height, width)``. Number 0 is the image as it is."""
+    """Flip and turn ``(..., height, width)`` into one of its eight orientations. Number 0 leaves it as it is."""
     mirror, turns = divmod(orientation, 4)
     return torch.rot90(image.flip(-1) if mirror else image, turns, (-2, -1))
 
 
 class RandomOrientation(nn.Module):
-    """One of the eight flips and quarter turns, all of which suit a view from above."""
+    """Picks one of the eight flips and quarter turns, all of which suit a view from above."""
 
     def forward(self, image: Tensor) -> Tensor:
         return oriented(image, int(torch.randint(ORIENTATIONS, ())))

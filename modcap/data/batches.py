@@ -1,4 +1,4 @@
-"""Records as batches of images, each with all its captions."""
+"""Turns records into batches of images, each with all its captions."""
 
 import io
 import pickle
@@ -21,7 +21,7 @@ from modcap.utils.plugins import import_plugin, imported_files
 
 
 class Batches(Dataset[Batch]):
-    """A split whose items are read a batch at a time.
+    """A torch dataset that reads one split a batch at a time.
 
     Args:
         records: The split.
@@ -67,7 +67,7 @@ class Batches(Dataset[Batch]):
 
 
 class _WithoutWeights(pickle.Pickler):
-    """``read`` is a backbone's method, and needs none of its weights, which may be large and on a GPU."""
+    """Pickles a backbone without its weights, which may be large and on a GPU. Its ``read`` needs none of them."""
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, nn.Parameter):
@@ -87,7 +87,7 @@ def _unpickled(plugins: Sequence[str], content: bytes) -> Batches:
 
 
 def caption_rows(captions: Sequence[Sequence[Sequence[int]]]) -> tuple[Tensor, Tensor]:
-    """``Batch.tokens`` and ``Batch.weights`` for each image's captions. A repeated caption is one row."""
+    """Make ``Batch.tokens`` and ``Batch.weights`` for each image's captions. A repeated caption is one row."""
     counted = [Counter((START, *words, END) for words in image) for image in captions]
     per_image = max(map(len, counted))
     rows = [row for image in counted for row in [*image.items(), *[((), 0)] * (per_image - len(image))]]

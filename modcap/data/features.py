@@ -30,7 +30,7 @@ _PIXELS_PER_BATCH = {"cpu": 8 * 224**2, "gpu": 64 * 224**2}
 
 
 class FeatureStore:
-    """The features of a list of images. Any run that has one of these images, and this backbone, shares its file."""
+    """Reads the stored features of a list of images. Runs with the same image and backbone share its file."""
 
     def __init__(self, files: Sequence[Path]) -> None:
         self.files = files
@@ -40,7 +40,7 @@ class FeatureStore:
 
 
 class AnyStore:
-    """Stores of the same images, seen in different ways. Each image is read from one of them at random."""
+    """Reads each image from a random one of several stores, which show the same images in different ways."""
 
     def __init__(self, stores: Sequence[FeatureStore]) -> None:
         self.stores = stores
@@ -90,7 +90,7 @@ def in_fp32(visual: Visual) -> Visual:
 def stored_features(
     backbone: Backbone, records: Sequence[Record], compute: Compute, rendering: Rendering, orientation: int = 0
 ) -> FeatureStore:
-    """The store of these images' features. Those that no earlier run has made, or finished making, are made first."""
+    """Give the store of these images' features, after extracting those that no earlier run has finished."""
     folder = features_folder(backbone, compute, rendering)
     files = [feature_file(folder, backbone, record.image, orientation) for record in records]
 
@@ -107,7 +107,7 @@ def stored_features(
 
 
 def features_folder(backbone: Backbone, compute: Compute, rendering: Rendering) -> Path:
-    """It is named after all that features depend on, apart from the image."""
+    """Give the cache folder for a backbone's features. Its name hashes all that they depend on but the image."""
     spec = backbone.portable_spec()
     code = [DATA_REVISION, {name: code_digests(part) for name, part in plugin_parts(spec)}]
     key = digest([code, spec, weights_digest(backbone), compute.precision, astuple(rendering)])
@@ -130,7 +130,7 @@ def weights_digest(network: torch.nn.Module) -> str:
 def _extract(
     backbone: Backbone, images: Mapping[Path, Path], compute: Compute, rendering: Rendering, orientation: int
 ) -> None:
-    """Make this process's share of the feature files that are the keys of ``images``."""
+    """Extract this process's shard of the features. ``images`` maps each feature file to its image."""
     size = max(1, _PIXELS_PER_BATCH["cpu" if compute.device.type == "cpu" else "gpu"] // backbone.image_size**2)
     files = list(images)
     batches = shard([files[first : first + size] for first in range(0, len(files), size)])

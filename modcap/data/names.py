@@ -1,4 +1,4 @@
-"""Which file a name means: the one whose path ends as the name does, or the reverse.
+"""Finds the file that a name means: the one whose path ends as the name does, or the reverse.
 
 A folder that differs rules a file out. Datasets, predictions and precomputed regions all ask here.
 """
@@ -38,7 +38,7 @@ def has_image_suffix(name: str) -> bool:
 
 
 def _as_written(parts: Parts) -> Parts:
-    """The folders of a Label Studio upload are its server's, and say nothing of where the user keeps the file."""
+    """Keep a name as it is, but drop a Label Studio upload's folders, which are the server's and not the user's."""
     return parts[-1:] if _UPLOAD.search("/".join(parts)) else parts
 
 
@@ -55,25 +55,25 @@ def _less_image_extensions(parts: Parts) -> Parts:
 
 
 def _as_number(parts: Parts) -> Parts:
-    """``COCO_val2014_000000391895.jpg`` and ``000000391895.jpg`` both become ``391895``."""
+    """Reduce ``COCO_val2014_000000391895.jpg`` and ``000000391895.jpg`` to ``391895``."""
     *folders, file = _less_image_extensions(parts)
     number = re.fullmatch(r"(?:coco_[a-z]+\d+_)?0*(\d+)", file, re.IGNORECASE)
     return (*folders, number[1]) if number else ()
 
 
 def _as_uploaded(parts: Parts) -> Parts:
-    """Label Studio cleans the name of an upload: ``my roof (2).jpg`` becomes ``my_roof_2.jpg``."""
+    """Clean a name as Label Studio does on upload: ``my roof (2).jpg`` becomes ``my_roof_2.jpg``."""
     return (re.sub(r"[^-\w.]", "", parts[-1].replace(" ", "_")),)
 
 
 def _upload_name(parts: Parts) -> Parts:
-    """Label Studio's ``/data/upload/3/1a2b3c4d-roof.jpg`` becomes ``roof.jpg``."""
+    """Reduce Label Studio's ``/data/upload/3/1a2b3c4d-roof.jpg`` to ``roof.jpg``."""
     upload = _UPLOAD.search("/".join(parts))
     return (upload[1],) if upload else ()
 
 
 class _Spelling(NamedTuple):
-    """How the known names and the wanted one are rewritten to be compared. A name that becomes empty fits none."""
+    """Says how to rewrite the known names and the wanted one to compare them. A name that becomes empty fits none."""
 
     known: Callable[[Parts], Parts]
     wanted: Callable[[Parts], Parts]
@@ -90,7 +90,7 @@ _LOOSE_SPELLINGS = (_Spelling(_less_image_extensions, _less_image_extensions), _
 
 
 class _Paths(Generic[T]):
-    """Values under their paths, and under every ending of those."""
+    """Looks values up by their paths, or by any ending of those."""
 
     def __init__(self, items: Iterable[tuple[Parts, T]]) -> None:
         self.by_path: dict[Parts, list[T]] = defaultdict(list)

@@ -1,4 +1,4 @@
-"""The one form that every dataset takes."""
+"""Defines the dataset contract: every dataset is read as a list of records, one for each image."""
 
 import unicodedata
 from abc import ABC, abstractmethod
@@ -54,17 +54,18 @@ _SPLIT_NAMES = {"restval": "train", "training": "train", "testing": "test"} | di
 
 
 def folded(name: str) -> str:
-    """One spelling for a name however it was typed: in any letter case, or with its accents apart."""
+    """Normalise a name, so that it is the same in any letter case and with its accents typed apart."""
     return unicodedata.normalize("NFKC", name).casefold().strip().rstrip(".")
 
 
 def split_name(name: str) -> str:
+    """Give a split's standard name, such as ``val`` for ``Validation``."""
     name = folded(name)
     return _SPLIT_NAMES.get(name, name)
 
 
 class CaptionDataset(ABC):
-    """Base of the datasets. The constructor touches no file.
+    """The base class of datasets, which read their files as records. The constructor touches no file.
 
     Attributes:
         extra_splits: Splits besides ``train``, ``val`` and ``test``. Like ``test``, they are only reported.
@@ -75,16 +76,16 @@ class CaptionDataset(ABC):
     known_missing: tuple[str, ...] = ()
 
     def downloads(self) -> list[Resource]:
-        """The files that ``read`` needs."""
+        """List the files that ``read`` needs."""
         return []
 
     @abstractmethod
     def read(self) -> list[Record]:
-        """Every record of every split."""
+        """Read every record of every split."""
 
 
 def dataset_root(root: str) -> Path:
-    """An absolute ``root`` as it is; a relative one inside ``MODCAP_DATA``."""
+    """Resolve a relative ``root`` inside ``MODCAP_DATA``. An absolute one stays as it is."""
     return data_dir() / Path(root).expanduser()
 
 

@@ -1,4 +1,4 @@
-"""Dividing a dataset into splits or folds, so that no held-out image is trained on."""
+"""Divides a dataset into splits or cross-validation folds, so that no held-out image is trained on."""
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
@@ -153,7 +153,7 @@ def make_folds(groups: Sequence[Group], count: int, seed: int, trained_on: Conta
 
 
 def _folds(records: Sequence[Record], tested: Sequence[Group], count: int) -> list[Splits]:
-    """The folds of ``records`` that test these groups, or none if they are too few."""
+    """Make the folds of ``records`` that test the groups in ``tested``, or none if those are too few."""
     if len(tested) < count:
         return []
     tests = _deal(tested, count)
@@ -172,12 +172,12 @@ def _folds(records: Sequence[Record], tested: Sequence[Group], count: int) -> li
 
 
 def as_split(name: str, records: Iterable[Record]) -> list[Record]:
-    """The ``records`` as one split, in an order that depends on their ids alone."""
+    """Put ``records`` into the split ``name``, in an order that depends on their ids alone."""
     return sorted((record._replace(split=name) for record in records), key=lambda record: str(record.id))
 
 
 def _deal(groups: Sequence[Group], count: int) -> list[list[Group]]:
-    """``count`` parts. Each group in turn goes to the part with the fewest images."""
+    """Deal the groups into ``count`` parts. Each in turn goes to the part with the fewest images."""
     parts: list[list[Group]] = [[] for _ in range(count)]
     sizes = [0] * count
     for group in groups:
@@ -188,7 +188,7 @@ def _deal(groups: Sequence[Group], count: int) -> list[list[Group]]:
 
 
 def _part_of(groups: Sequence[Group], images: int) -> list[Group]:
-    """Some of the ``groups``, with about this many ``images``."""
+    """Choose some of the ``groups``, which together have about this many ``images``."""
     parts = _deal(groups, max(1, round(_size(groups) / images)))
     return min((part for part in parts if _size(part) >= _FEWEST), key=lambda part: abs(_size(part) - images))
 

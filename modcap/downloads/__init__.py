@@ -1,4 +1,4 @@
-"""The files that a run needs: datasets, checkpoints and models on the Hugging Face Hub."""
+"""Fetches the files that a run needs: datasets, checkpoints and models on the Hugging Face Hub."""
 
 from modcap.downloads.resources import Download, HubFile, Resource, fetch_all, model_files
 

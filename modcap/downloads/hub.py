@@ -1,4 +1,4 @@
-"""Which commit of a model on the Hugging Face Hub is used. A process takes all of a model's files from one."""
+"""Decides which commit of a model on the Hugging Face Hub is used. A process takes all its files from one."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Files that a run needs, and one check that fetches them all or lists what is missing."""
+"""Describes the files that a run needs, and fetches them all or lists what is missing."""
 
 import hashlib
 import shutil
@@ -181,12 +181,12 @@ Resource = Download | HubFile
 
 
 def local_file(path: str | Path) -> Download:
-    """A file that the config names, so that its absence is listed with the rest."""
+    """Describe a file that the config names, so that its absence is listed with the rest."""
     return Download(_LOCAL, Path(path).expanduser().absolute(), by_hand=True)
 
 
 def model_files(weights: str | None, revision: str | None, *names: str) -> list[Resource]:
-    """The files ``names`` of ``weights``: a model on the Hugging Face Hub, a folder that holds one, or ``None``."""
+    """List the files ``names`` of ``weights``: a model on the Hugging Face Hub, a folder that holds one, or ``None``."""
     if weights is None:
         return []
     folder = Path(weights).expanduser()

@@ -1,4 +1,4 @@
-"""Fetching one address into one file through dropped connections, and saying in plain words why that failed."""
+"""Fetches one address into one file through dropped connections, and says in plain words why a download failed."""
 
 import errno
 import os
@@ -149,7 +149,7 @@ def _fetch_rest(address: str, file: Path, verified: bool) -> None:
 
 
 def _version(response: requests.Response) -> str:
-    """What ``If-Range`` takes: a strong ETag, or else a date."""
+    """Give what ``If-Range`` takes: a strong ETag, or else a date."""
     tag = response.headers.get("ETag", "")
     return tag if tag.startswith('"') else response.headers.get("Last-Modified", "")
 

@@ -1,1 +1,1 @@
-"""Scores, on the names and scale of pycocoevalcap."""
+"""Scores captions, on the names and scale of pycocoevalcap."""

@@ -1,4 +1,4 @@
-"""Scoring any system's captions."""
+"""Scores any system's captions, as ``modcap evaluate`` does."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -159,7 +159,7 @@ def _check_needs(scorer: Scorer, records: Sequence[Record], with_images: bool) -
 
 
 def _predicted_names(said: Sequence[Prediction], records: Sequence[Record]) -> list[str]:
-    """What the predictions call each of ``records``."""
+    """Give what the predictions call each of ``records``."""
     names = {ids[0]: key for key, ids in match_ids((key for key, _ in said), records).items()}
     return [names[str(record.id)] for record in records]
 
@@ -182,14 +182,14 @@ def _intervals(
 
 
 def _source(given: object, argument: str) -> Path:
-    """What a message calls a file or a mapping."""
+    """Give the name that messages use for a file or a mapping."""
     return Path(given if isinstance(given, str | Path) else argument)
 
 
 def _table_of_both(
     predictions: object, references: object, columns: Mapping[str, str], prediction_columns: Mapping[str, str]
 ) -> PredictionTable | None:
-    """The predictions' table, if it has references too and no other file was named for them."""
+    """Read the predictions' table, if it has references too and no other file was named for them."""
     if not isinstance(predictions, str | Path):
         return None
     same_file = isinstance(references, str | Path) and Path(references).resolve() == Path(predictions).resolve()

@@ -1,4 +1,4 @@
-"""Scores of any subset of a split's images, for intervals and for scores by scene."""
+"""Scores any subset of a split's images, for bootstrap confidence intervals and for scores by scene."""
 
 from collections.abc import Iterator, Sequence
 
@@ -11,7 +11,7 @@ RESAMPLES = 1000
 
 
 class ImageScores:
-    """What each image adds to BLEU, ROUGE-L and CIDEr. CIDEr's n-gram weights stay those of the whole split."""
+    """Holds what each image adds to BLEU, ROUGE-L and CIDEr. CIDEr's n-gram weights stay those of the whole split."""
 
     def __init__(self, predictions: Sequence[str], references: Sequence[Sequence[str]]) -> None:
         wanted, said = tokenized(predictions, references)
@@ -19,23 +19,23 @@ class ImageScores:
         self._table = np.column_stack([bleu_counts(wanted, said), rouge_by_image(wanted, said), self.cider])
 
     def of(self, weights: np.ndarray) -> dict[str, float]:
-        """The scores when each image counts ``weights`` times."""
+        """Give the scores when each image counts ``weights`` times."""
         totals = weights @ self._table
         rouge, cider = totals[-2:] / weights.sum()
         return bleu(totals[:-2]) | {"ROUGE_L": float(rouge), "CIDEr": float(cider)}
 
     def resampled(self) -> dict[str, np.ndarray]:
-        """Each score on bootstrap samples of the images. Any two systems on one split get the same samples."""
+        """Give each score on bootstrap samples of the images. Any two systems on one split get the same samples."""
         samples = [self.of(weights) for weights in _resamples(len(self._table))]
         return {name: np.array([sample[name] for sample in samples]) for name in samples[0]}
 
     def intervals(self) -> dict[str, tuple[float, float]]:
-        """95 % percentile intervals."""
+        """Give each score's 95 % percentile interval."""
         return {name: _middle(values) for name, values in self.resampled().items()}
 
 
 def interval_of_mean(values: np.ndarray) -> tuple[float, float]:
-    """The 95 % percentile interval of a score that is the mean of the images' ``values``."""
+    """Give the 95 % percentile interval of a score that is the mean of the images' ``values``."""
     return _middle(np.array([weights @ values for weights in _resamples(len(values))]) / len(values))
 
 
@@ -45,7 +45,7 @@ def _middle(samples: np.ndarray) -> tuple[float, float]:
 
 
 def paired_p_value(first: np.ndarray, second: np.ndarray) -> float:
-    """The two-sided paired bootstrap test, from two systems' scores on the same resampled images."""
+    """Give the p-value of a two-sided paired bootstrap test, from two systems' scores on the same resamples."""
     rarer = min((first <= second).sum(), (first >= second).sum())
     return min(1.0, float(2 * (rarer + 1) / (len(first) + 1)))
 

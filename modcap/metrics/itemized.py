@@ -1,4 +1,4 @@
-"""Scores that keep each image's own."""
+"""Keeps each image's own scores beside those of its split."""
 
 from collections.abc import Mapping, Sequence
 

@@ -1,4 +1,4 @@
-"""METEOR and SPICE, which are Java programs that come with pycocoevalcap.
+"""Runs METEOR and SPICE, which are Java programs that come with pycocoevalcap.
 
 Its own wrappers can hang, hide what Java said and write into the install, so the jars are run from here.
 """
@@ -29,7 +29,7 @@ _OUT_OF_MEMORY = re.compile("OutOfMemoryError|Could not reserve enough space|ins
 
 
 def java_version() -> int | None:
-    """Java's major version, 0 if it tells none, or ``None`` if it does not start, as macOS's stub does not."""
+    """Give Java's major version, 0 if it tells none, or ``None`` if it does not start, as macOS's stub does not."""
     try:
         ran = subprocess.run(["java", "-version"], check=True, capture_output=True, timeout=30)
     except (OSError, subprocess.SubprocessError):
@@ -65,7 +65,7 @@ class METEOR:
         return Itemized({"METEOR": list(map(float, each))}, {"METEOR": float(total)})
 
     def _ask(self, requests: list[str], paraphrases: str, answers: int) -> list[str]:
-        """METEOR's answers, each a line of numbers."""
+        """Send METEOR the ``requests``, and give its answers, each a line of numbers."""
         # Left to find its paraphrases itself, METEOR fails when their path has a space.
         arguments = ["-", "-", "-stdio", "-l", "en", "-norm", "-a", paraphrases]
         jar = Path(meteor.__file__).with_name(meteor.METEOR_JAR)
@@ -144,7 +144,7 @@ def _run_jar(metric: str, jar: Path, arguments: list[str], gigabytes: int, patie
 
 
 def _wait(process: subprocess.Popen[bytes], output: IO[bytes], patience: int) -> int | None:
-    """The exit status, or ``None`` once ``output`` has not grown for ``patience`` seconds."""
+    """Wait for the exit status, or ``None`` once ``output`` has not grown for ``patience`` seconds."""
     size = silent_seconds = 0
     while silent_seconds < patience:
         with suppress(subprocess.TimeoutExpired):
@@ -155,7 +155,7 @@ def _wait(process: subprocess.Popen[bytes], output: IO[bytes], patience: int) ->
 
 
 def _excerpt(printed: str) -> str:
-    """Java's last words, without its stack frames, METEOR's numbers and the options that it picked up."""
+    """Give Java's last lines, without its stack frames, METEOR's numbers and the options that it picked up."""
     lines = [
         line for line in printed.splitlines() if line and not re.match(r"\s+(at |\.\.\.)|\d\S* \d|Picked up ", line)
     ]

@@ -1,4 +1,4 @@
-"""BLEU, ROUGE-L and CIDEr-D for each image, a block of images at a time. They equal pycocoevalcap's."""
+"""Computes BLEU, ROUGE-L and CIDEr-D for each image, a block of images at a time. They equal pycocoevalcap's."""
 
 import itertools
 from collections import defaultdict
@@ -18,7 +18,7 @@ _BETA = 1.2  # How much more ROUGE-L weighs recall than precision.
 
 
 class Block(NamedTuple):
-    """Images that have equally many references.
+    """Holds the captions of images that have equally many references, to be scored at once.
 
     Attributes:
         images: ``(images,)``, their places in the split.
@@ -32,7 +32,7 @@ class Block(NamedTuple):
 
 
 class _Numbered(NamedTuple):
-    """Captions in one array, with one padding after each."""
+    """Holds captions as numbered words in one array, with one padding after each."""
 
     words: np.ndarray
     starts: np.ndarray
@@ -47,13 +47,13 @@ class _Numbered(NamedTuple):
         return cls(words, ends - lengths, lengths)
 
     def padded(self, captions: np.ndarray) -> np.ndarray:
-        """``(*captions.shape, length)``, for the captions at these places."""
+        """Give the captions at these places, padded to ``(*captions.shape, length)``."""
         starts, lengths = self.starts[captions][..., None], self.lengths[captions][..., None]
         return self.words[starts + np.minimum(np.arange(max(ORDERS, lengths.max())), lengths)]
 
 
 class Blocks:
-    """A split's captions. Images of like lengths share a block, so that one long caption pads no short ones."""
+    """Cuts a split into blocks. Images of like lengths share one, so that a long caption pads no short ones."""
 
     def __init__(self, references: Captions, predictions: Captions) -> None:
         numbers = defaultdict(itertools.count(PAD + 1).__next__, {"": PAD})
@@ -63,7 +63,7 @@ class Blocks:
         self._firsts = self._counts.cumsum() - self._counts
 
     def references(self) -> list[np.ndarray]:
-        """Each image's references, one after the other."""
+        """Give each image's references, one after the other."""
         return np.split(self._references.words, self._references.starts[self._firsts[1:]])
 
     def __iter__(self) -> Iterator[Block]:
@@ -97,17 +97,20 @@ def blocks_of(references: Captions, predictions: Captions) -> Blocks:
 
 
 def bleu_counts(references: Captions, predictions: Captions) -> np.ndarray:
-    """``(images, 10)``: matched n-grams of each order, all n-grams of each, the length, and the closest reference's."""
+    """Count what BLEU needs of each image, ``(images, 10)``.
+
+    The columns are the matched n-grams of each order, all n-grams of each, the length, and the closest reference's.
+    """
     return _by_image(_bleu_counts, blocks_of(references, predictions))
 
 
 def bleu(totals: np.ndarray) -> dict[str, float]:
-    """BLEU-1 to 4, from a sum of ``bleu_counts`` over images."""
+    """Compute BLEU-1 to 4 from a sum of ``bleu_counts`` over images."""
     return {name: float(values[0]) for name, values in bleu_by_row(totals[None]).items()}
 
 
 def bleu_by_row(counts: np.ndarray) -> dict[str, np.ndarray]:
-    """BLEU-1 to 4 of each row of ``bleu_counts``."""
+    """Compute BLEU-1 to 4 for each row of ``bleu_counts``."""
     # pycocoevalcap's small terms, which keep the quotients defined.
     matched, said, length, wanted_length = np.split(counts, [ORDERS, 2 * ORDERS, 2 * ORDERS + 1], axis=1)
     brevity = np.exp(np.minimum(0, 1 - (wanted_length + 1e-9) / (length + 1e-15)))
@@ -116,12 +119,12 @@ def bleu_by_row(counts: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def rouge_by_image(references: Captions, predictions: Captions) -> np.ndarray:
-    """An empty prediction scores 0. pycocoevalcap would call it a perfect match of a reference with no word."""
+    """Compute ROUGE-L. An empty prediction scores 0, where pycocoevalcap gives it 1 for a reference with no word."""
     return _by_image(_rouge, blocks_of(references, predictions))
 
 
 def cider_by_image(references: Captions, predictions: Captions) -> np.ndarray:
-    """CIDEr-D, with the n-grams weighed by their rarity among these references."""
+    """Compute CIDEr-D, with the n-grams weighed by their rarity among these references."""
     blocks = blocks_of(references, predictions)
     frequency = DocumentFrequency(blocks.references())
 
@@ -132,13 +135,13 @@ def cider_by_image(references: Captions, predictions: Captions) -> np.ndarray:
 
 
 def _by_image(score: Callable[[Block], np.ndarray], blocks: Blocks) -> np.ndarray:
-    """The scores of every block, in the images' own order."""
+    """Score every block, and put the scores in the images' own order."""
     images, scores = zip(*((block.images, score(block)) for block in blocks), strict=True)
     return np.concatenate(scores)[np.concatenate(images).argsort()]
 
 
 def _lengths(block: Block) -> tuple[np.ndarray, np.ndarray]:
-    """Of the predictions, ``(images,)``, and of the references, ``(references, images)``."""
+    """Count the words of the predictions, ``(images,)``, and of the references, ``(references, images)``."""
     return (block.predictions[0] != PAD).sum(axis=-1), (block.references != PAD).sum(axis=-1)
 
 
@@ -162,7 +165,7 @@ def _rouge(block: Block) -> np.ndarray:
 
 
 def _longest_common_subsequence(block: Block) -> np.ndarray:
-    """Its length for each reference, ``(references, images)``."""
+    """Give the length of the longest common subsequence with each reference, ``(references, images)``."""
     same = same_words(block.predictions, block.references) & np.moveaxis(block.references != PAD, -1, 0)
     # Entry j is for the first j words of the reference, and the prediction's words so far.
     longest = np.zeros((same.shape[1] + 1, *same.shape[2:]), np.int32)

@@ -1,4 +1,4 @@
-"""Reading predictions, and pairing each with its image's references and file."""
+"""Reads predictions, and pairs each with its image's references and file."""
 
 import os
 import re
@@ -49,7 +49,7 @@ def read_predictions(path: Path, columns: Mapping[str, str] | None = None) -> li
 
 
 def covered_split(predictions: Sequence[Prediction], records: list[Record]) -> list[Record]:
-    """The one split that the predictions are for; all ``records`` if they reach into several."""
+    """Give the records of the one split that the predictions are for, or all if they reach into several."""
     predicted = {ids[0] for ids in match_ids((key for key, _ in predictions), records).values() if len(ids) == 1}
     splits = {record.split for record in records if str(record.id) in predicted}
     return [record for record in records if len(splits) != 1 or record.split in splits]
@@ -68,7 +68,7 @@ def without_predictions_for(
 
 
 def align(predictions: Sequence[Prediction], records: Sequence[Record], path: Path) -> list[str]:
-    """The captions in the order of ``records``. Scoring any other set of images would not be comparable."""
+    """Put the captions in the order of ``records``. Any other set of images is refused, as it would not compare."""
     meant = match_ids((key for key, _ in predictions), records)
     pairs = [(meant[key][0], caption) for key, caption in predictions if len(meant[key]) == 1]
     counts, wanted = Counter(key for key, _ in pairs), Counter(str(record.id) for record in records)
@@ -98,7 +98,7 @@ def _matching(pattern: str, header: Sequence[str]) -> list[str]:
 
 
 class PredictionTable:
-    """A file of predictions: COCO's results form, what ``modcap caption`` writes, or any table.
+    """Reads a file of predictions: COCO's results form, what ``modcap caption`` writes, or any table.
 
     Args:
         named: The names of the predictions' columns by role, where they are not recognised.
@@ -122,7 +122,7 @@ class PredictionTable:
         return bool(column_places(header, self.named)["image"] and self._candidates(header))
 
     def _candidates(self, header: Sequence[str]) -> list[str]:
-        """The columns that could hold the predictions."""
+        """List the columns that could hold the predictions."""
         if self.named_prediction:
             return [name for name in header if plain_name(name) == plain_name(self.named_prediction)]
         truth = self._named_references(header) if self.named_references else _matching(TRUTH_NAMES, header)
@@ -146,7 +146,7 @@ class PredictionTable:
         return candidates[0]
 
     def reference_columns(self) -> list[str]:
-        """The columns that could hold references; none if it is a table of predictions alone."""
+        """List the columns that could hold references; none if it is a table of predictions alone."""
         others = [name for name in self.header if name != self.column]
         if self.named_references:
             return self._named_references(others)
@@ -159,7 +159,7 @@ class PredictionTable:
         return [others[place] for place in column_places(others, {})["caption"]]
 
     def predictions(self) -> list[Prediction]:
-        """One for each row or, where an image has a row for each of its references, one for each image."""
+        """Give a prediction for each row or, where an image has a row for each reference, for each image."""
         by_image: dict[str, list[str]] = defaultdict(list)
         wanted = {name for row in self.rows for name in row.header if plain_name(name) == plain_name(self.column)}
         for row in self.rows:
@@ -188,7 +188,7 @@ class PredictionTable:
 
 
 def match_ids(keys: Iterable[str], records: Sequence[Record]) -> dict[str, Sequence[str]]:
-    """For each key, the ids of the records that it could mean: one if all is well.
+    """Give each key the ids of the records that it could mean: one if all is well.
 
     A number may be one image's id and another's file name, so the first rule that fits every key reads them all.
     """
@@ -212,7 +212,7 @@ def image_name(record: Record) -> str:
 
 
 class _Index:
-    """The records' ids, under each spelling that a prediction may use."""
+    """Finds the records' ids, under each spelling that a prediction may use."""
 
     def __init__(self, records: Sequence[Record]) -> None:
         self.ids = {str(record.id) for record in records}
@@ -235,13 +235,13 @@ class _Index:
 
 
 def _number(key: str) -> str | None:
-    """``"7"`` for ``"7"``, ``"007"`` and ``"7.0"``."""
+    """Give ``"7"`` for ``"7"``, ``"007"`` and ``"7.0"``, and ``None`` for what is no whole number."""
     match = re.fullmatch(r"(\d+)(?:\.0+)?", key)
     return (match[1].lstrip("0") or "0") if match else None
 
 
 class Images(NamedTuple):
-    """One file for each prediction, with how the files are shown and where they are embedded."""
+    """Tells a metric each prediction's image file, how to render the files, and on which device to embed them."""
 
     files: Sequence[Path]
     rendering: Rendering = Rendering()
@@ -265,7 +265,7 @@ def with_paths_in(folder: Path, records: Sequence[Record], start: Path) -> list[
 
 
 def _name_in(folder: Path, name: str, start: Path) -> str:
-    """A name that leads from ``start`` to a file in ``folder`` means that file, whatever namesakes it has."""
+    """Give a name that leads from ``start`` into ``folder`` as its path there, so that no namesake is taken for it."""
     if os.path.isfile(folder / name) or not os.path.isfile(start / name):  # noqa: PTH113 - Path.is_file can raise.
         return name
     file, inside = (start / name).parent.resolve() / Path(name).name, folder.resolve()

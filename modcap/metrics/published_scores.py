@@ -40,7 +40,7 @@ _ROWS = {
 
 
 def published_scores(method: str | None, dataset: str) -> dict[str, dict[str, float]]:
-    """A labelled row for a table of scores, or none if the paper has none for ``dataset``."""
+    """Give the paper's labelled row for a table of scores, or none if it has none for ``dataset``."""
     if method is None:
         return {}
     if method not in _ROWS:

@@ -1,4 +1,4 @@
-"""The scorers, on pycocoevalcap's names and scale and fed by our tokeniser, and the diversity of captions.
+"""Runs metrics on tokenised captions, on pycocoevalcap's names and scale, and measures the captions' diversity.
 
 A scorer maps tokenised references and predictions, both keyed by image, to named scores. One that sets
 ``needs_images`` gets lists of the raw texts instead, and then their ``Images``.
@@ -79,7 +79,7 @@ class Pycocoevalcap:
 
 
 class Scorer:
-    """The metrics ``names``, checked now and run later. By default: BLEU, ROUGE-L, CIDEr and, with Java, METEOR.
+    """Checks the metrics ``names`` now, and runs them later. By default: BLEU, ROUGE-L, CIDEr and METEOR with Java.
 
     ``best_by`` names a score that is needed too, to choose an epoch by.
     """
@@ -123,7 +123,7 @@ class Scorer:
         images: Images | None = None,
         every_metric: bool = False,
     ) -> Itemized:
-        """The scores with each image's own. ``every_metric`` runs a metric that keeps none on each image alone."""
+        """Score the split and each image. ``every_metric`` runs a metric that gives only totals on each image alone."""
         wanted, said = tokenized(predictions, references)
         totals, by_image = dict[str, float](), dict[str, Any]()
         for name, metric in self.metrics.items():
@@ -141,7 +141,7 @@ class Scorer:
 
 
 def _of_one_image(image: int, references: Any, predictions: Any, images: Images | None = None) -> tuple[Any, ...]:
-    """A metric's arguments, cut down to one image."""
+    """Cut a metric's arguments down to one image."""
     if images is None:
         return {image: references[image]}, {image: predictions[image]}
     return [references[image]], [predictions[image]], images._replace(files=[images.files[image]])
@@ -152,7 +152,7 @@ def default_metrics() -> list[str]:
 
 
 def _metric_of_score(score: str) -> str:
-    """A score has the name of its metric, except for BLEU's four."""
+    """Name the metric that gives ``score``. They have the same name, except for BLEU's four scores."""
     known = dict.fromkeys(BLEU_SCORES, "BLEU")
     known |= {name: name for name, metric in METRICS.parts().items() if metric not in (BLEU, Pycocoevalcap)}
     if not isinstance(score, str) or score not in known:
@@ -161,7 +161,7 @@ def _metric_of_score(score: str) -> str:
 
 
 def _registered_name(name: str) -> str:
-    """Also takes a score's name, in any case: ``bleu_4``, ``rouge-l``."""
+    """Find a metric's registered name from its own or a score's, in any case: ``bleu_4``, ``rouge-l``."""
     known = {option.lower(): option for option in METRICS.parts()}
     plain = name.lower().replace("-", "_")
     if found := known.get(plain) or known.get(plain.rstrip("_1234")):
@@ -170,7 +170,7 @@ def _registered_name(name: str) -> str:
 
 
 def tokenized(predictions: Sequence[str], references: Sequence[Sequence[str]]) -> tuple[Captions, Captions]:
-    """References and predictions as scorers take them. Tokens hold none of METEOR's separators."""
+    """Tokenise references and predictions as scorers take them. Tokens hold none of METEOR's separators."""
     wanted = {image: [" ".join(tokenize(text)) for text in captions] for image, captions in enumerate(references)}
     said = {image: [" ".join(tokenize(text))] for image, text in enumerate(predictions)}
     return References(wanted, said), said
@@ -181,7 +181,7 @@ def display_name(score: str) -> str:
 
 
 def diversity(predictions: Sequence[str], training: Iterable[str]) -> dict[str, float]:
-    """The shares of the predictions that are ``distinct``, and that are ``novel``: not word for word in training."""
+    """Give the shares of predictions that are ``distinct``, and ``novel``: not word for word in ``training``."""
     said = [tuple(tokenize(text)) for text in predictions]
     unseen = set(said).difference(tuple(tokenize(text)) for text in set(training))
     return {"distinct": len(set(said)) / len(said), "novel": sum(words in unseen for words in said) / len(said)}

@@ -1,4 +1,4 @@
-"""Scores that see the image: CLIPScore and RefCLIPScore (Hessel et al. 2021), with SigLIP in place of CLIP."""
+"""Scores a caption against its image: CLIPScore and RefCLIPScore (Hessel et al. 2021), with SigLIP for CLIP."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING

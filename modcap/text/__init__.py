@@ -1,4 +1,4 @@
-"""Text: the scorer's tokeniser, vocabularies, and CIDEr-D on numbered words."""
+"""Turns text into tokens: the scorer's tokeniser, the vocabularies, and CIDEr-D on numbered words."""
 
 from modcap.text.vocabulary import Vocabulary
 

@@ -1,4 +1,4 @@
-"""CIDEr-D on arrays of numbered words, for the metric, the reward, the consensus search and the neighbours baseline.
+"""Computes CIDEr-D on numbered words, for the metric, the reward, the consensus search and the neighbours baseline.
 
 Captions are ``(..., length)``, padded at their ends, and at least ``ORDERS`` long. What is computed for each position
 is ``(positions, ...)``: captions are short and many, so this way round the inner loops are long enough to vectorise.
@@ -19,7 +19,7 @@ _MOST_WORDS = 2**31
 
 
 def _keys(prefixes: np.ndarray, last_words: np.ndarray) -> np.ndarray:
-    """One number for each n-gram, from the number of its first n - 1 words, and its last word."""
+    """Make one number for each n-gram, from the number of its first n - 1 words, and its last word."""
     return prefixes.astype(np.int64) * _MOST_WORDS + last_words
 
 
@@ -49,7 +49,7 @@ class DocumentFrequency:
             self.idf.append(np.append(unseen - np.log(images_with), unseen))
 
     def weights(self, words: np.ndarray) -> Iterator[np.ndarray]:
-        """For each order: the IDF of the n-gram at each position of ``words``, ``(length, ...)``."""
+        """Yield, for each order, the IDF of the n-gram at each position of ``words``, ``(length, ...)``."""
         rows = np.zeros(words.shape, np.int64)
         for n, (keys, idf) in enumerate(zip(self.keys, self.idf, strict=True)):
             # Searching is most of the time, so it is spared padding and n-grams whose start is not in the table.
@@ -64,7 +64,7 @@ class DocumentFrequency:
 
 
 def _shared(keys: np.ndarray, images: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The keys that several images have, in order; how many have each; and each of ``keys``' place there, or -1."""
+    """Give the sorted keys that several images have, how many have each, and each of ``keys``' place there, or -1."""
     distinct, numbers = _distinct(keys)
     pairs = _keys(numbers, images)
     pairs.sort()
@@ -74,7 +74,7 @@ def _shared(keys: np.ndarray, images: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 def _distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """``np.unique(keys, return_inverse=True)``, in less memory."""
+    """Compute ``np.unique(keys, return_inverse=True)``, in less memory."""
     order = keys.argsort()
     keys, numbers = keys[order], np.empty(len(keys), np.int32)
     starts = _run_starts(keys)
@@ -83,7 +83,7 @@ def _distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _run_starts(values: np.ndarray) -> np.ndarray:
-    """``True`` where a value differs from the one before it."""
+    """Mark where a value differs from the one before it."""
     starts = np.ones(len(values), bool)
     starts[1:] = values[1:] != values[:-1]
     return starts
@@ -104,7 +104,7 @@ class Terms(NamedTuple):
 
 
 def tf_idf(captions: np.ndarray, frequency: DocumentFrequency | None) -> list[Terms]:
-    """The terms of each order. Without a corpus, all n-grams weigh the same."""
+    """Compute the TF-IDF terms of each order. Without a corpus, all n-grams weigh the same."""
     words = np.ascontiguousarray(np.moveaxis(captions, -1, 0))
     weights = [(words[n:] != PAD).astype(float) for n in range(ORDERS)]
     if frequency is not None:
@@ -114,14 +114,14 @@ def tf_idf(captions: np.ndarray, frequency: DocumentFrequency | None) -> list[Te
 
 
 def norms(captions: np.ndarray, frequency: DocumentFrequency | None) -> np.ndarray:
-    """The lengths of the captions' TF-IDF vectors, ``(..., ORDERS)``."""
+    """Give the lengths of the captions' TF-IDF vectors, ``(..., ORDERS)``."""
     return np.stack([terms.norm for terms in tf_idf(captions, frequency)], axis=-1)
 
 
 def cider_d(
     candidates: np.ndarray, references: np.ndarray, reference_norms: np.ndarray, frequency: DocumentFrequency | None
 ) -> np.ndarray:
-    """CIDEr-D, from 0 to 10, of each of ``candidates`` against the one of ``references`` that it broadcasts with.
+    """Compute CIDEr-D, from 0 to 10, of each of ``candidates`` against the reference that it broadcasts with.
 
     Both have as many axes. ``reference_norms`` are ``norms(references, frequency)``, which a caller may keep.
     """
@@ -137,7 +137,7 @@ def cider_d(
 
 
 def same_words(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """``(left positions, right positions, ...)``: where two captions that broadcast have the same word, or padding."""
+    """Mark where captions that broadcast have the same word or padding: ``(left positions, right positions, ...)``."""
     pairs = np.broadcast_shapes(left.shape[:-1], right.shape[:-1])
     left, right = (
         np.ascontiguousarray(np.broadcast_to(np.moveaxis(x, -1, 0), (x.shape[-1], *pairs)), np.int32)
@@ -147,7 +147,7 @@ def same_words(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 
 def occurrences(left: np.ndarray, right: np.ndarray) -> Iterator[np.ndarray]:
-    """For each order: how often the n-gram at each position of ``left`` occurs in ``right``."""
+    """Count, for each order, how often the n-gram at each position of ``left`` occurs in ``right``."""
     same_word = same = same_words(left, right).view(np.uint8)
     for n in range(ORDERS):
         if n:
@@ -156,7 +156,7 @@ def occurrences(left: np.ndarray, right: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def ngram_numbers(captions: np.ndarray) -> Iterator[np.ndarray]:
-    """For each order: a number for the n-gram at each position, which equal n-grams share."""
+    """Yield, for each order, a number for the n-gram at each position, which equal n-grams share."""
     words = np.moveaxis(captions, -1, 0)
     numbers = np.zeros_like(words)
     for n in range(ORDERS):

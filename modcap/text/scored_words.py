@@ -1,4 +1,4 @@
-"""Captions as the words that the scorer sees, so that no score depends on how a vocabulary splits them."""
+"""Numbers captions by the words that the scorer sees, so that no score depends on how a vocabulary splits them."""
 
 from collections.abc import Sequence
 
@@ -24,7 +24,7 @@ class ScoredWords:
         self.numbers = dict(vocabulary.numbers) if isinstance(vocabulary, Words) else {}
 
     def of_texts(self, texts: Sequence[str]) -> np.ndarray:
-        """``(texts, length)``."""
+        """Tokenise ``texts`` and number their words, padded to ``(texts, length)``."""
         rows = [[self._number(word) for word in tokenize(text)] for text in texts]
         if self.with_end:
             rows = [[*row, END] for row in rows]
@@ -32,7 +32,7 @@ class ScoredWords:
         return np.array([row + [PAD] * (length - len(row)) for row in rows], np.int32)
 
     def of_tokens(self, tokens: Tensor) -> np.ndarray:
-        """``(rows, words)``, from ``(rows, length)``: tokens, the end token, then padding."""
+        """Give the words, ``(rows, words)``, of ``(rows, length)``: tokens, the end token, then padding."""
         if self.vocabulary is None or isinstance(self.vocabulary, Words):  # The tokens are the scorer's words.
             words = tokens if self.with_end else tokens.masked_fill(tokens == END, PAD)
             return np.pad(words.cpu().numpy(), ((0, 0), (0, ORDERS - 1)), constant_values=PAD)

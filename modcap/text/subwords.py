@@ -1,4 +1,4 @@
-"""A vocabulary of word pieces, which keeps text as it was written, and what a search must know of its tokens."""
+"""Defines a vocabulary of word pieces, which keeps text as it was written, and what a search must know of them."""
 
 import json
 import re
@@ -29,7 +29,7 @@ _BYTE_OF_SIGN |= {chr(256 + n): byte for n, byte in enumerate(sorted(set(range(2
 
 
 class Pieces:
-    """Tables over a vocabulary's tokens, each ``(vocabulary,)`` and on the CPU.
+    """Tells how a vocabulary's tokens make words. Each table is ``(vocabulary,)`` and on the CPU.
 
     Args:
         texts: Each token's bytes. Those of a special token are empty.
@@ -52,23 +52,23 @@ class Pieces:
         self.is_full_stop = torch.tensor([text in (b".", b" .") for text in texts])
 
     def word_starts(self, tokens: Tensor) -> Tensor:
-        """``True`` for each of ``(..., length)`` tokens that is a word's first."""
+        """Mark each of ``(..., length)`` tokens that is a word's first."""
         own = tokens.cpu()
         starts = self.begins_word[own] & ~F.pad(self.is_space[own], (1, 0))[..., :-1]
         starts[..., :1] = True
         return starts.to(tokens.device)
 
     def spans(self, tokens: Sequence[int]) -> list[range]:
-        """The places of each word's tokens."""
+        """Give the places of each word's tokens."""
         firsts = self.word_starts(torch.tensor(tokens, dtype=torch.long)).nonzero()[:, 0].tolist()
         return list(map(range, firsts, [*firsts[1:], len(tokens)]))
 
     def words(self, tokens: Sequence[int]) -> list[bytes]:
-        """The bytes of each word."""
+        """Give the bytes of each word."""
         return [b"".join(self.texts[tokens[place]] for place in span) for span in self.spans(tokens)]
 
     def spelling(self, letters: bytes, new_word: bool) -> list[int]:
-        """The tokens that add ``letters``, as ``bare`` gives them, to the last word or as a new one."""
+        """List the tokens that add ``letters``, as ``bare`` gives them, to the last word or as a new one."""
         return self._by_letters.get((letters, new_word), [])
 
     @cached_property
@@ -80,7 +80,7 @@ class Pieces:
 
 
 def bare(text: bytes) -> bytes:
-    """What makes two words the same one: their bytes less spaces and punctuation, and in lower case if Latin."""
+    """Strip a word of spaces and punctuation, and lower its case if Latin, so that its repeats compare equal."""
     return text.translate(None, b" " + _PUNCTUATION).lower()
 
 
@@ -117,7 +117,7 @@ class Subwords(Vocabulary):
         return model_files(self.weights, self.revision, "tokenizer.json")
 
     def fit(self, captions: Iterable[str]) -> None:
-        """Once it has tokens it can spell any text, so it never grows."""
+        """Load or train the tokeniser, once. It can then spell any text, so it never grows."""
         if self._source is None:
             files = self.downloads()
             self._use(read_text(files[0].fetch()) if files else self._trained(captions))
@@ -165,11 +165,11 @@ class Subwords(Vocabulary):
         return [number if self.pieces[number] else UNKNOWN for number in (n + len(SPECIAL) for n in own)]
 
     def encode_prompt(self, prompt: str) -> list[int]:
-        """A language model's prompt, with its white space, and with markers such as ``<image>`` as single tokens."""
+        """Encode a language model's prompt with its white space, and markers such as ``<image>`` as single tokens."""
         return [number + len(SPECIAL) for number in self._marked.encode(prompt, add_special_tokens=False).ids]
 
     def marker(self, name: str) -> int | None:
-        """The token of a marker such as ``<image>``, if the tokeniser has it."""
+        """Give the token of a marker such as ``<image>``, if the tokeniser has it."""
         number = self._marked.token_to_id(name)
         return None if number is None else number + len(SPECIAL)
 

@@ -1,4 +1,4 @@
-"""One tokeniser for training and scoring: the Penn Treebank rules of COCO's scorer, with no Java."""
+"""Tokenises captions for training and scoring, by the Penn Treebank rules of COCO's scorer and with no Java."""
 
 import re
 import unicodedata
@@ -40,7 +40,7 @@ _TWO_IN_ONE = re.compile("cannot|gonna|wanna")
 
 
 def tokenize(text: str) -> list[str]:
-    """Lower-case words without punctuation: ``"The dog's ball."`` gives ``the``, ``dog``, ``'s``, ``ball``."""
+    """Split into lower-case words less punctuation: ``"The dog's ball."`` is ``the``, ``dog``, ``'s``, ``ball``."""
     text = unicodedata.normalize("NFC", text).lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
     # The rules are slow, and most captions are plain words up to the last, which has the full stop.
     words, _, last = text.rstrip(" ").rpartition(" ")
@@ -60,7 +60,7 @@ def _tokens(text: str) -> list[str]:
 
 
 def is_too_long(caption: str) -> bool:
-    """Whether it passes the limit for training and scoring, whose time and memory grow with the square of a length."""
+    """Tell whether a caption is too long to train on or score, which cost the square of its length."""
     if len(caption) > MAX_CHARACTERS:
         return True
     return len(caption) > MAX_WORDS and len(tokenize(caption)) > MAX_WORDS  # Tokenising is slow, so spare short ones.

@@ -1,4 +1,4 @@
-"""The vocabulary contract: text as numbered tokens."""
+"""Defines the vocabulary contract, which turns text into numbered tokens and back."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -17,7 +17,7 @@ SPECIAL = ("<pad>", "<start>", "<end>", "<unk>")
 
 
 class Vocabulary(ABC):
-    """Base of the vocabularies. Tokens 0 to 3 are always padding, start, end and unknown.
+    """The base class of vocabularies. Tokens 0 to 3 are always padding, start, end and unknown.
 
     The constructor takes settings. ``fit`` or ``load`` then gives it its other tokens.
 
@@ -36,7 +36,7 @@ class Vocabulary(ABC):
         self.grow = grow
 
     def downloads(self) -> list[Resource]:
-        """The files that ``fit`` needs."""
+        """List the files that ``fit`` needs."""
         return []
 
     @abstractmethod
@@ -45,18 +45,18 @@ class Vocabulary(ABC):
 
     @abstractmethod
     def __len__(self) -> int:
-        """The number of tokens, the four special ones included."""
+        """Count the tokens, the four special ones included."""
 
     @abstractmethod
     def encode(self, caption: str) -> list[int]:
-        """The caption's tokens, with no start or end token."""
+        """Give the caption's tokens, with no start or end token."""
 
     @abstractmethod
     def decode(self, numbers: Iterable[int]) -> str:
-        """The text of the tokens before the first end token or padding."""
+        """Give the text of the tokens before the first end token or padding."""
 
     def word_spans(self, numbers: Sequence[int]) -> list[range]:
-        """The places in ``numbers`` of each word's tokens."""
+        """Give the places in ``numbers`` of each word's tokens."""
         tokens = before_end(numbers)
         if self._piece_tables is None:
             return [range(place, place + 1) for place in range(len(tokens))]
@@ -69,7 +69,7 @@ class Vocabulary(ABC):
         return None if self.pieces is None else Pieces(self.pieces)
 
     def portable_spec(self) -> dict[str, Any]:
-        """The config that builds it again on another machine, before ``load``."""
+        """Give the config that builds it again on another machine, before ``load``."""
         return {key: value for key, value in self.spec.items() if key not in ("weights", "revision", "grow")}
 
     @abstractmethod
@@ -82,9 +82,9 @@ class Vocabulary(ABC):
 
     @abstractmethod
     def fingerprint(self) -> str:
-        """A hash of the tokens in their order, which ties the vocabulary to the weights that were trained with it."""
+        """Hash the tokens in their order, which ties the vocabulary to the weights that were trained with it."""
 
 
 def before_end(numbers: Iterable[int]) -> list[int]:
-    """A caption's tokens, without the end token and the padding."""
+    """Give a caption's tokens, without the end token and the padding."""
     return list(takewhile(lambda number: number not in (END, PAD), numbers))

@@ -1,4 +1,4 @@
-"""The papers' vocabulary: one token for each word."""
+"""Defines the papers' vocabulary, which has one token for each word."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -63,7 +63,7 @@ class Words(Vocabulary):
 
 
 def _split(caption: str) -> list[str]:
-    """The scorer's words, except that a last letter keeps its full stop, as in "plan b."
+    """Split into the scorer's words, except that a last letter keeps its full stop, as in "plan b."
 
     A resumed run counts its words again, and must find those that it began with.
     """

@@ -1,1 +1,1 @@
-"""Reading annotation files of every kind."""
+"""Reads annotation files of every kind."""

@@ -1,4 +1,4 @@
-"""Conversations and Label Studio exports as plain rows of an image and its captions."""
+"""Turns chat conversations and Label Studio exports into plain rows of an image and its captions."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,7 +16,7 @@ _ANSWERERS = ("gpt", "assistant", "model")
 
 
 def plain_rows(rows: Iterable[Row], path: Path, named: Mapping[str, str]) -> Iterator[Row]:
-    """Rows of any other kind pass as they are."""
+    """Rewrite conversations and Label Studio tasks as plain rows. Rows of any other kind pass as they are."""
     text_only = longer = 0
     for row in rows:
         entry = dict(row.cells)
@@ -85,13 +85,13 @@ def _part_image(part: dict[str, Any]) -> str | None:
 
 
 def _has_image_name(row: Row, named: Mapping[str, str]) -> bool:
-    """A conversation's ``id`` is its own, and names no image."""
+    """Tell whether a conversation names an image. Its ``id`` is its own, and does not count."""
     cells = [(name, cell) for name, cell in row.cells if name != "id" and cell]
     return bool(column_places([name for name, _ in cells], named)["image"])
 
 
 def _task(task: dict[str, Any], named: Mapping[str, str]) -> list[tuple[str, Any]]:
-    """A task of Label Studio's JSON export. Its captions are what was typed about the whole image."""
+    """Read a task of Label Studio's JSON export. Its captions are what was typed about the whole image."""
     typed: dict[str, list[Any]] = defaultdict(list)
     for annotation in task["annotations"] or []:
         if not annotation.get("was_cancelled"):
@@ -105,7 +105,7 @@ def _task(task: dict[str, Any], named: Mapping[str, str]) -> list[tuple[str, Any
 
 
 def _flat_task(task: dict[str, Any], named: Mapping[str, str], place: str) -> list[tuple[str, Any]]:
-    """A row of Label Studio's JSON-MIN, CSV or TSV export, in which several texts may come as an object."""
+    """Read a row of Label Studio's JSON-MIN, CSV or TSV export, in which several texts may come as an object."""
     for name, cell in task.items():
         if isinstance(cell, str) and cell.startswith('{"text":'):
             cell = parse_json(cell, place)
@@ -115,7 +115,7 @@ def _flat_task(task: dict[str, Any], named: Mapping[str, str], place: str) -> li
 
 
 def _with_image(data: dict[str, Any], named: Mapping[str, str]) -> list[tuple[str, Any]]:
-    """``data`` with its image's address as a file name. The labelling template chooses that field's name."""
+    """Give the cells, with the image's address as a file name. The labelling template names that field."""
     addresses = [name for name, cell in data.items() if isinstance(cell, str) and _is_image(cell)]
     if known := column_places(addresses, named)["image"]:
         addresses = [addresses[known[0]]]
@@ -140,7 +140,7 @@ def _is_image(address: str) -> bool:
 
 
 def _file_name(address: str) -> str:
-    """The file in ``/data/local-files/?d=a/b.jpg``, ``s3://bucket/a/b.jpg`` or ``/data/upload/3/1a2b3c4d-b.jpg``."""
+    """Give the file in ``/data/local-files/?d=a/b.jpg``, ``s3://bucket/a/b.jpg`` or ``/data/upload/3/1a2b-b.jpg``."""
     if "/local-files/?d=" in address:
         return parse_qs(address.partition("?")[2].replace("+", "%2B")).get("d", [""])[0]
     if address.startswith(("http://", "https://", "s3://", "gs://", "azure-blob://", "/data/upload/")):

@@ -1,4 +1,4 @@
-"""Folders whose layout pairs images with captions: sidecar files, and the shards of a Parquet dataset."""
+"""Reads folders whose layout pairs images with captions: sidecar files, and the shards of a Parquet dataset."""
 
 import re
 from collections import Counter, defaultdict
@@ -17,7 +17,7 @@ _SIDECAR_SUFFIXES = (".txt", ".caption")  # An image that has both takes the fir
 
 
 def split_of(name: str) -> str | None:
-    """The split that a folder or a shard is named for, if any."""
+    """Give the split that a folder or a shard is named for, if any."""
     return split if (split := split_name(name)) in SPLITS else None
 
 
@@ -68,7 +68,7 @@ def _text_files(folder: Path) -> dict[tuple[str, str], list[Path]]:
 
 
 def shard_rows(folder: Path, shards: Sequence[Path], named: Mapping[str, str], with_images: bool) -> Iterator[Row]:
-    """The rows of all shards, each in the split that ``train-00000-of-00002.parquet`` or ``train/0.parquet`` names."""
+    """Read all shards, each into the split that ``train-00000-of-00002.parquet`` or ``train/0.parquet`` names."""
     if len(subsets := {shard.parent for shard in shards if not split_of(shard.parent.name)}) > 1:
         raise DataError(f"{summarize(sorted(subsets))} each hold Parquet files. Name the one folder that you mean.")
     for shard in shards:

@@ -1,4 +1,4 @@
-"""Reading an annotation file or folder of any kind as records."""
+"""Reads an annotation file or folder of any kind as records."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
@@ -80,7 +80,7 @@ def _read_folder(folder: Path, images: Path, columns: Columns, with_images: bool
 
 
 def _find(folder: Path, patterns: Iterable[str]) -> list[Path]:
-    """The matches in ``folder``, then those one folder down."""
+    """List the matches in ``folder``, then those one folder down."""
     return [file for level in ("", "*/") for pattern in patterns for file in sorted(folder.glob(level + pattern))]
 
 
@@ -95,7 +95,7 @@ def _read_metadata(folder: Path, files: list[Path], images: Path, columns: Colum
 
 
 def records_from_rows(rows: Iterable[Row], path: Path, images: Path, named: Mapping[str, str]) -> list[Record]:
-    """One record for each image and split. An image may have one row or several."""
+    """Make one record for each image and split. An image may have one row or several."""
     captions: dict[_Key, list[str]] = defaultdict(list)
     labels: dict[_Key, dict[str, str]] = defaultdict(dict)
     seen: dict[str, None] = {}  # The names of all columns, in order.
@@ -144,7 +144,7 @@ def records_from_rows(rows: Iterable[Row], path: Path, images: Path, named: Mapp
 
 
 def _embedded_image(row: Row, named: Mapping[str, str]) -> EmbeddedImage | None:
-    """The bytes in a column that is named like an image's, even if another column has the file's name."""
+    """Find the bytes in a column that is named like an image's, even if another column has the file's name."""
     cells = [(name, cell) for name, cell in row.cells if isinstance(cell, EmbeddedImage)]
     if not cells:
         return None

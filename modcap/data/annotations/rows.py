@@ -1,4 +1,4 @@
-"""Rows of named cells, the one form that every table takes, and what their columns mean."""
+"""Defines rows of named cells, the one form that every table takes, and recognises their columns by name."""
 
 import ast
 import math
@@ -44,7 +44,7 @@ _FLAGS = {"is_rejected": "rejected", "is_precanned": "canned"}
 
 
 class Row(NamedTuple):
-    """``place`` is for messages, such as ``row 14``. A name may occur twice in ``cells``."""
+    """A table's row. ``place`` is for messages, such as ``row 14``. A name may occur twice in ``cells``."""
 
     place: str
     cells: list[tuple[str, Any]]
@@ -64,7 +64,7 @@ class EmbeddedImage:
 
 
 def text_of(cell: Any) -> str:
-    """A cell as the user sees it: a spreadsheet keeps the name 17 as 17.0, and pandas an empty cell as NaN."""
+    """Read a cell as the user sees it: a spreadsheet keeps the name 17 as 17.0, and pandas an empty cell as NaN."""
     if isinstance(cell, str):
         return cell.strip()
     if cell is None or (isinstance(cell, float) and math.isnan(cell)):
@@ -76,11 +76,12 @@ def text_of(cell: Any) -> str:
 
 @cache
 def plain_name(name: str) -> str:
+    """Strip a column's name of its case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", folded(name))
 
 
 def column_places(header: Sequence[str], named: Mapping[str, str]) -> dict[str, list[int]]:
-    """The places in ``header`` of each role's columns. ``named`` replaces a role's usual names."""
+    """Find the places in ``header`` of each role's columns. ``named`` replaces a role's usual names."""
     return _column_places(tuple(header), tuple(named.items()))
 
 
@@ -104,13 +105,13 @@ def has_image_and_caption(header: Sequence[str], named: Mapping[str, str]) -> bo
 
 
 def name_of(cell: Any) -> str:
-    """A cell as an image's name, an id or a label. pandas may write 17 as 17.0."""
+    """Read a cell as an image's name, an id or a label. pandas may write 17 as 17.0."""
     text = text_of(cell)
     return text[:-2] if text.endswith(".0") and text[:-2].isdecimal() else text
 
 
 def row_fields(row: Row, path: Path, named: Mapping[str, str], advice: str = COLUMNS_ADVICE) -> dict[str, str]:
-    """The row's value for each role but ``caption``; empty where it has none."""
+    """Give the row's value for each role but ``caption``; empty where it has none."""
     columns = column_places(row.header, named)
     if not columns["image"]:
         raise DataError(f"{path}, {row.place}: no image column among {summarize(row.header, 8)}. {advice}")
@@ -137,7 +138,7 @@ def _only_item(cell: Any) -> Any:
 
 
 def captions_in(cell: Any, path: Path, row: Row) -> list[str]:
-    """A cell's captions: none, one, or those of a list."""
+    """List a cell's captions: none, one, or those of a list."""
     if isinstance(cell, str) and _WRITTEN_LIST.fullmatch(cell):
         try:  # A list, as pandas writes one into a cell; numpy leaves out its commas.
             cell = ast.literal_eval(re.sub(r"(?<!\\)(['\"])\s+(['\"])", r"\1, \2", cell))
@@ -150,14 +151,14 @@ def captions_in(cell: Any, path: Path, row: Row) -> list[str]:
 
 
 class FlaggedCaptions:
-    """Tells which captions of one file are marked, and counts them."""
+    """Tells which captions of one file are marked as rejected or canned, and counts them."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.counts = Counter[str]()
 
     def leave_out(self, entry: Mapping[str, Any]) -> bool:
-        """Return whether the caption in ``entry`` is marked. A table has the mark as text."""
+        """Tell whether the caption in ``entry`` is marked, and count it if so. A table has the mark as text."""
         for key, kind in _FLAGS.items():
             if key in entry and text_of(entry[key]).lower() in ("true", "1", "1.0", "yes"):
                 self.counts[kind] += 1

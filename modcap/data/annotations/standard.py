@@ -1,4 +1,4 @@
-"""The field's own formats: Karpathy, COCO and NWPU JSON, and token files such as Flickr8k's."""
+"""Reads the field's own formats: Karpathy, COCO and NWPU JSON, and token files such as Flickr8k's."""
 
 import io
 import re
@@ -29,7 +29,7 @@ _CLEAR_FORMS = (_NUMBERED_FILE, _FILE, _NUMBERED_NAME)
 
 
 def json_reader(content: Any, is_header: IsHeader) -> Callable[[Any, Path, Path], Iterator[Record]] | None:
-    """The reader for ``content``, if it has one of the formats here."""
+    """Choose the reader for COCO, Karpathy or NWPU JSON, or give ``None`` if ``content`` is none of these."""
     if not isinstance(content, dict):
         return None
     if "annotations" in content and "images" in content:
@@ -43,7 +43,7 @@ def json_reader(content: Any, is_header: IsHeader) -> Callable[[Any, Path, Path]
 
 
 def _is_karpathy(images: list[Any], is_header: IsHeader) -> bool:
-    """Plain rows may lie under "images" too. Theirs are the captions that are not objects under "sentences"."""
+    """Tell Karpathy's entries from plain rows under "images". Only his have objects under "sentences"."""
     entries = [image for image in images if isinstance(image, dict)]
     sentences = (entry["sentences"] for entry in entries if isinstance(entry.get("sentences"), list))
     if any(isinstance(sentence, dict) for own in sentences for sentence in own):
@@ -120,7 +120,7 @@ def _read_coco(content: Any, path: Path, images: Path) -> Iterator[Record]:
 
 
 def read_boxes(path: Path) -> dict[int | str, tuple[Box, ...]]:
-    """The objects of a COCO instances file, by image id."""
+    """Read the objects of a COCO instances file, by image id."""
     coco = _coco_index(read_json(path), path)
 
     def box(annotation: Any, width: int, height: int) -> Box:
@@ -131,7 +131,7 @@ def read_boxes(path: Path) -> dict[int | str, tuple[Box, ...]]:
 
 
 def is_token_file(path: Path, is_header: IsHeader, has_named_columns: bool) -> bool:
-    """Judge by the first ten lines. Only ``a.jpg#0`` marks a token file for certain: other lines may be a table's."""
+    """Tell a token file by its first ten lines. Only ``a.jpg#0`` is certain: other lines may be a table's."""
     if path.suffix.lower() not in (".txt", ".token", ".tsv"):
         return False
     lines = [line.strip() for line in read_text(path).split("\n", 10)[:10] if line.strip()]
@@ -157,7 +157,7 @@ def read_token_file(path: Path, images: Path) -> list[Record]:
 
 
 def _forms(first_lines: Sequence[str]) -> Sequence[re.Pattern[str]]:
-    """A bare name looks like a title or a wrapped caption, so it counts only where the lines all begin with one."""
+    """Choose the patterns for lines. A bare name looks like a title or a wrapped caption, so all must have one."""
     if all(map(_BARE_NAME.fullmatch, first_lines)):
         return (_BARE_NAME, *_CLEAR_FORMS)
     return _CLEAR_FORMS
@@ -178,5 +178,5 @@ def _unquoted(caption: str, line: str) -> str:
 
 
 def _is_title(line: str) -> bool:
-    """A line above the first caption is a title, unless it names an image."""
+    """Tell whether a line above the first caption is a title, which it is unless it names an image."""
     return not re.search(rf"\S(?:{_EXTENSION}\b|{_NUMBER})", line)

@@ -1,4 +1,4 @@
-"""Reading a table as rows, whether it is CSV, TSV, Excel, JSON, JSON Lines or Parquet."""
+"""Reads a table as rows, whether it is CSV, TSV, Excel, JSON, JSON Lines or Parquet."""
 
 import csv
 import hashlib
@@ -31,7 +31,7 @@ _BATCH_ROWS = 64  # Few, as each may hold an image.
 
 
 def read_rows(path: Path, is_header: IsHeader, advice: str, with_images: bool = False) -> Iterable[Row]:
-    """The rows below the first one that ``is_header``. Empty rows are left out.
+    """Read the rows below the first one that ``is_header``. Empty rows are left out.
 
     Args:
         advice: What to tell the user if there is no such header.
@@ -111,7 +111,7 @@ def _split(text: str, delimiter: str) -> _Lines:
 
 
 def _swallows(cells: list[str], lines: list[str], delimiter: str) -> bool:
-    """A caption may span lines inside quotes, but only if they are properly closed."""
+    """Tell whether an unclosed quote has swallowed later rows. A caption in closed quotes may span lines."""
     if len(lines) > 1 or any("\n" in cell for cell in cells):
         try:
             next(csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != "\t", strict=True))
@@ -194,7 +194,7 @@ def parse_json(text: str | bytes, place: str) -> Any:
 
 
 def is_json_lines(path: Path) -> bool:
-    """Whether it is named so, or is a ``.json`` whose second line starts a second object, as no JSON's can."""
+    """Tell JSON Lines by its extension, or by a ``.json`` whose second line starts a second object."""
     if path.suffix.lower() != ".json":
         return path.suffix.lower() in (".jsonl", ".ndjson")
     lines = filter(None, map(bytes.strip, path.read_bytes().splitlines()))
@@ -233,7 +233,7 @@ def _keys_of_rows(content: dict[str, Any], is_header: IsHeader) -> list[str]:
 
 
 def _rows_under(keys: list[str], content: dict[str, Any], path: Path) -> list[Row]:
-    """Several keys are read together only if each names a split."""
+    """Read the rows under ``keys``. Several keys are read together only if each names a split."""
     if len(keys) > 1 and not all(split_name(key) in SPLITS for key in keys):
         raise DataError(f"{path}: the rows could be under any of {summarize(keys)}. Keep one, or name them for splits.")
     rows = []
@@ -247,7 +247,7 @@ def _rows_under(keys: list[str], content: dict[str, Any], path: Path) -> list[Ro
 
 
 def _named_row(key: str, value: Any, is_header: IsHeader) -> Row:
-    """The key names the image, unless it only labels a whole row, as pandas writes one."""
+    """Make a row whose image is ``key``, unless that only labels a whole row, as pandas writes one."""
     if not isinstance(value, dict):
         return Row(f'"{key}"', [("image", key), ("caption", value)])
     if is_header(list(value)) and not has_image_suffix(key):
@@ -256,7 +256,7 @@ def _named_row(key: str, value: Any, is_header: IsHeader) -> Row:
 
 
 def _rows_of_columns(columns: dict[str, Any], path: Path) -> list[Row]:
-    """Each column is a list or, as pandas writes it, an object by row label. Any other object is one row."""
+    """Read columns that are lists or, as pandas writes them, objects by row label. Any other object is one row."""
     if not all(isinstance(column, list | dict) for column in columns.values()):
         return [_object_row(columns, "entry 1", path)]
     labelled = {
@@ -275,7 +275,7 @@ def _object_row(entry: Any, place: str, path: Path) -> Row:
 
 
 def parquet_rows(path: Path, with_images: bool) -> Iterator[Row]:
-    """Rows are read as they are asked for, so that the file may be larger than memory."""
+    """Yield rows as they are asked for, so that the file may be larger than memory."""
     require("parquet", f"reading {path}")
     import pyarrow
     import pyarrow.parquet
@@ -294,7 +294,7 @@ def parquet_rows(path: Path, with_images: bool) -> Iterator[Row]:
 
 
 def _class_names(metadata: dict[bytes, bytes]) -> dict[str, dict[int, str]]:
-    """``datasets`` stores a class as a number, and the names in the file's metadata."""
+    """Read each column's class names from the metadata, since ``datasets`` stores a class as a number."""
     features = json.loads(metadata.get(b"huggingface", "{}")).get("info", {}).get("features") or {}
     return {
         column: dict(enumerate(feature["names"]))
@@ -317,7 +317,7 @@ def _cell(value: Any, with_images: bool) -> Any:
 
 
 def unpacked(image: EmbeddedImage, name: str) -> Path:
-    """The image as a file in the cache, in a folder named for its bytes. It is written if it has content."""
+    """Give an embedded image's file in the cache, in a folder named for its bytes. Write it if it has content."""
     # The table must not choose the folder, or a name that a file system refuses.
     name = re.sub(r'[\x00-\x1f<>:"|?*]', "_", PureWindowsPath(name).name).strip(". ")[-60:] or image.digest
     file = cache_entry("embedded", image.digest) / name

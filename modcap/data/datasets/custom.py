@@ -1,4 +1,4 @@
-"""A user's own images and captions."""
+"""Reads a user's own images and captions as a dataset."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -40,7 +40,7 @@ class Custom(CaptionDataset):
         self.skip_missing = skip_missing
 
     def located(self) -> list[Record]:
-        """Every record, with the split that the file gives it."""
+        """Read every record and find its image. Each keeps the split that the file gives it."""
         records = read_annotations(self.annotations, self.images, self.columns)
         if "group" in self.columns and any(record.captions and not record.group for record in records):
             raise DataError(f"{self.annotations}: only a table has columns to group by.")
@@ -56,7 +56,7 @@ class Custom(CaptionDataset):
         return with_splits(records, self.seed)
 
     def _keep(self, records: list[Record], usable: Callable[[Record], bool], lack: str, cure: str) -> list[Record]:
-        """The ``usable`` records. The log names the others for their ``lack``."""
+        """Keep the ``usable`` records, and log the others with what they ``lack``."""
         kept, left_out = [], []
         for record in records:
             if usable(record):

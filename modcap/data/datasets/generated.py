@@ -1,4 +1,4 @@
-"""Generated aerial-looking scenes with their captions: a dataset that needs no download."""
+"""Draws aerial-looking scenes and captions them, for a dataset that needs no download."""
 
 import cmath
 import math
@@ -88,7 +88,7 @@ class Placement(NamedTuple):
 def draw_scene(
     rng: random.Random, size: int, ground: str, kind: str, colour: str, placements: list[Placement]
 ) -> tuple[Image.Image, list[list[float]]]:
-    """The picture, and each object's box as left, top, width and height in pixels."""
+    """Draw the picture, and give each object's box as left, top, width and height in pixels."""
     side = size * _OVERSAMPLING
     picture = _ground(rng, side, ground)
     pen = ImageDraw.Draw(picture, "RGBA")
@@ -171,7 +171,7 @@ class GeneratedScenes(CaptionDataset):
 
 
 def _place(rng: random.Random, count: int) -> list[Placement]:
-    """Each object in a quarter of its own, so that none hides another."""
+    """Place each object in a quarter of its own, so that none hides another."""
     placements = []
     for quarter in rng.sample(range(4), count):
         radius = rng.uniform(0.12, 0.16)
@@ -187,5 +187,5 @@ def _describe(rng: random.Random, ground: str, kind: str, colour: str, count: in
 
 
 def facts(caption: str) -> set[str]:
-    """The count, colour, object and ground that a caption of a generated scene states."""
+    """Give the count, colour, object and ground that a caption of a generated scene states."""
     return {word.removesuffix("s") for word in tokenize(caption)} & {*COUNTS, *COLOURS, *SHAPES, *_PLACES}

@@ -83,7 +83,7 @@ class Sydney(CaptionDataset):
 
 
 def _github(repository: str, root: Path, captions: tuple[str, str], images: tuple[str, str]) -> list[Resource]:
-    """A caption file, and an archive of images that is kept in Git LFS."""
+    """List the downloads of a caption file and an archive of images in Git LFS. Each is a name and a checksum."""
     folder = root / images[0].partition(".")[0]
     return [
         Download(f"https://raw.githubusercontent.com/{repository}/{captions[0]}", root / captions[0], captions[1]),

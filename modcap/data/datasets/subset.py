@@ -1,4 +1,4 @@
-"""Part of a dataset, for a short trial."""
+"""Samples part of a dataset, for a short trial."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -47,5 +47,5 @@ class Subset(CaptionDataset):
 
 
 def whole_dataset(spec: Mapping[str, Any]) -> Mapping[str, Any]:
-    """The config of the dataset that a ``Subset`` samples. Any other dataset's is given back."""
+    """Give the config of the dataset that a ``Subset`` samples. Any other dataset's is given back."""
     return whole_dataset(spec["dataset"]) if spec["type"] == "Subset" else spec

@@ -1,1 +1,1 @@
-"""Reading image files of every kind, and rendering them as the RGB pictures that models see."""
+"""Reads image files of every kind, and renders them as the RGB pictures that models see."""

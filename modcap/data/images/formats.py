@@ -1,4 +1,4 @@
-"""The one rule that picks an image's reader, and the readers of what fits in memory.
+"""Opens an image with the reader that suits it, and holds the readers for Pillow images and arrays.
 
 Pillow reads an image if it sees all that is in it, and rasterio reads the rest. The rule looks at the image alone, so
 an image is the same picture whole, in tiles and in training.
@@ -143,12 +143,12 @@ def _raster_reader(
 
 @lru_cache(maxsize=8)
 def _findings(path: Path, *stamp: int) -> dict[Any, Any]:
-    """The readers of one large file share what they measure, since the review opens it again for every tile."""
+    """Give the measurements that all readers of one large file share, as the review opens it again for every tile."""
     return {}
 
 
 def _fits(image: ImageFile.ImageFile, whole: bool) -> bool:
-    """Whether Pillow should decode an image of this size. It holds all of it, where rasterio holds a few rows."""
+    """Tell whether Pillow should decode an image of this size. It holds all of it, where rasterio holds a few rows."""
     if image.width * image.height <= MAX_PIXELS or (whole and image.format in ("JPEG", "MPO")):
         return True
     if image.format == "PNG" and image.mode.startswith("RGB") and "16" in str(image.tile[0][3]):
@@ -167,7 +167,10 @@ def _pillow_sees_all(image: Image.Image, stream: IO[bytes]) -> bool:
 
 
 def _is_plain_tiff(image: tiff.TiffImageFile) -> bool:
-    """Pillow drops further bands, no-data and all but 8 bits, ignores a sign, and misreads blocks left unwritten."""
+    """Tell whether Pillow reads this TIFF without loss.
+
+    Pillow drops further bands, no-data and all but 8 bits, ignores a sign, and misreads blocks left unwritten.
+    """
     tags = image.tag_v2
     return (
         tags.get(tiff.SAMPLESPERPIXEL, 1) <= len(image.getbands())
@@ -186,7 +189,7 @@ def _head(stream: IO[bytes]) -> bytes:
 
 
 def _subfile_types(stream: IO[bytes]) -> Iterator[int]:
-    """The flags of each of a TIFF's first directories, which tell a page from an overview or a mask."""
+    """Give the flags of each of a TIFF's first directories, which tell a page from an overview or a mask."""
     stream.seek(0)
     header = stream.read(16)
     directory = tiff.ImageFileDirectory_v2(header if header[2:3] == b"+" else header[:8])  # A BigTIFF's is longer.
@@ -207,7 +210,7 @@ def _has_further_pages(image: Image.Image, stream: IO[bytes]) -> bool:
 
 
 def _notes(path: Path) -> bytes:
-    """What GDAL has written in a second file, since it could not write to the first."""
+    """Read the ``.aux.xml`` sidecar, in which GDAL keeps what it could not write to the image's own file."""
     with suppress(OSError):
         if (notes := Path(f"{path}.aux.xml")).is_file():
             return notes.read_bytes()
@@ -215,7 +218,7 @@ def _notes(path: Path) -> bytes:
 
 
 def _has_notes_beside(path: Path | None) -> bool:
-    """Whether a mask, a no-data value, a scale or an offset lies in a second file."""
+    """Tell whether a sidecar file holds a mask, a no-data value, a scale or an offset."""
     if path is None:
         return False
     notes, has_mask = _notes(path), os.path.isfile(f"{path}.msk")  # noqa: PTH113 - Path.is_file can raise.
@@ -223,7 +226,7 @@ def _has_notes_beside(path: Path | None) -> bool:
 
 
 def _has_place_beside(path: Path) -> bool:
-    """Whether a world file, or GDAL's notes, put the image on the ground."""
+    """Tell whether a world file or GDAL's ``.aux.xml`` sidecar georeferences the image."""
     suffix = path.suffix.lower()
     endings = (f".{suffix[1:2]}{suffix[-1:]}w", f"{suffix or '.'}w", ".wld")  # As in a.pgw, a.pngw and a.wld.
     world_files = (path.with_suffix(case) for ending in endings for case in (ending, ending.upper()))
@@ -236,7 +239,7 @@ def _orientation(image: Image.Image) -> int:
 
 
 class ArrayReader(Reader):
-    """A ``(height, width, bands)`` array, or a ``(bands, height, width)`` tensor."""
+    """Reads a ``(height, width, bands)`` array, or a ``(bands, height, width)`` tensor."""
 
     def __init__(self, array: Any) -> None:
         super().__init__()
@@ -261,7 +264,7 @@ class ArrayReader(Reader):
         return 3
 
     def alpha_use(self, rendering: Rendering) -> Alpha:
-        """An array marks no band, so its last one is alpha only if it looks so."""
+        """Take the last band for alpha only if it looks like a mask, since an array marks no band."""
         is_alpha = self.alpha and not rendering.bands and self.alpha_counts(rendering).is_mask
         return Alpha.TRANSPARENCY if is_alpha else Alpha.UNUSED
 
@@ -280,7 +283,7 @@ class ArrayReader(Reader):
 
 
 class PillowReader(Reader):
-    """An image that Pillow has opened, from ``stream`` and ``path`` if those are known. It is decoded whole, once."""
+    """Reads an image that Pillow has opened, from ``stream`` and ``path`` if known. It is decoded whole, once."""
 
     def __init__(self, image: Image.Image, stream: IO[bytes] | None = None, path: Path | None = None) -> None:
         super().__init__()
@@ -330,7 +333,7 @@ class PillowReader(Reader):
         return self._array(window)[..., -1]
 
     def _array(self, window: Window) -> np.ndarray:
-        """A window's bands, upright. If the image has any transparency, the last band is alpha."""
+        """Give a window's bands, upright. If the image has any transparency, the last band is alpha."""
         image = self._image
         if image.width * image.height > MAX_PIXELS:  # A second copy of all of it would double the memory.
             image.load()
@@ -352,7 +355,7 @@ class PillowReader(Reader):
 
 
 def _bands(image: Image.Image) -> np.ndarray:
-    """``(height, width, bands)``: RGB, or grey of more than 8 bits; and alpha if there is any transparency."""
+    """Give ``(height, width, bands)``: RGB, or grey of more than 8 bits; and alpha if there is any transparency."""
     if not image.mode.startswith(("I", "F")):
         mode = "RGBA" if image.has_transparency_data else "RGB"
         return np.asarray(image if image.mode == mode else image.convert(mode))

@@ -1,4 +1,4 @@
-"""Images as training and captioning see them: found, decoded when needed, and rendered."""
+"""Finds image files, and decodes and renders them when training or captioning needs them."""
 
 import math
 import os
@@ -100,7 +100,7 @@ class Picture:
         return self._rgb
 
     def values(self) -> np.ndarray:
-        """The chosen bands in the numbers of the stretch, ``(height, width, 1 or 3)``. A large image is sampled."""
+        """Read the chosen bands in the stretch's numbers, ``(height, width, 1 or 3)``. A large image is sampled."""
         with self._open() as reader:
             if not _needs_reducing(reader):
                 return reader.values(self.rendering)
@@ -109,7 +109,7 @@ class Picture:
             return np.ma.concatenate([sample.reshape(-1, 1, sample.shape[2]) for sample in samples])
 
     def band_count(self) -> int:
-        """Decode all of it, to be sure that it can be. Grey, palette and RGBA pictures count as 3 bands."""
+        """Count the bands, and decode all to be sure that they can be. Grey, palette and RGBA pictures count as 3."""
         with self._open() as reader:
             return reader.band_count()
 
@@ -123,20 +123,20 @@ class Picture:
 
 
 def _needs_reducing(reader: Reader) -> bool:
-    """An array is in memory already, and a JPEG's decoder has reduced it."""
+    """Tell whether to scale an image down. An array is in memory already, and a JPEG's decoder has reduced it."""
     if reader.pixels <= MAX_PIXELS or isinstance(reader, formats.ArrayReader):
         return False
     return reader.frame.width * reader.frame.height > MAX_PIXELS
 
 
 def _full_size(reader: Reader, rendering: Rendering) -> tuple[Image.Image, float]:
-    """The picture, and the share of its pixels that have data."""
+    """Render the picture, and give the share of its pixels that have data."""
     values = reader.read(rendering)
     return rendering.render(values), valid_share(values)
 
 
 def _reduced(reader: Reader, rendering: Rendering) -> tuple[Image.Image, float]:
-    """The same, scaled down one strip at a time."""
+    """Render the picture scaled down, a strip at a time, and give the share of its pixels that have data."""
     _, _, width, height = reader.frame.whole()
     rgb = Image.new("RGB", (math.ceil(width / REDUCTION), math.ceil(height / REDUCTION)))
     shared, valid = reader.tile_rendering(rendering), 0.0
@@ -164,7 +164,7 @@ def reading_notes(reader: Reader, rendering: Rendering) -> list[str]:
 
 
 def is_translucent_raster(reader: Reader, rendering: Rendering) -> bool:
-    """Whether its transparency could be a sensor's band, in a file that has lost its place on the ground."""
+    """Tell whether an image's transparency could be a sensor's band, in a file that has lost its georeferencing."""
     if not reader.is_four_band_raster or reader.alpha_use(rendering) is not Alpha.TRANSPARENCY:
         return False
     counts = reader.alpha_counts(rendering)
@@ -174,13 +174,13 @@ def is_translucent_raster(reader: Reader, rendering: Rendering) -> bool:
 def resize_longest(
     image: Image.Image, side: int, resampling: Image.Resampling = Image.Resampling.BICUBIC
 ) -> Image.Image:
-    """``image`` in its own shape, with its longer side ``side`` pixels. ``ImageOps.contain`` fails on a thin strip."""
+    """Resize so that the longer side is ``side``, in the same shape. ``ImageOps.contain`` fails on a thin strip."""
     width, height = (max(1, round(length / max(image.size) * side)) for length in image.size)
     return image.resize((width, height), resampling)
 
 
 def is_one_image(images: object) -> bool:
-    """Whether ``images`` is an image, or else holds several. An array or a tensor with four axes holds several."""
+    """Tell whether ``images`` is one image, and not several. An array or a tensor with four axes holds several."""
     return isinstance(images, str | Path | bytes | Image.Image) or getattr(images, "ndim", 4) < 4
 
 
@@ -206,12 +206,12 @@ def named_errors(name: Path | str | None) -> Iterator[None]:
 
 
 def find_images(path: Path) -> list[Path]:
-    """``path`` itself, or the images anywhere inside it."""
+    """List the images anywhere inside a folder. A file is given back as it is."""
     return list(walk_images(path, Counter())) if path.is_dir() else [path]
 
 
 def walk_images(root: Path, passed_over: Counter[str]) -> Iterator[Path]:
-    """The images under ``root`` in order, hidden files aside. The rest is counted by its kind in ``passed_over``.
+    """Yield the images under ``root`` in order, hidden files aside. ``passed_over`` counts the rest by kind.
 
     Hidden and system folders are not searched, unless ``root`` is one or lies in one.
     Links to folders are followed, unless they lead to what is searched anyway. A folder that cannot be listed is
@@ -264,7 +264,7 @@ def _is_system_folder(folder: Path) -> bool:
 
 
 def read_ahead(read: Callable[[S], T], items: Iterable[S], batch_size: int) -> Iterator[list[T]]:
-    """Batches of ``read(item)``. Threads prepare the next batch while the caller works on this one."""
+    """Yield batches of ``read(item)``. Threads prepare the next batch while the caller works on this one."""
     rest = iter(items)
     with ThreadPoolExecutor() as pool:
         pending = pool.map(read, islice(rest, batch_size))

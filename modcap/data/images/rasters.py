@@ -1,4 +1,4 @@
-"""GeoTIFFs and other rasters, through rasterio."""
+"""Reads GeoTIFFs and other rasters through rasterio."""
 
 import io
 import math
@@ -36,7 +36,7 @@ def open_raster(file: Path | io.BytesIO, driver: str | None = None) -> Iterator[
 
 
 class RasterReader(Reader):
-    """An image that rasterio has opened. Only the window that is asked for is decoded."""
+    """Reads an image that rasterio has opened. Only the window that is asked for is decoded."""
 
     def __init__(self, raster: Any, orientation: int = 1) -> None:
         if not raster.count or "complex" in raster.dtypes[0]:
@@ -102,7 +102,7 @@ class RasterReader(Reader):
         return self.frame.upright(self._raster.read(self.alpha, window=self._ranges(window)))
 
     def _ranges(self, window: Window) -> tuple[tuple[int, int], tuple[int, int]]:
-        """The file's rows and columns for a window of the upright image."""
+        """Give the file's rows and columns for a window of the upright image."""
         left, top, width, height = self.frame.stored(window)
         return (top, top + height), (left, left + width)
 
@@ -116,7 +116,7 @@ class RasterReader(Reader):
         return shown if len(shown) in (1, 3) else None
 
     def _no_data(self, bands: list[int], ranges: Any) -> np.ndarray:
-        """``(height, width, bands)``: where the no-data value or the file's mask is. Alpha is left to the caller."""
+        """Mark the no-data value and the file's mask, ``(height, width, bands)``. Alpha is left to the caller."""
         from rasterio.enums import MaskFlags
 
         mask = self._raster.read_masks(bands, window=ranges) == 0

@@ -1,4 +1,4 @@
-"""What every image reader shares: the one rule for an alpha band, and the range that an image's windows have in common.
+"""Defines what all image readers share: the rule for an alpha band, and one range for all of an image's windows.
 
 Transparency is a matter of display, and is blended over a ground. No-data is missing ground, and stays masked.
 """
@@ -29,7 +29,7 @@ _FULL_SCALES = (255, 65_535)
 
 
 class Alpha(Enum):
-    """What an image's alpha band is taken for."""
+    """Says what an image's alpha band is taken for."""
 
     UNUSED = auto()  # There is none, or it is shown as a colour.
     TRANSPARENCY = auto()
@@ -39,7 +39,7 @@ class Alpha(Enum):
 
 @dataclass
 class AlphaCounts:
-    """What an alpha band holds.
+    """Counts the kinds of value in an alpha band, which tell a mask from a sensor's data.
 
     Attributes:
         highest: Its highest value.
@@ -55,7 +55,7 @@ class AlphaCounts:
 
     @property
     def is_mask(self) -> bool:
-        """A mask is opaque nearly wherever it is not 0. Near-infrared has all the values between."""
+        """Whether it is opaque nearly wherever it is not 0. Near-infrared has all the values between."""
         return self.solid > self.partial
 
     @property
@@ -65,7 +65,7 @@ class AlphaCounts:
 
 
 class Reader(ABC):
-    """An open image.
+    """The base class of readers, which give an open image's bands, whole or a window at a time.
 
     Attributes:
         pixels: How many it has, known before any is decoded.
@@ -100,22 +100,22 @@ class Reader(ABC):
 
     @abstractmethod
     def band_count(self) -> int:
-        """Decode all of it, to be sure that it can be. 8-bit grey, palette and RGBA pictures count as 3 bands."""
+        """Count the bands, and decode all to be sure that they can be. 8-bit grey, palette and RGBA count as 3."""
 
     @abstractmethod
     def _colours(self, rendering: Rendering, window: Window) -> np.ndarray:
-        """The chosen bands, upright, as ``(height, width, 1 or 3)``. They are masked where they have no data."""
+        """Read the chosen bands, upright, as ``(height, width, 1 or 3)``, masked where they have no data."""
 
     @abstractmethod
     def _alpha_band(self, window: Window) -> np.ndarray:
-        """Alpha as it is stored, upright, as ``(height, width)``."""
+        """Read alpha as it is stored, upright, as ``(height, width)``."""
 
     def units(self, rendering: Rendering) -> Units | None:
-        """The scale and offset that it declares for the chosen bands, if they have more than 8 bits."""
+        """Give the scale and offset that the file declares for the chosen bands, if they have more than 8 bits."""
         return None
 
     def values(self, rendering: Rendering, window: Window | None = None) -> np.ndarray:
-        """The chosen bands' numbers, masked where nothing shows. A stretch is fitted to these."""
+        """Read the chosen bands' numbers, masked where nothing shows. A stretch is fitted to these."""
         window = window or self.frame.whole()
         colours, use = self._colours(rendering, window), self.alpha_use(rendering)
         if use is Alpha.UNUSED:
@@ -124,7 +124,7 @@ class Reader(ABC):
         return _masked(colours, blank_pixels(colours, alpha) if use is Alpha.DATA else alpha == 0)
 
     def read(self, rendering: Rendering, window: Window | None = None) -> np.ndarray:
-        """What ``Rendering.render`` takes: the ``values``, or a transparent picture in 8 bits on its ground."""
+        """Read what ``Rendering.render`` takes: the ``values``, or a transparent picture in 8 bits on its ground."""
         if self.alpha_use(rendering) is not Alpha.TRANSPARENCY:
             return self.values(rendering, window)
         window = window or self.frame.whole()
@@ -135,7 +135,7 @@ class Reader(ABC):
         return _masked(blend(np.ma.getdata(colours), self._opacity(rendering, alpha), ground), empty_pixels(colours))
 
     def is_invisible(self, rendering: Rendering, window: Window | None = None) -> bool:
-        """Whether every pixel is fully transparent."""
+        """Tell whether every pixel is fully transparent."""
         if self.alpha_use(rendering) is not Alpha.TRANSPARENCY:
             return False
         return not any(self._alpha_band(part).any() for part in ([window] if window else self.frame.strips()))
@@ -164,14 +164,14 @@ class Reader(ABC):
         return self._once(("alpha", rendering), lambda: count_alpha(self._survey(self._colours, rendering)))
 
     def _stretch(self, rendering: Rendering) -> Rendering:
-        """``rendering`` with the whole image's natural range, if it has no stretch of its own."""
+        """Give ``rendering`` with the whole image's natural range, if it has no stretch of its own."""
         if rendering.stretch:
             return rendering
         parts = (self.values(rendering, strip) for strip in self.frame.strips())
         return replace(rendering, stretch=self._once(("range", rendering), lambda: natural_range(parts)))
 
     def tile_rendering(self, chosen: Rendering) -> Rendering:
-        """How to render what ``read`` gives of a window. All share one range, so that a dark one stays dark."""
+        """Give the rendering for a window that was ``read``. All share one range, so that a dark one stays dark."""
         is_bytes = self.read(chosen, NO_WINDOW).dtype == np.uint8
         return replace(chosen if is_bytes else self._stretch(chosen), bands=None)
 
@@ -194,7 +194,7 @@ class Reader(ABC):
     def _survey(
         self, colours: Callable[[Rendering, Window], np.ndarray], rendering: Rendering
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """The colours and alpha of windows all over the image. They overlap, so that no outline falls between two."""
+        """Yield the colours and alpha of windows all over the image. They overlap, so no outline falls between two."""
         windows = list(self.frame.windows(_SURVEY_SIDE, overlap=1))
         sample = random.Random(0).sample(windows, min(len(windows), _SURVEY_WINDOWS))
         for window in sorted(sample, key=lambda each: self.frame.stored(each).top):
@@ -214,7 +214,7 @@ def _masked(colours: np.ndarray, hidden: np.ndarray) -> np.ndarray:
 
 
 def count_alpha(parts: Iterable[tuple[np.ndarray, np.ndarray]]) -> AlphaCounts:
-    """Count over an image's ``parts``, each its colours ``(height, width, bands)`` and alpha ``(height, width)``."""
+    """Count alpha values over ``parts``, each its colours ``(height, width, bands)`` and alpha ``(height, width)``."""
     counts = AlphaCounts()
     for colours, alpha in parts:
         visible, blank = alpha > 0, blank_pixels(colours, alpha)
@@ -227,7 +227,7 @@ def count_alpha(parts: Iterable[tuple[np.ndarray, np.ndarray]]) -> AlphaCounts:
 
 
 def blank_pixels(colours: np.ndarray, alpha: np.ndarray) -> np.ndarray:
-    """``(height, width)``: true where alpha is 0 over black, white or no-data, as in the margin of a scene."""
+    """Mark where alpha is 0 over black, white or no-data, as in the margin of a scene: ``(height, width)``."""
     values = np.ma.getdata(colours)
     fills = (values == 0, _is_full_scale(values), np.ma.getmaskarray(colours))
     black, white, no_data = (_across_bands(np.logical_and, fill) for fill in fills)
@@ -270,11 +270,11 @@ def _is_full_scale(values: np.ndarray) -> np.ndarray:
 
 
 def _across_bands(combine: np.ufunc, values: np.ndarray) -> np.ndarray:
-    """NumPy's own reductions are ten times slower along so short an axis."""
+    """Reduce over the bands. NumPy's own reductions are ten times slower along so short an axis."""
     return reduce(combine, np.moveaxis(values, 2, 0))
 
 
 def _beside(marked: np.ndarray) -> np.ndarray:
-    """The ``marked`` pixels and their four neighbours."""
+    """Grow the ``marked`` pixels by their four neighbours."""
     padded = np.pad(marked, 1)
     return marked | padded[:-2, 1:-1] | padded[2:, 1:-1] | padded[1:-1, :-2] | padded[1:-1, 2:]

@@ -1,4 +1,4 @@
-"""From a sensor's bands and numbers to the 8-bit RGB that backbones know."""
+"""Renders a sensor's bands and numbers as the 8-bit RGB that backbones know."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,14 +11,14 @@ _PERCENTILES = (2, 98)
 
 
 class Units(NamedTuple):
-    """What a file declares of its bands: each stored number stands for ``number * scale + offset``."""
+    """Holds what a file declares of its bands: each stored number stands for ``number * scale + offset``."""
 
     scales: tuple[float, ...]
     offsets: tuple[float, ...]
 
     @property
     def scale(self) -> float:
-        """The first band's, without its sign."""
+        """The first band's scale, without its sign."""
         return abs(self.scales[0])
 
     def __str__(self) -> str:
@@ -28,7 +28,7 @@ class Units(NamedTuple):
 
 @dataclass(frozen=True)
 class Rendering:
-    """How images are shown to a model. It is saved with the model.
+    """Says how images are shown to a model. It is saved with the model.
 
     Attributes:
         bands: The bands to show as red, green and blue, or the one to show as grey, counted from 1.
@@ -65,7 +65,7 @@ class Rendering:
         return self.stretch is not None and self.scale is None
 
     def choose(self, count: int, natural: Sequence[int] | None) -> Sequence[int]:
-        """The bands to read of ``count``. ``natural`` are those that the image itself names as its colours."""
+        """Choose which of ``count`` bands to read. ``natural`` are those that the image names as its colours."""
         if self.bands and max(self.bands) > count:
             wanted = ",".join(map(str, self.bands))
             raise ValueError(f"it has {count} bands, too few for the bands {wanted}. Choose others with --bands")
@@ -101,7 +101,7 @@ class Rendering:
         return np.nan_to_num(scaled, copy=False, posinf=0).clip(0, 255, out=scaled).round().astype(np.uint8)
 
     def render(self, values: np.ndarray) -> Image.Image:
-        """``values`` are the chosen bands, ``(height, width, 1 or 3)``. Empty pixels become black, as does NaN."""
+        """Make an RGB image of the chosen bands, ``(height, width, 1 or 3)``. Empty pixels and NaN become black."""
         pixels = self.to_bytes(values)
         if np.ma.is_masked(values):
             pixels = np.where(empty_pixels(values)[..., None], np.uint8(0), pixels)
@@ -109,7 +109,7 @@ class Rendering:
 
 
 def empty_pixels(values: np.ndarray) -> np.ndarray:
-    """``(height, width)``: true where every band is masked or NaN."""
+    """Mark the pixels at which every band is masked or NaN: ``(height, width)``."""
     if values.dtype.kind != "f" and not np.ma.is_masked(values):
         return np.zeros(values.shape[:2], bool)
     mask = np.ma.getmaskarray(np.ma.masked_invalid(values) if values.dtype.kind == "f" else values)
@@ -117,14 +117,14 @@ def empty_pixels(values: np.ndarray) -> np.ndarray:
 
 
 def valid_share(values: np.ndarray) -> float:
-    """The share of the pixels that are not empty."""
+    """Give the share of the pixels that are not empty."""
     if values.dtype.kind != "f" and not np.ma.is_masked(values):
         return 1
     return 1 - float(empty_pixels(values).mean())
 
 
 def natural_range(parts: Iterable[np.ndarray]) -> tuple[float, float]:
-    """The range of an ordinary picture in the numbers of an image's ``parts``. A sensor's numbers have none."""
+    """Give black and white for an ordinary picture's ``parts``. A sensor's numbers have neither, and are refused."""
     low, high, samples = 0.0, 0.0, []
     for valid in map(_valid, parts):
         low, high = valid.min(initial=low), valid.max(initial=high)
@@ -139,7 +139,7 @@ def natural_range(parts: Iterable[np.ndarray]) -> tuple[float, float]:
 
 
 def fitted_stretch(samples: Iterable[np.ndarray]) -> tuple[float, float] | None:
-    """The 2nd and 98th percentile over all the ``samples`` of more than 8 bits, if there are any."""
+    """Give the 2nd and 98th percentile over all the ``samples`` of more than 8 bits, if there are any."""
     thinned = [_thinned(_valid(values)) for values in samples if values.dtype != np.uint8]
     return _percentiles(thinned) if any(values.size for values in thinned) else None
 

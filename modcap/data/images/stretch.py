@@ -1,4 +1,4 @@
-"""Fitting one stretch to a whole dataset, so that a calm sea stays calm."""
+"""Fits one stretch to a whole dataset. A stretch for each image would turn a calm sea into noise."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -39,7 +39,7 @@ def _fitted_stretch(rendering: Rendering, splits: Splits) -> tuple[float, float]
 
 
 def _declared_units(rendering: Rendering, splits: Splits) -> dict[Units | None, Path]:
-    """Each scale and offset among the images that are stretched, with the first file that declares it."""
+    """Give each scale and offset among the images that are stretched, with the first file that declares it."""
     declared: dict[Units | None, Path] = {}
     for file in _files(splits):
         with named_errors(file), open_image(file) as reader:
@@ -50,7 +50,7 @@ def _declared_units(rendering: Rendering, splits: Splits) -> dict[Units | None, 
 
 
 def _common_scale(given: Rendering, declared: dict[Units | None, Path]) -> float:
-    """The scale in whose steps the stretch counts. Files that declare another are converted to it."""
+    """Choose the scale in whose steps the stretch counts. Files that declare another are converted to it."""
     by_scale = {units.scale if units else 1: units for units in declared}
     known = None if given.scale == 1 else given.scale
     # It is then unknown what the files without a scale hold, or which scale the user's stretch was meant for.
@@ -64,7 +64,7 @@ def _common_scale(given: Rendering, declared: dict[Units | None, Path]) -> float
 
 
 def _check_same_units(declared: dict[Units | None, Path]) -> None:
-    """A starting model's stretch in stored numbers keeps its meaning, and so can serve only one kind of file."""
+    """Refuse files of different units, which a starting model's stretch in stored numbers cannot all serve."""
     if len(declared) > 1:
         raise DataError(
             f"the starting model's stretch is in stored numbers, but {_examples(declared)}. "

@@ -1,4 +1,4 @@
-"""Rectangles of an image, and the EXIF orientation that lies between an upright image and its file."""
+"""Maps rectangles of an upright image to its file, through the EXIF orientation."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -28,13 +28,13 @@ class Frame(NamedTuple):
     orientation: int = 1
 
     def whole(self) -> Window:
-        """All of the upright image."""
+        """Give the window that covers all of the upright image."""
         if self.orientation in _TRANSPOSED:
             return Window(0, 0, self.height, self.width)
         return Window(0, 0, self.width, self.height)
 
     def windows(self, size: int, overlap: int = 0) -> Iterator[Window]:
-        """Squares that cover the upright image. The last row and column move inwards, so that none is a sliver."""
+        """Cover the upright image with squares. The last row and column move inwards, so that none is a sliver."""
         _, _, width, height = self.whole()
         tops, lefts = ([*range(0, side - size, size - overlap), max(0, side - size)] for side in (height, width))
         for top, left in product(tops, lefts):
@@ -51,7 +51,7 @@ class Frame(NamedTuple):
                 yield Window(0, start, self.width, length)
 
     def stored(self, window: Window) -> Window:
-        """Where a window of the upright image lies in the file."""
+        """Find where a window of the upright image lies in the file."""
         left, top, width, height = window
         if self.orientation in _TRANSPOSED:
             left, top, width, height = top, left, height, width
@@ -62,7 +62,7 @@ class Frame(NamedTuple):
         return Window(left, top, width, height)
 
     def upright(self, values: np.ndarray) -> np.ndarray:
-        """Turn ``(height, width, bands)`` as it is stored."""
+        """Turn stored ``(height, width, bands)`` upright."""
         if self.orientation in _MIRRORED:
             values = values[:, ::-1]
         if self.orientation in _FLIPPED:
