@@ -50,9 +50,9 @@ class Batches(Dataset[Batch]):
     def __getitems__(self, indices: list[int]) -> Batch:
         records = [self.records[index] for index in indices]
         visual = reduce(Visual.merge, (store[indices] for store in self.stores), Visual())
-        pixels = (
-            torch.stack([self.read(Picture(record.image, self.rendering)) for record in records]) if self.read else None
-        )
+        pixels = None
+        if self.read:
+            pixels = torch.stack([self.read(Picture(record.image, self.rendering)) for record in records])
         captions = [list(map(self.vocabulary.encode, r.captions)) if self.vocabulary else [] for r in records]
         return Batch(torch.tensor(indices), visual, pixels, *caption_rows(captions))
 
@@ -64,6 +64,19 @@ class Batches(Dataset[Batch]):
         content = io.BytesIO()
         _WithoutWeights(content).dump((type(self), vars(self)))
         return _unpickled, (imported_files(), content.getvalue())
+
+
+def caption_rows(captions: Sequence[Sequence[Sequence[int]]]) -> tuple[Tensor, Tensor]:
+    """Make ``Batch.tokens`` and ``Batch.weights`` for each image's captions. A repeated caption is one row."""
+    counted = [Counter((START, *words, END) for words in image) for image in captions]
+    per_image = max(map(len, counted))
+    rows: list[tuple[tuple[int, ...], int]] = []
+    for image in counted:
+        empty_rows = [((), 0)] * (per_image - len(image))
+        rows += [*image.items(), *empty_rows]
+    length = max((len(tokens) for tokens, _ in rows), default=0)
+    padded = [[*tokens, *[PAD] * (length - len(tokens))] for tokens, _ in rows]
+    return torch.tensor(padded, dtype=torch.long), torch.tensor([float(count) for _, count in rows])
 
 
 class _WithoutWeights(pickle.Pickler):
@@ -84,13 +97,3 @@ def _unpickled(plugins: Sequence[str], content: bytes) -> Batches:
     batches = kind.__new__(kind)
     vars(batches).update(attributes)
     return batches
-
-
-def caption_rows(captions: Sequence[Sequence[Sequence[int]]]) -> tuple[Tensor, Tensor]:
-    """Make ``Batch.tokens`` and ``Batch.weights`` for each image's captions. A repeated caption is one row."""
-    counted = [Counter((START, *words, END) for words in image) for image in captions]
-    per_image = max(map(len, counted))
-    rows = [row for image in counted for row in [*image.items(), *[((), 0)] * (per_image - len(image))]]
-    length = max((len(tokens) for tokens, _ in rows), default=0)
-    padded = [[*tokens, *[PAD] * (length - len(tokens))] for tokens, _ in rows]
-    return torch.tensor(padded, dtype=torch.long), torch.tensor([float(count) for _, count in rows])

@@ -50,43 +50,6 @@ class AnyStore:
         return _read([self.stores[choice].files[index] for choice, index in zip(choices, indices, strict=True)])
 
 
-def write_features(files: Sequence[Path], batch: Visual) -> None:
-    """Write each image of ``batch`` to its file, in fp16."""
-    fields = {name: value.cpu() for name, value in _in_fp16(batch)._asdict().items() if isinstance(value, Tensor)}
-    for image, file in enumerate(files):
-        own = {name: value[image].contiguous().clone() for name, value in fields.items()}
-        with atomic(file) as partial:
-            partial.write_bytes(safetensors.torch.save(own | {"size": torch.tensor([batch.height, batch.width])}))
-
-
-def _read(files: Sequence[Path]) -> Visual:
-    images = [_read_one(file) for file in files]
-    fields: dict[str, Any] = {name: torch.stack([image[name] for image in images]) for name in images[0]}
-    height, width = fields.pop("size")[0].tolist()
-    return in_fp32(Visual(height=height, width=width, **fields))
-
-
-def _read_one(file: Path) -> dict[str, Tensor]:
-    try:
-        return safetensors.torch.load(file.read_bytes())
-    except safetensors.SafetensorError as error:
-        raise DataError(f"the stored features in {file} are damaged. Delete that file, and run again.") from error
-
-
-def as_stored(visual: Visual) -> Visual:
-    """Round live features as the store does, so that a new image is captioned like a stored one."""
-    return in_fp32(_in_fp16(visual))
-
-
-def _in_fp16(visual: Visual) -> Visual:
-    limit = torch.finfo(torch.half).max
-    return map_tensors(lambda x: x.float().clamp(-limit, limit).half() if x.is_floating_point() else x, visual)
-
-
-def in_fp32(visual: Visual) -> Visual:
-    return map_tensors(lambda x: x.float() if x.is_floating_point() else x, visual)
-
-
 def stored_features(
     backbone: Backbone, records: Sequence[Record], compute: Compute, rendering: Rendering, orientation: int = 0
 ) -> FeatureStore:
@@ -127,6 +90,24 @@ def weights_digest(network: torch.nn.Module) -> str:
     return hasher.hexdigest()
 
 
+def write_features(files: Sequence[Path], batch: Visual) -> None:
+    """Write each image of ``batch`` to its file, in fp16."""
+    fields = {name: value.cpu() for name, value in _in_fp16(batch)._asdict().items() if isinstance(value, Tensor)}
+    for image, file in enumerate(files):
+        own = {name: value[image].contiguous().clone() for name, value in fields.items()}
+        with atomic(file) as partial:
+            partial.write_bytes(safetensors.torch.save(own | {"size": torch.tensor([batch.height, batch.width])}))
+
+
+def as_stored(visual: Visual) -> Visual:
+    """Round live features as the store does, so that a new image is captioned like a stored one."""
+    return in_fp32(_in_fp16(visual))
+
+
+def in_fp32(visual: Visual) -> Visual:
+    return map_tensors(lambda x: x.float() if x.is_floating_point() else x, visual)
+
+
 def _extract(
     backbone: Backbone, images: Mapping[Path, Path], compute: Compute, rendering: Rendering, orientation: int
 ) -> None:
@@ -140,3 +121,22 @@ def _extract(
     for batch, pixels in zip(track_batches(batches, "Features of images"), inputs, strict=True):
         with torch.no_grad(), compute.autocast(), packed.in_use():
             write_features(batch, backbone(oriented(compute.put(torch.stack(pixels)), orientation)))
+
+
+def _read(files: Sequence[Path]) -> Visual:
+    images = [_read_one(file) for file in files]
+    fields: dict[str, Any] = {name: torch.stack([image[name] for image in images]) for name in images[0]}
+    height, width = fields.pop("size")[0].tolist()
+    return in_fp32(Visual(height=height, width=width, **fields))
+
+
+def _read_one(file: Path) -> dict[str, Tensor]:
+    try:
+        return safetensors.torch.load(file.read_bytes())
+    except safetensors.SafetensorError as error:
+        raise DataError(f"the stored features in {file} are damaged. Delete that file, and run again.") from error
+
+
+def _in_fp16(visual: Visual) -> Visual:
+    limit = torch.finfo(torch.half).max
+    return map_tensors(lambda x: x.float().clamp(-limit, limit).half() if x.is_floating_point() else x, visual)

@@ -89,7 +89,7 @@ _SPELLINGS = (
 _LOOSE_SPELLINGS = (_Spelling(_less_image_extensions, _less_image_extensions), _Spelling(_as_number, _as_number))
 
 
-class _Paths(Generic[T]):
+class _PathTable(Generic[T]):
     """Looks values up by their paths, or by any ending of those."""
 
     def __init__(self, items: Iterable[tuple[Parts, T]]) -> None:
@@ -124,7 +124,7 @@ class NameIndex(Generic[T]):
 
     def __init__(self, items: Iterable[tuple[str, T]]) -> None:
         self._items = [(parts, value) for name, value in items if (parts := name_parts(name))]
-        self._tables: dict[tuple[_Spelling, bool], _Paths[T]] = {}
+        self._tables: dict[tuple[_Spelling, bool], _PathTable[T]] = {}
 
     def find(self, name: str, loose: bool = False) -> Sequence[T]:
         """Return all that ``name`` could mean: one if all is well.
@@ -135,7 +135,8 @@ class NameIndex(Generic[T]):
         if not (parts := name_parts(name)):
             return ()
         any_case = tuple(map(folded, parts))
-        for spelling in _SPELLINGS + _LOOSE_SPELLINGS if loose else _SPELLINGS:
+        spellings = _SPELLINGS + _LOOSE_SPELLINGS if loose else _SPELLINGS
+        for spelling in spellings:
             if not (wanted := spelling.wanted(any_case)):
                 continue
             found = self._table(spelling, fold=True).find(wanted)
@@ -145,11 +146,11 @@ class NameIndex(Generic[T]):
                 return found
         return ()
 
-    def _table(self, spelling: _Spelling, fold: bool) -> _Paths[T]:
+    def _table(self, spelling: _Spelling, fold: bool) -> _PathTable[T]:
         """Build each table when it is first needed, as most names are found in the first."""
         if (spelling, fold) not in self._tables:
             items = ((tuple(map(folded, parts)) if fold else parts, value) for parts, value in self._items)
-            self._tables[spelling, fold] = _Paths((spelling.known(parts), value) for parts, value in items)
+            self._tables[spelling, fold] = _PathTable((spelling.known(parts), value) for parts, value in items)
         return self._tables[spelling, fold]
 
 

@@ -48,9 +48,7 @@ class Record(NamedTuple):
 Splits = dict[str, list[Record]]
 SPLITS = ("train", "val", "test")
 # Karpathy's "restval" is the part of COCO's validation images that his split trains on.
-_SPLIT_NAMES = {"restval": "train", "training": "train", "testing": "test"} | dict.fromkeys(
-    ("dev", "valid", "validation"), "val"
-)
+_SPLIT_NAMES = dict(restval="train", training="train", testing="test", dev="val", valid="val", validation="val")
 
 
 def folded(name: str) -> str:

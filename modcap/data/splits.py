@@ -9,7 +9,7 @@ from modcap.errors import DataError
 from modcap.utils.files import content_digest, digest
 
 Group = list[Record]
-_FEWEST = 2  # CIDEr needs two images.
+_MIN_IMAGES = 2  # CIDEr needs two images.
 
 
 def related_images(records: Iterable[Record], by_content: bool = True) -> list[Group]:
@@ -63,27 +63,17 @@ def with_splits(records: list[Record], seed: int) -> list[Record]:
     for number, split in enumerate(wanted):
         size = 0
         # A group must stay for training, and one for each split still to come.
-        while size < max(_FEWEST, images // 10) and len(groups) > len(wanted) - number:
+        while size < max(_MIN_IMAGES, images // 10) and len(groups) > len(wanted) - number:
             group = groups.pop()
             held_out |= {record.id: split for record in group}
             size += len(group)
-        if size < _FEWEST:
+        if size < _MIN_IMAGES:
             raise DataError(f"{_images_in_groups(images, count)} are too few to hold out a {split} split.")
-    return [
-        record._replace(split=held_out.get(record.id, "train"), is_split_made=True)
-        if record.split == source
-        else record
-        for record in records
-    ]
 
+    def assigned(record: Record) -> Record:
+        return record._replace(split=held_out.get(record.id, "train"), is_split_made=True)
 
-def _shuffled(groups: Iterable[Group], seed: int) -> list[Group]:
-    """Order groups by the seed and their names alone, so that new rows move few of the others."""
-
-    def rank(group: Group) -> str:
-        return digest([seed, min(record.group or str(record.id) for record in group)])
-
-    return sorted(groups, key=rank, reverse=True)
+    return [assigned(record) if record.split == source else record for record in records]
 
 
 def keep_in_training(splits: Splits, seed: int, trained_on: Container[str | None]) -> Splits:
@@ -104,23 +94,15 @@ def keep_in_training(splits: Splits, seed: int, trained_on: Container[str | None
     most_taken = _size(spare) // (2 * len(made))
     for split in made:
         size = _size(group for group in unseen if group[0].split == split)
-        wanted = max(_FEWEST, min(len(splits[split]), size + most_taken))
+        wanted = max(_MIN_IMAGES, min(len(splits[split]), size + most_taken))
         while size < wanted and spare:
             group = spare.pop()
             moved |= {record.id: split for record in group}
             size += len(group)
-        if size < _FEWEST:
+        if size < _MIN_IMAGES:
             return splits
     records = [record._replace(split=moved.get(record.id, record.split)) for record in records]
     return {split: [record for record in records if record.split == split] for split in splits}
-
-
-def _seen_and_unseen(groups: Sequence[Group], trained_on: Container[str | None]) -> tuple[list[Group], list[Group]]:
-    seen, unseen = list[Group](), list[Group]()
-    for group in groups:
-        is_seen = any(image_digest(record) in trained_on for record in group)
-        (seen if is_seen else unseen).append(group)
-    return seen, unseen
 
 
 def divided_groups(records: Iterable[Record]) -> list[str]:
@@ -146,10 +128,32 @@ def make_folds(groups: Sequence[Group], count: int, seed: int, trained_on: Conta
     if folds := _folds(records, unseen, count) or _folds(records, groups, count):
         return folds
     raise DataError(
-        f"{_images_in_groups(len(records), len(groups))} cannot make {count} folds. Each fold needs {_FEWEST} images "
-        f"to test, {_FEWEST} to validate and one to train on, with no group in two of these. "
+        f"{_images_in_groups(len(records), len(groups))} cannot make {count} folds. Each fold needs {_MIN_IMAGES} "
+        f"images to test, {_MIN_IMAGES} to validate and one to train on, with no group in two of these. "
         "Pass another number to --folds."
     )
+
+
+def as_split(name: str, records: Iterable[Record]) -> list[Record]:
+    """Put ``records`` into the split ``name``, in an order that depends on their ids alone."""
+    return sorted((record._replace(split=name) for record in records), key=lambda record: str(record.id))
+
+
+def _shuffled(groups: Iterable[Group], seed: int) -> list[Group]:
+    """Order groups by the seed and their names alone, so that new rows move few of the others."""
+
+    def rank(group: Group) -> str:
+        return digest([seed, min(record.group or str(record.id) for record in group)])
+
+    return sorted(groups, key=rank, reverse=True)
+
+
+def _seen_and_unseen(groups: Sequence[Group], trained_on: Container[str | None]) -> tuple[list[Group], list[Group]]:
+    seen, unseen = list[Group](), list[Group]()
+    for group in groups:
+        is_seen = any(image_digest(record) in trained_on for record in group)
+        (seen if is_seen else unseen).append(group)
+    return seen, unseen
 
 
 def _folds(records: Sequence[Record], tested: Sequence[Group], count: int) -> list[Splits]:
@@ -157,11 +161,11 @@ def _folds(records: Sequence[Record], tested: Sequence[Group], count: int) -> li
     if len(tested) < count:
         return []
     tests = _deal(tested, count)
-    if min(map(_size, tests)) < _FEWEST:
+    if min(map(_size, tests)) < _MIN_IMAGES:
         return []
     folds = []
     for test, following in zip(tests, [*tests[1:], tests[0]], strict=True):
-        val = _part_of(following, max(_FEWEST, len(records) // 10))
+        val = _part_of(following, max(_MIN_IMAGES, len(records) // 10))
         held_out = {record.id for record in chain(*test, *val)}
         train = [record for record in records if record.id not in held_out]
         if not train:
@@ -169,11 +173,6 @@ def _folds(records: Sequence[Record], tested: Sequence[Group], count: int) -> li
         parts = {"train": train, "val": chain(*val), "test": chain(*test)}
         folds.append({split: as_split(split, part) for split, part in parts.items()})
     return folds
-
-
-def as_split(name: str, records: Iterable[Record]) -> list[Record]:
-    """Put ``records`` into the split ``name``, in an order that depends on their ids alone."""
-    return sorted((record._replace(split=name) for record in records), key=lambda record: str(record.id))
 
 
 def _deal(groups: Sequence[Group], count: int) -> list[list[Group]]:
@@ -190,7 +189,7 @@ def _deal(groups: Sequence[Group], count: int) -> list[list[Group]]:
 def _part_of(groups: Sequence[Group], images: int) -> list[Group]:
     """Choose some of the ``groups``, which together have about this many ``images``."""
     parts = _deal(groups, max(1, round(_size(groups) / images)))
-    return min((part for part in parts if _size(part) >= _FEWEST), key=lambda part: abs(_size(part) - images))
+    return min((part for part in parts if _size(part) >= _MIN_IMAGES), key=lambda part: abs(_size(part) - images))
 
 
 def _size(groups: Iterable[Group]) -> int:

@@ -11,7 +11,7 @@ from pathlib import Path
 from zipfile import is_zipfile
 
 from modcap.downloads.hub import Commit, ask_hub, hub_cache, remember_commit, resolve_commit
-from modcap.downloads.transfer import DownloadError, explain, explain_hub, status_of
+from modcap.downloads.transfer import DownloadError, explain, explain_hub, status_of, transfer
 from modcap.errors import DataError
 from modcap.utils.console import log
 from modcap.utils.files import cache_dir, data_dir, digest, locked, remove
@@ -55,8 +55,6 @@ class Download:
         return self.destination
 
     def _download(self) -> None:
-        from modcap.downloads.transfer import transfer
-
         log(f"Downloading {self.address}")
         # This folder outlives a failed transfer, so that the next run goes on from its bytes.
         scratch = self.destination.with_name(f".partial-{self.destination.name}-{digest(self.address)}")
@@ -84,18 +82,6 @@ class Download:
             return folder / self.destination.name
         tops = [path for path in folder.iterdir() if path.name != "__MACOSX"]
         return tops[0] if len(tops) == 1 and tops[0].is_dir() else folder
-
-
-def _as_new_file(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo:
-    """Give a tar's member the permissions of any new file. Those that it was packed with may shut colleagues out."""
-    return tarfile.data_filter(member, folder).replace(mode=None)  # type: ignore[arg-type]
-
-
-def _has_checksum(path: Path, checksum: str) -> bool:
-    kind, _, expected = checksum.partition(":")
-    hasher = hashlib.sha1(b"blob %d\0" % path.stat().st_size) if kind == "git" else hashlib.new(kind)
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, lambda: hasher).hexdigest() == expected
 
 
 @dataclass(frozen=True)
@@ -186,7 +172,7 @@ def local_file(path: str | Path) -> Download:
 
 
 def model_files(weights: str | None, revision: str | None, *names: str) -> list[Resource]:
-    """List the files ``names`` of ``weights``: a model on the Hugging Face Hub, a folder that holds one, or ``None``."""
+    """List the files ``names`` of ``weights``: a model on the Hugging Face Hub, a folder with one, or ``None``."""
     if weights is None:
         return []
     folder = Path(weights).expanduser()
@@ -233,3 +219,15 @@ def _failures_message(failures: dict[Resource, DownloadError]) -> str:
         lines.append("If you have the dataset already, point MODCAP_DATA at the folder that holds your datasets.")
         lines.append("To try modcap with no download, run: modcap train demo/pcsftr")
     return "\n".join(lines)
+
+
+def _as_new_file(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo:
+    """Give a tar's member the permissions of any new file. Those that it was packed with may shut colleagues out."""
+    return tarfile.data_filter(member, folder).replace(mode=None)  # type: ignore[arg-type]
+
+
+def _has_checksum(path: Path, checksum: str) -> bool:
+    kind, _, expected = checksum.partition(":")
+    hasher = hashlib.sha1(b"blob %d\0" % path.stat().st_size) if kind == "git" else hashlib.new(kind)
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, lambda: hasher).hexdigest() == expected

@@ -34,6 +34,25 @@ class DownloadError(DataError):
         return f"{self.address}: {self.reason} {self.cure}".rstrip()
 
 
+def transfer(address: str, file: Path, verified: bool) -> None:
+    """Complete ``file``, which may hold the start of ``address`` from an earlier try.
+
+    ``verified`` says that the caller has a checksum, so it is safe to go on even if the server names no version.
+    """
+    pauses, furthest = iter(PAUSES), _size(file)
+    while True:
+        try:
+            return _fetch_rest(address, file, verified)
+        except requests.RequestException as error:
+            if _size(file) > furthest:
+                pauses, furthest = iter(PAUSES), _size(file)
+            pause = next(pauses, None)
+            if pause is None or not _is_temporary(error):
+                raise
+            log(f"The download failed ({type(error).__name__}). Trying again in {pause} s.")
+            time.sleep(pause)
+
+
 def explain(error: Exception, variable: str) -> tuple[str, str]:
     """Give the reason and the cure for any download. ``variable`` is the one that moves its destination."""
     causes = list(_causes(error))
@@ -95,25 +114,6 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
     while error is not None:
         yield error
         error = error.__cause__ or error.__context__
-
-
-def transfer(address: str, file: Path, verified: bool) -> None:
-    """Complete ``file``, which may hold the start of ``address`` from an earlier try.
-
-    ``verified`` says that the caller has a checksum, so it is safe to go on even if the server names no version.
-    """
-    pauses, furthest = iter(PAUSES), _size(file)
-    while True:
-        try:
-            return _fetch_rest(address, file, verified)
-        except requests.RequestException as error:
-            if _size(file) > furthest:
-                pauses, furthest = iter(PAUSES), _size(file)
-            pause = next(pauses, None)
-            if pause is None or not _is_temporary(error):
-                raise
-            log(f"The download failed ({type(error).__name__}). Trying again in {pause} s.")
-            time.sleep(pause)
 
 
 def _size(file: Path) -> int:

@@ -62,12 +62,12 @@ def evaluate(
         predictions: A file, or a mapping from each image's name or id to its caption.
         references: An annotation file, or a mapping from each image's name or id to its captions. Leave it out if
             ``predictions`` is a table that holds both, or to score by ``images`` alone.
-        split: By default the split that the predictions are for.
-        metrics: By default BLEU, ROUGE-L, CIDEr and, with Java, METEOR. With ``images``, also SigLIP and RefSigLIP;
-            with no references, SigLIP alone.
+        split: The split of the references to score. By default the one that the predictions are for.
+        metrics: The metrics to compute. By default BLEU, ROUGE-L, CIDEr and, with Java, METEOR. With ``images``, also
+            SigLIP and RefSigLIP; with no references, SigLIP alone.
         intervals: Also give 95 % bootstrap intervals.
         columns: The names of the references' columns by their role, where they are not recognised.
-        prediction_columns: The same for the predictions: ``image``, ``caption`` and ``id``.
+        prediction_columns: The names of the predictions' columns by their role: ``image``, ``caption`` and ``id``.
         images: The folder of the images, for the scores that see them. Names are looked up in it.
         per_image: Also give each image's own scores.
 
@@ -78,26 +78,26 @@ def evaluate(
     columns, prediction_columns = columns or {}, prediction_columns or {}
     source = _source(predictions, "predictions")
     if table := _table_of_both(predictions, references, columns, prediction_columns):
-        records, said = table.references(), table.predictions()
+        records, predicted = table.references(), table.predictions()
         log(f'Scoring the column "{table.column}" against {summarize(table.reference_columns())}.')
         # Rows of other splits are there for their references alone.
-        records = _scored_split(records, [(key, text) for key, text in said if text], split, source)
+        records = _scored_split(records, [(key, text) for key, text in predicted if text], split, source)
         records = _located(_with_references(records, source), images, source.parent)
         scored = {str(record.id) for record in records}
-        said = [(key, text) for key, text in said if key in scored]
-        texts = align(said, records, source)
+        predicted = [(key, text) for key, text in predicted if key in scored]
+        texts = align(predicted, records, source)
     elif references is not None:
         origin = _source(references, "references")
-        listed = _located(_references(references, columns), images, _start(origin))
-        said = _predictions(predictions, prediction_columns)
-        records = _with_references(_scored_split(listed, said, split, origin), origin)
+        listed = _located(_references(references, columns), images, _root_of_names(origin))
+        predicted = _predictions(predictions, prediction_columns)
+        records = _with_references(_scored_split(listed, predicted, split, origin), origin)
         kept = set(records)
-        said = without_predictions_for([record for record in listed if record not in kept], said, records)
-        texts = align(said, records, source)
+        predicted = without_predictions_for([record for record in listed if record not in kept], predicted, records)
+        texts = align(predicted, records, source)
     elif images is not None:
-        said = _predictions(predictions, prediction_columns)
-        records = _located(_without_references(said, split, source), images, Path())
-        texts = [text for _, text in said]
+        predicted = _predictions(predictions, prediction_columns)
+        records = _located(_without_references(predicted, split, source), images, Path())
+        texts = [text for _, text in predicted]
     else:
         raise ConfigError(
             f"{source} has no references beside its predictions. Name a file of references after it, or name the "
@@ -109,25 +109,29 @@ def evaluate(
     _check_needs(scorer, records, images is not None)
 
     wanted = [record.captions for record in records]
-    names = _predicted_names(said, records) if per_image or scorer.need_images else []
+    names = _predicted_names(predicted, records) if per_image or scorer.need_images else []
     files = Images(image_files(names, records, Path(images))) if images is not None and scorer.need_images else None
     itemized = scorer.itemized(texts, wanted, files, every_metric=per_image)
     scores = Scores(itemized)
     scores.images = len(records)
     scores.intervals = _intervals(itemized, texts, wanted) if intervals else {}
-    rows = zip(names, *(values.tolist() for values in itemized.by_image.values()), strict=True) if per_image else ()
-    scores.per_image = [dict(zip(["image", *itemized.by_image], row, strict=True)) for row in rows]
+    scores.per_image = _per_image(itemized, names) if per_image else []
     return scores
 
 
-def _without_references(said: Sequence[Prediction], split: str | None, source: Path) -> list[Record]:
+def _per_image(scores: Itemized, names: Sequence[str]) -> list[dict[str, Any]]:
+    rows = zip(names, *(values.tolist() for values in scores.by_image.values()), strict=True)
+    return [dict(zip(["image", *scores.by_image], row, strict=True)) for row in rows]
+
+
+def _without_references(predicted: Sequence[Prediction], split: str | None, source: Path) -> list[Record]:
     if split:
         raise ConfigError("--split chooses among references, and there are none. Leave it out.")
-    if not said:
+    if not predicted:
         raise DataError(f"{source} lists no images.")
-    if repeated := [key for key, count in Counter(key for key, _ in said).items() if count > 1]:
+    if repeated := [key for key, count in Counter(key for key, _ in predicted).items() if count > 1]:
         raise DataError(f"{source} has several captions for: {summarize(repeated)}. Give one for each image.")
-    return [Record(key, Path(key), ()) for key, _ in said]
+    return [Record(key, Path(key), ()) for key, _ in predicted]
 
 
 def _with_references(records: Sequence[Record], source: Path) -> list[Record]:
@@ -158,9 +162,9 @@ def _check_needs(scorer: Scorer, records: Sequence[Record], with_images: bool) -
         raise ConfigError(f"{names}: references are needed. Name a file of them, or choose --metrics SigLIP.")
 
 
-def _predicted_names(said: Sequence[Prediction], records: Sequence[Record]) -> list[str]:
+def _predicted_names(predicted: Sequence[Prediction], records: Sequence[Record]) -> list[str]:
     """Give what the predictions call each of ``records``."""
-    names = {ids[0]: key for key, ids in match_ids((key for key, _ in said), records).items()}
+    names = {ids[0]: key for key, ids in match_ids((key for key, _ in predicted), records).items()}
     return [names[str(record.id)] for record in records]
 
 
@@ -168,7 +172,7 @@ def _located(records: list[Record], images: str | Path | None, start: Path) -> l
     return records if images is None else with_paths_in(Path(images), records, start)
 
 
-def _start(references: Path) -> Path:
+def _root_of_names(references: Path) -> Path:
     """Return the folder that the names in ``references`` start from."""
     return references if references.is_dir() else references.parent
 
@@ -199,8 +203,10 @@ def _table_of_both(
     return table if table.reference_columns() else None
 
 
-def _scored_split(records: list[Record], said: Sequence[Prediction], split: str | None, source: Path) -> list[Record]:
-    return select_split(records, split_name(split), source) if split else covered_split(said, records)
+def _scored_split(
+    records: list[Record], predicted: Sequence[Prediction], split: str | None, source: Path
+) -> list[Record]:
+    return select_split(records, split_name(split), source) if split else covered_split(predicted, records)
 
 
 def _check_captions(texts: Sequence[str], records: Sequence[Record], source: Path) -> None:
@@ -227,7 +233,7 @@ def _predictions(given: str | Path | Mapping[Any, str], columns: Mapping[str, st
 def _references(given: str | Path | Mapping[Any, Any], columns: Mapping[str, str]) -> list[Record]:
     if not isinstance(given, Mapping):
         # The images need not lie beside the file, so its own folder is no part of their names.
-        records, start = read_annotations(Path(given), columns=columns, with_images=False), _start(Path(given))
+        records, start = read_annotations(Path(given), columns=columns, with_images=False), _root_of_names(Path(given))
         return [record._replace(image=name_in(start, record.image)) for record in records]
     if not given:
         raise DataError("references lists no images.")

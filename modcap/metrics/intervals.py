@@ -7,7 +7,7 @@ import numpy as np
 from modcap.metrics.overlap import bleu, bleu_counts, cider_by_image, rouge_by_image
 from modcap.metrics.scorers import tokenized
 
-RESAMPLES = 1000
+_RESAMPLES = 1000
 
 
 class ImageScores:
@@ -31,17 +31,12 @@ class ImageScores:
 
     def intervals(self) -> dict[str, tuple[float, float]]:
         """Give each score's 95 % percentile interval."""
-        return {name: _middle(values) for name, values in self.resampled().items()}
+        return {name: _percentile_interval(values) for name, values in self.resampled().items()}
 
 
 def interval_of_mean(values: np.ndarray) -> tuple[float, float]:
     """Give the 95 % percentile interval of a score that is the mean of the images' ``values``."""
-    return _middle(np.array([weights @ values for weights in _resamples(len(values))]) / len(values))
-
-
-def _middle(samples: np.ndarray) -> tuple[float, float]:
-    low, high = np.percentile(samples, [2.5, 97.5])
-    return float(low), float(high)
+    return _percentile_interval(np.array([weights @ values for weights in _resamples(len(values))]) / len(values))
 
 
 def paired_p_value(first: np.ndarray, second: np.ndarray) -> float:
@@ -50,7 +45,12 @@ def paired_p_value(first: np.ndarray, second: np.ndarray) -> float:
     return min(1.0, float(2 * (rarer + 1) / (len(first) + 1)))
 
 
+def _percentile_interval(samples: np.ndarray) -> tuple[float, float]:
+    low, high = np.percentile(samples, [2.5, 97.5])
+    return float(low), float(high)
+
+
 def _resamples(images: int) -> Iterator[np.ndarray]:
     rng = np.random.default_rng(0)
-    for _ in range(RESAMPLES):
+    for _ in range(_RESAMPLES):
         yield np.bincount(rng.integers(images, size=images), minlength=images)

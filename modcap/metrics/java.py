@@ -28,24 +28,8 @@ _ENGLISH = ["-Duser.language=en", "-Duser.country=US", "-Duser.language.format=e
 _OUT_OF_MEMORY = re.compile("OutOfMemoryError|Could not reserve enough space|insufficient memory")
 
 
-def java_version() -> int | None:
-    """Give Java's major version, 0 if it tells none, or ``None`` if it does not start, as macOS's stub does not."""
-    try:
-        ran = subprocess.run(["java", "-version"], check=True, capture_output=True, timeout=30)
-    except (OSError, subprocess.SubprocessError):
-        return None
-    version = re.search(rb'version "(?:1\.)?(\d+)', ran.stderr + ran.stdout)  # Java 8 is "1.8.0".
-    return int(version[1]) if version else 0
-
-
 def has_java() -> bool:
-    return java_version() is not None
-
-
-def _need_java(metric: str) -> int:
-    if (version := java_version()) is None:
-        raise ConfigError(f"{metric} needs Java, and `java -version` fails. Install Java, or drop {metric}.")
-    return version
+    return _java_version() is not None
 
 
 @METRICS.register_module()
@@ -53,7 +37,7 @@ class METEOR:
     """METEOR 1.5: words matched by stem, synonym and paraphrase. It needs Java."""
 
     def __init__(self) -> None:
-        _need_java("METEOR")
+        _require_java("METEOR")
 
     def __call__(self, references: Captions, predictions: Captions) -> dict[str, float]:
         requests = [" ||| ".join(["SCORE", *wanted, *predictions[image]]) for image, wanted in references.items()]
@@ -81,7 +65,7 @@ class SPICE:
     """SPICE: agreement on objects, attributes and relations. It needs Java 8 to 14 and Stanford CoreNLP's jars."""
 
     def __init__(self) -> None:
-        version = _need_java("SPICE")
+        version = _require_java("SPICE")
         if version and not 8 <= version <= 14:  # Java 15 dropped the JavaScript engine that writes SPICE's results.
             raise ConfigError(
                 f"SPICE needs Java 8 to 14, and `java` is version {version}. "
@@ -105,12 +89,27 @@ class SPICE:
             jar = Path(spice.__file__).with_name(spice.SPICE_JAR)
             printed = _run_jar("SPICE", jar, arguments, gigabytes=8, patience=patience)
             try:
-                scores = {
-                    str(item["image_id"]): item["scores"]["All"]["f"] for item in json.loads(results.read_bytes())
-                }
+                scored = json.loads(results.read_bytes())
+                scores = {str(item["image_id"]): item["scores"]["All"]["f"] for item in scored}
                 return Itemized({"SPICE": [scores[str(key)] or 0 for key in references]})
             except (FileNotFoundError, ValueError, KeyError) as error:
                 raise ModcapError(f"SPICE wrote no scores. Java said: {_excerpt(printed)}") from error
+
+
+def _java_version() -> int | None:
+    """Give Java's major version, 0 if it tells none, or ``None`` if it does not start, as macOS's stub does not."""
+    try:
+        ran = subprocess.run(["java", "-version"], check=True, capture_output=True, timeout=30)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    version = re.search(rb'version "(?:1\.)?(\d+)', ran.stderr + ran.stdout)  # Java 8 is "1.8.0".
+    return int(version[1]) if version else 0
+
+
+def _require_java(metric: str) -> int:
+    if (version := _java_version()) is None:
+        raise ConfigError(f"{metric} needs Java, and `java -version` fails. Install Java, or drop {metric}.")
+    return version
 
 
 def _run_jar(metric: str, jar: Path, arguments: list[str], gigabytes: int, patience: int, text: str = "") -> str:
@@ -156,7 +155,6 @@ def _wait(process: subprocess.Popen[bytes], output: IO[bytes], patience: int) ->
 
 def _excerpt(printed: str) -> str:
     """Give Java's last lines, without its stack frames, METEOR's numbers and the options that it picked up."""
-    lines = [
-        line for line in printed.splitlines() if line and not re.match(r"\s+(at |\.\.\.)|\d\S* \d|Picked up ", line)
-    ]
+    noise = re.compile(r"\s+(at |\.\.\.)|\d\S* \d|Picked up ")
+    lines = [line for line in printed.splitlines() if line and not noise.match(line)]
     return " ".join(lines[-3:])[:500] or "nothing"

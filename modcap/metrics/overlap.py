@@ -90,18 +90,12 @@ class References(dict[int, list[str]]):
         return Blocks(self, self.predictions)
 
 
-def blocks_of(references: Captions, predictions: Captions) -> Blocks:
-    if isinstance(references, References) and references.predictions is predictions:
-        return references.blocks
-    return Blocks(references, predictions)
-
-
 def bleu_counts(references: Captions, predictions: Captions) -> np.ndarray:
     """Count what BLEU needs of each image, ``(images, 10)``.
 
     The columns are the matched n-grams of each order, all n-grams of each, the length, and the closest reference's.
     """
-    return _by_image(_bleu_counts, blocks_of(references, predictions))
+    return _by_image(_bleu_counts, _blocks_of(references, predictions))
 
 
 def bleu(totals: np.ndarray) -> dict[str, float]:
@@ -120,18 +114,24 @@ def bleu_by_row(counts: np.ndarray) -> dict[str, np.ndarray]:
 
 def rouge_by_image(references: Captions, predictions: Captions) -> np.ndarray:
     """Compute ROUGE-L. An empty prediction scores 0, where pycocoevalcap gives it 1 for a reference with no word."""
-    return _by_image(_rouge, blocks_of(references, predictions))
+    return _by_image(_rouge, _blocks_of(references, predictions))
 
 
 def cider_by_image(references: Captions, predictions: Captions) -> np.ndarray:
     """Compute CIDEr-D, with the n-grams weighed by their rarity among these references."""
-    blocks = blocks_of(references, predictions)
+    blocks = _blocks_of(references, predictions)
     frequency = DocumentFrequency(blocks.references())
 
     def mean_over_references(block: Block) -> np.ndarray:
         return cider_d(block.predictions, block.references, norms(block.references, frequency), frequency).mean(axis=0)
 
     return _by_image(mean_over_references, blocks)
+
+
+def _blocks_of(references: Captions, predictions: Captions) -> Blocks:
+    if isinstance(references, References) and references.predictions is predictions:
+        return references.blocks
+    return Blocks(references, predictions)
 
 
 def _by_image(score: Callable[[Block], np.ndarray], blocks: Blocks) -> np.ndarray:
@@ -147,7 +147,8 @@ def _lengths(block: Block) -> tuple[np.ndarray, np.ndarray]:
 
 def _bleu_counts(block: Block) -> np.ndarray:
     _, said, wanted = block
-    (length, reference_lengths), matched = _lengths(block), []
+    length, reference_lengths = _lengths(block)
+    matched = []
     for n, (count, found) in enumerate(zip(occurrences(said, said), occurrences(said, wanted), strict=True)):
         # A sum over positions meets an n-gram `count` times, and the formula only once.
         clipped = np.minimum(count[:, 0], found.max(axis=1)) / count[:, 0]
@@ -158,7 +159,8 @@ def _bleu_counts(block: Block) -> np.ndarray:
 
 
 def _rouge(block: Block) -> np.ndarray:
-    common, (length, reference_lengths) = _longest_common_subsequence(block), _lengths(block)
+    common = _longest_common_subsequence(block)
+    length, reference_lengths = _lengths(block)
     precision = common.max(axis=0) / np.maximum(length, 1)
     recall = (common / np.maximum(reference_lengths, 1)).max(axis=0)
     return (1 + _BETA**2) * precision * recall / np.maximum(recall + _BETA**2 * precision, 1e-300)

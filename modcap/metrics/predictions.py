@@ -38,63 +38,13 @@ _EITHER = f"{TEXT_NAMES}|.+captions?|outputs?|responses?|answers?"
 _LAST_RESORT = "raw|comment|alt|alttexts?"
 
 
-def write_predictions(path: Path, records: Sequence[Record], captions: Sequence[str]) -> None:
-    """Write COCO's results form."""
-    write_json(path, [{"image_id": r.id, "caption": text} for r, text in zip(records, captions, strict=True)])
+class Images(NamedTuple):
+    """Tells a metric each prediction's image file, how to render the files, and on which device to embed them."""
 
-
-def read_predictions(path: Path, columns: Mapping[str, str] | None = None) -> list[Prediction]:
-    """Read COCO's results form, what ``modcap caption`` writes, or any table of images and captions."""
-    return PredictionTable(path, columns or {}, {}).predictions()
-
-
-def covered_split(predictions: Sequence[Prediction], records: list[Record]) -> list[Record]:
-    """Give the records of the one split that the predictions are for, or all if they reach into several."""
-    predicted = {ids[0] for ids in match_ids((key for key, _ in predictions), records).values() if len(ids) == 1}
-    splits = {record.split for record in records if str(record.id) in predicted}
-    return [record for record in records if len(splits) != 1 or record.split in splits]
-
-
-def without_predictions_for(
-    others: Sequence[Record], predictions: Sequence[Prediction], scored: Sequence[Record]
-) -> list[Prediction]:
-    """Drop the predictions for the ``others`` among the references, which are not scored."""
-    keys = [key for key, _ in predictions]
-    if not others or (len(keys) == len(scored) and all(match_ids(keys, scored).values())):
-        return list(predictions)
-    unwanted = {str(record.id) for record in others} - {str(record.id) for record in scored}
-    meant = match_ids(keys, [*scored, *others])
-    return [(key, text) for key, text in predictions if len(meant[key]) != 1 or meant[key][0] not in unwanted]
-
-
-def align(predictions: Sequence[Prediction], records: Sequence[Record], path: Path) -> list[str]:
-    """Put the captions in the order of ``records``. Any other set of images is refused, as it would not compare."""
-    meant = match_ids((key for key, _ in predictions), records)
-    pairs = [(meant[key][0], caption) for key, caption in predictions if len(meant[key]) == 1]
-    counts, wanted = Counter(key for key, _ in pairs), Counter(str(record.id) for record in records)
-    unknown = [key for key, ids in meant.items() if not ids]
-    problems = {
-        "no prediction for": [key for key in wanted if key not in counts],
-        "not among the references": unknown,
-        "rounded by a spreadsheet, so save them as text": [k for k in unknown if re.fullmatch(r"[\d.,]+[Ee]\+\d+", k)],
-        "could mean several images": [
-            f"{key} ({summarize(ids, 3, ' or ')})" for key, ids in meant.items() if len(ids) > 1
-        ],
-        "predicted more than once": [key for key, count in counts.items() if count > 1],
-        "among the references more than once": [key for key, count in wanted.items() if count > 1],
-    }
-    if lines := [f"- {problem}: {summarize(keys)}" for problem, keys in problems.items() if keys]:
-        cure = "Give one prediction for each image, under its id or file name, or choose the images with --split."
-        file_names = {record.image.name for record in records}
-        if any(file_names.intersection(name_parts(key)[-1:]) for key in unknown):
-            cure += " A name in another folder is another image. If the images were moved, pass --images."
-        raise DataError("\n".join([f"{path} does not match the references' image ids:", *lines, cure]))
-    captions = dict(pairs)
-    return [captions[str(record.id)] for record in records]
-
-
-def _matching(pattern: str, header: Sequence[str]) -> list[str]:
-    return [name for name in header if re.fullmatch(rf"(?:{pattern})\d*", plain_name(name))]
+    files: Sequence[Path]
+    rendering: Rendering = Rendering()
+    device: str | None = None
+    precision: str = "fp32"
 
 
 class PredictionTable:
@@ -187,6 +137,60 @@ class PredictionTable:
         return records_from_rows(rows, self.path, Path(), named)
 
 
+def write_predictions(path: Path, records: Sequence[Record], captions: Sequence[str]) -> None:
+    """Write COCO's results form."""
+    write_json(path, [{"image_id": r.id, "caption": text} for r, text in zip(records, captions, strict=True)])
+
+
+def read_predictions(path: Path, columns: Mapping[str, str] | None = None) -> list[Prediction]:
+    """Read COCO's results form, what ``modcap caption`` writes, or any table of images and captions."""
+    return PredictionTable(path, columns or {}, {}).predictions()
+
+
+def covered_split(predictions: Sequence[Prediction], records: list[Record]) -> list[Record]:
+    """Give the records of the one split that the predictions are for, or all if they reach into several."""
+    predicted = {ids[0] for ids in match_ids((key for key, _ in predictions), records).values() if len(ids) == 1}
+    splits = {record.split for record in records if str(record.id) in predicted}
+    return [record for record in records if len(splits) != 1 or record.split in splits]
+
+
+def without_predictions_for(
+    others: Sequence[Record], predictions: Sequence[Prediction], scored: Sequence[Record]
+) -> list[Prediction]:
+    """Drop the predictions for the ``others`` among the references, which are not scored."""
+    keys = [key for key, _ in predictions]
+    if not others or (len(keys) == len(scored) and all(match_ids(keys, scored).values())):
+        return list(predictions)
+    unwanted = {str(record.id) for record in others} - {str(record.id) for record in scored}
+    meant = match_ids(keys, [*scored, *others])
+    return [(key, text) for key, text in predictions if len(meant[key]) != 1 or meant[key][0] not in unwanted]
+
+
+def align(predictions: Sequence[Prediction], records: Sequence[Record], path: Path) -> list[str]:
+    """Put the captions in the order of ``records``. Any other set of images is refused, as it would not compare."""
+    meant = match_ids((key for key, _ in predictions), records)
+    pairs = [(meant[key][0], caption) for key, caption in predictions if len(meant[key]) == 1]
+    counts, wanted = Counter(key for key, _ in pairs), Counter(str(record.id) for record in records)
+    unknown = [key for key, ids in meant.items() if not ids]
+    ambiguous = [f"{key} ({summarize(ids, 3, ' or ')})" for key, ids in meant.items() if len(ids) > 1]
+    problems = {
+        "no prediction for": [key for key in wanted if key not in counts],
+        "not among the references": unknown,
+        "rounded by a spreadsheet, so save them as text": [k for k in unknown if re.fullmatch(r"[\d.,]+[Ee]\+\d+", k)],
+        "could mean several images": ambiguous,
+        "predicted more than once": [key for key, count in counts.items() if count > 1],
+        "among the references more than once": [key for key, count in wanted.items() if count > 1],
+    }
+    if lines := [f"- {problem}: {summarize(keys)}" for problem, keys in problems.items() if keys]:
+        cure = "Give one prediction for each image, under its id or file name, or choose the images with --split."
+        file_names = {record.image.name for record in records}
+        if any(file_names.intersection(name_parts(key)[-1:]) for key in unknown):
+            cure += " A name in another folder is another image. If the images were moved, pass --images."
+        raise DataError("\n".join([f"{path} does not match the references' image ids:", *lines, cure]))
+    captions = dict(pairs)
+    return [captions[str(record.id)] for record in records]
+
+
 def match_ids(keys: Iterable[str], records: Sequence[Record]) -> dict[str, Sequence[str]]:
     """Give each key the ids of the records that it could mean: one if all is well.
 
@@ -195,7 +199,7 @@ def match_ids(keys: Iterable[str], records: Sequence[Record]) -> dict[str, Seque
     keys = list(keys)
     if {str(record.id) for record in records}.issuperset(keys):  # The first rule needs no index, which is large.
         return {key: [key] for key in keys}
-    index = _Index(records)
+    index = _IdIndex(records)
     for rule in (index.names.find, index.by_number):
         meant = {key: rule(key) for key in keys}
         if all(len(ids) == 1 for ids in meant.values()):
@@ -211,7 +215,49 @@ def image_name(record: Record) -> str:
     return record.image.as_posix()
 
 
-class _Index:
+def with_paths_in(folder: Path, records: Sequence[Record], start: Path) -> list[Record]:
+    """Rename each record's image to its path in ``folder``, where it has just one file there and shares it with none.
+
+    Args:
+        start: The folder that the records' names start from.
+    """
+    if not folder.is_dir():
+        raise DataError(f"{folder} is no folder. Name the folder that holds the images.")
+    names = [_path_in_folder(folder, image_name(record), start) for record in records]
+    files = {name: found[0] for name, found in find_files(names, folder, loose=True).items() if len(found) == 1}
+    claims = Counter(files.values())
+    paths = {name: name_in(folder, file) for name, file in files.items() if claims[file] == 1}
+    return [record._replace(image=paths.get(name, record.image)) for record, name in zip(records, names, strict=True)]
+
+
+def image_files(predicted: Sequence[str], records: Sequence[Record], folder: Path) -> list[Path]:
+    """Find each record's file in ``folder``. ``predicted`` has the predictions' names, which may have more folders."""
+    names = []
+    for key, record in zip(predicted, records, strict=True):
+        own = image_name(record)
+        says_more = key != str(record.id) and len(name_parts(key)) > len(name_parts(own))
+        names.append(key if says_more else own)
+    meant = find_files(names, folder, loose=True)
+    claims = Counter(found[0] for found in meant.values() if len(found) == 1)
+    problems = {
+        "no image for": [name for name, found in meant.items() if not found],
+        "could mean several images": [
+            f"{name} ({summarize([name_in(folder, file).as_posix() for file in found], 3, ' or ')})"
+            for name, found in meant.items()
+            if len(found) > 1
+        ],
+        "share one image": [name for name, found in meant.items() if len(found) == 1 and claims[found[0]] > 1],
+    }
+    if lines := [f"- {problem}: {summarize(found)}" for problem, found in problems.items() if found]:
+        raise DataError("\n".join([f"{folder} does not match:", *lines, "Name each image by its path in that folder."]))
+    return [meant[name][0] for name in names]
+
+
+def _matching(pattern: str, header: Sequence[str]) -> list[str]:
+    return [name for name in header if re.fullmatch(rf"(?:{pattern})\d*", plain_name(name))]
+
+
+class _IdIndex:
     """Finds the records' ids, under each spelling that a prediction may use."""
 
     def __init__(self, records: Sequence[Record]) -> None:
@@ -240,56 +286,9 @@ def _number(key: str) -> str | None:
     return (match[1].lstrip("0") or "0") if match else None
 
 
-class Images(NamedTuple):
-    """Tells a metric each prediction's image file, how to render the files, and on which device to embed them."""
-
-    files: Sequence[Path]
-    rendering: Rendering = Rendering()
-    device: str | None = None
-    precision: str = "fp32"
-
-
-def with_paths_in(folder: Path, records: Sequence[Record], start: Path) -> list[Record]:
-    """Rename each record's image to its path in ``folder``, where it has just one file there and shares it with none.
-
-    Args:
-        start: The folder that the records' names start from.
-    """
-    if not folder.is_dir():
-        raise DataError(f"{folder} is no folder. Name the folder that holds the images.")
-    names = [_name_in(folder, image_name(record), start) for record in records]
-    files = {name: found[0] for name, found in find_files(names, folder, loose=True).items() if len(found) == 1}
-    claims = Counter(files.values())
-    paths = {name: name_in(folder, file) for name, file in files.items() if claims[file] == 1}
-    return [record._replace(image=paths.get(name, record.image)) for record, name in zip(records, names, strict=True)]
-
-
-def _name_in(folder: Path, name: str, start: Path) -> str:
+def _path_in_folder(folder: Path, name: str, start: Path) -> str:
     """Give a name that leads from ``start`` into ``folder`` as its path there, so that no namesake is taken for it."""
     if os.path.isfile(folder / name) or not os.path.isfile(start / name):  # noqa: PTH113 - Path.is_file can raise.
         return name
     file, inside = (start / name).parent.resolve() / Path(name).name, folder.resolve()
     return file.relative_to(inside).as_posix() if file.is_relative_to(inside) else name
-
-
-def image_files(predicted: Sequence[str], records: Sequence[Record], folder: Path) -> list[Path]:
-    """Find each record's file in ``folder``. ``predicted`` has the predictions' names, which may have more folders."""
-    names = []
-    for key, record in zip(predicted, records, strict=True):
-        own = image_name(record)
-        says_more = key != str(record.id) and len(name_parts(key)) > len(name_parts(own))
-        names.append(key if says_more else own)
-    meant = find_files(names, folder, loose=True)
-    claims = Counter(found[0] for found in meant.values() if len(found) == 1)
-    problems = {
-        "no image for": [name for name, found in meant.items() if not found],
-        "could mean several images": [
-            f"{name} ({summarize([name_in(folder, file).as_posix() for file in found], 3, ' or ')})"
-            for name, found in meant.items()
-            if len(found) > 1
-        ],
-        "share one image": [name for name, found in meant.items() if len(found) == 1 and claims[found[0]] > 1],
-    }
-    if lines := [f"- {problem}: {summarize(found)}" for problem, found in problems.items() if found]:
-        raise DataError("\n".join([f"{folder} does not match:", *lines, "Name each image by its path in that folder."]))
-    return [meant[name][0] for name in names]

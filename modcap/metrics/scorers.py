@@ -5,7 +5,6 @@ A scorer maps tokenised references and predictions, both keyed by image, to name
 """
 
 from collections.abc import Iterable, Sequence
-from functools import partial
 from typing import Any
 
 from modcap.data.images.rendering import Rendering
@@ -85,8 +84,13 @@ class Scorer:
     """
 
     def __init__(self, names: Sequence[str] | str | None = None, best_by: str | None = None) -> None:
-        names = default_metrics() if names is None else [names] if isinstance(names, str) else names
-        registered = [*map(_registered_name, names), *([] if best_by is None else [_metric_of_score(best_by)])]
+        if names is None:
+            names = default_metrics()
+        elif isinstance(names, str):
+            names = [names]
+        registered = [_registered_name(name) for name in names]
+        if best_by is not None:
+            registered.append(_metric_of_score(best_by))
         self.metrics = {name: METRICS.build({"type": name}, "metrics") for name in dict.fromkeys(registered)}
         self.best_by = best_by
 
@@ -127,46 +131,22 @@ class Scorer:
         wanted, said = tokenized(predictions, references)
         totals, by_image = dict[str, float](), dict[str, Any]()
         for name, metric in self.metrics.items():
-            score = partial(metric, wanted, said)
+            arguments: tuple[Any, ...] = (wanted, said)
             if name in self.need_images:
                 assert images is not None
-                score = partial(metric, references, predictions, images)
-            totals |= (scores := score())
+                arguments = (references, predictions, images)
+            scores = metric(*arguments)
+            totals |= scores
             if isinstance(scores, Itemized):
                 by_image |= scores.by_image
             elif every_metric:
-                alone = [metric(*_of_one_image(image, *score.args)) for image in range(len(predictions))]
+                alone = [metric(*_of_one_image(image, *arguments)) for image in range(len(predictions))]
                 by_image |= {key: [own[key] for own in alone] for key in scores}
         return Itemized(by_image, totals)
 
 
-def _of_one_image(image: int, references: Any, predictions: Any, images: Images | None = None) -> tuple[Any, ...]:
-    """Cut a metric's arguments down to one image."""
-    if images is None:
-        return {image: references[image]}, {image: predictions[image]}
-    return [references[image]], [predictions[image]], images._replace(files=[images.files[image]])
-
-
 def default_metrics() -> list[str]:
     return ["BLEU", "METEOR", "ROUGE_L", "CIDEr"] if has_java() else ["BLEU", "ROUGE_L", "CIDEr"]
-
-
-def _metric_of_score(score: str) -> str:
-    """Name the metric that gives ``score``. They have the same name, except for BLEU's four scores."""
-    known = dict.fromkeys(BLEU_SCORES, "BLEU")
-    known |= {name: name for name, metric in METRICS.parts().items() if metric not in (BLEU, Pycocoevalcap)}
-    if not isinstance(score, str) or score not in known:
-        raise ConfigError(f'best_by: there is no score "{score}". {suggest(str(score), known)}')
-    return known[score]
-
-
-def _registered_name(name: str) -> str:
-    """Find a metric's registered name from its own or a score's, in any case: ``bleu_4``, ``rouge-l``."""
-    known = {option.lower(): option for option in METRICS.parts()}
-    plain = name.lower().replace("-", "_")
-    if found := known.get(plain) or known.get(plain.rstrip("_1234")):
-        return found
-    raise ConfigError(f'there is no metric "{name}". {suggest(name, known.values())}')
 
 
 def tokenized(predictions: Sequence[str], references: Sequence[Sequence[str]]) -> tuple[Captions, Captions]:
@@ -185,3 +165,28 @@ def diversity(predictions: Sequence[str], training: Iterable[str]) -> dict[str, 
     said = [tuple(tokenize(text)) for text in predictions]
     unseen = set(said).difference(tuple(tokenize(text)) for text in set(training))
     return {"distinct": len(set(said)) / len(said), "novel": sum(words in unseen for words in said) / len(said)}
+
+
+def _of_one_image(image: int, references: Any, predictions: Any, images: Images | None = None) -> tuple[Any, ...]:
+    """Cut a metric's arguments down to one image."""
+    if images is None:
+        return {image: references[image]}, {image: predictions[image]}
+    return [references[image]], [predictions[image]], images._replace(files=[images.files[image]])
+
+
+def _metric_of_score(score: str) -> str:
+    """Name the metric that gives ``score``. They have the same name, except for BLEU's four scores."""
+    known = dict.fromkeys(BLEU_SCORES, "BLEU")
+    known |= {name: name for name, metric in METRICS.parts().items() if metric not in (BLEU, Pycocoevalcap)}
+    if not isinstance(score, str) or score not in known:
+        raise ConfigError(f'best_by: there is no score "{score}". {suggest(str(score), known)}')
+    return known[score]
+
+
+def _registered_name(name: str) -> str:
+    """Find a metric's registered name from its own or a score's, in any case: ``bleu_4``, ``rouge-l``."""
+    known = {option.lower(): option for option in METRICS.parts()}
+    plain = name.lower().replace("-", "_")
+    if found := known.get(plain) or known.get(plain.rstrip("_1234")):
+        return found
+    raise ConfigError(f'there is no metric "{name}". {suggest(name, known.values())}')

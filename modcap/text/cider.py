@@ -14,13 +14,8 @@ import numpy as np
 from modcap.text.vocabulary import PAD
 
 ORDERS = 4
-SIGMA = 6.0  # Of the penalty on a difference in length.
+_SIGMA = 6.0  # Of the penalty on a difference in length.
 _MOST_WORDS = 2**31
-
-
-def _keys(prefixes: np.ndarray, last_words: np.ndarray) -> np.ndarray:
-    """Make one number for each n-gram, from the number of its first n - 1 words, and its last word."""
-    return prefixes.astype(np.int64) * _MOST_WORDS + last_words
 
 
 class DocumentFrequency:
@@ -43,7 +38,7 @@ class DocumentFrequency:
         for n in range(ORDERS):
             going_on = (rows >= 0) & (words[starts + n] != PAD)
             starts = starts[going_on]
-            keys, images_with, rows = _shared(_keys(rows[going_on], words[starts + n]), image[starts])
+            keys, images_with, rows = _shared(_ngram_keys(rows[going_on], words[starts + n]), image[starts])
             # A last key above all others gives every search a row to land on, and stands for the n-grams left out.
             self.keys.append(np.append(keys, 2**62))
             self.idf.append(np.append(unseen - np.log(images_with), unseen))
@@ -55,38 +50,12 @@ class DocumentFrequency:
             # Searching is most of the time, so it is spared padding and n-grams whose start is not in the table.
             last, prefixes = words[n:], rows[: len(words) - n]
             sought = np.flatnonzero((prefixes >= 0) & (last != PAD))
-            wanted = _keys(prefixes.take(sought), last.take(sought))
+            wanted = _ngram_keys(prefixes.take(sought), last.take(sought))
             order = wanted.argsort()  # In order, a search starts where the last one ended.
             wanted, rows = wanted[order], np.full(last.shape, -1)
             found = keys.searchsorted(wanted)
             rows.put(sought[order], np.where(keys[found] == wanted, found, -1))
             yield idf[rows]
-
-
-def _shared(keys: np.ndarray, images: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Give the sorted keys that several images have, how many have each, and each of ``keys``' place there, or -1."""
-    distinct, numbers = _distinct(keys)
-    pairs = _keys(numbers, images)
-    pairs.sort()
-    images_with = np.bincount(pairs[_run_starts(pairs)] // _MOST_WORDS, minlength=len(distinct))
-    shared = images_with > 1
-    return distinct[shared], images_with[shared], np.where(shared, shared.cumsum(dtype=np.int32) - 1, -1)[numbers]
-
-
-def _distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Compute ``np.unique(keys, return_inverse=True)``, in less memory."""
-    order = keys.argsort()
-    keys, numbers = keys[order], np.empty(len(keys), np.int32)
-    starts = _run_starts(keys)
-    numbers[order] = starts.cumsum(dtype=np.int32) - 1
-    return keys[starts], numbers
-
-
-def _run_starts(values: np.ndarray) -> np.ndarray:
-    """Mark where a value differs from the one before it."""
-    starts = np.ones(len(values), bool)
-    starts[1:] = values[1:] != values[:-1]
-    return starts
 
 
 class Terms(NamedTuple):
@@ -133,17 +102,18 @@ def cider_d(
         similarity = similarity + overlap / np.maximum(norm * reference_norms[..., n], 1e-300)
     # pycocoevalcap takes the number of bigrams as a caption's length.
     length, reference_length = (np.maximum((x != PAD).sum(axis=-1) - 1, 0) for x in (candidates, references))
-    return 10 / ORDERS * similarity * np.exp(-((length - reference_length) ** 2) / (2 * SIGMA**2))
+    return 10 / ORDERS * similarity * np.exp(-((length - reference_length) ** 2) / (2 * _SIGMA**2))
 
 
 def same_words(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """Mark where captions that broadcast have the same word or padding: ``(left positions, right positions, ...)``."""
     pairs = np.broadcast_shapes(left.shape[:-1], right.shape[:-1])
-    left, right = (
-        np.ascontiguousarray(np.broadcast_to(np.moveaxis(x, -1, 0), (x.shape[-1], *pairs)), np.int32)
-        for x in (left, right)
-    )
-    return left[:, None] == right
+
+    def spread(captions: np.ndarray) -> np.ndarray:
+        words = np.moveaxis(captions, -1, 0)
+        return np.ascontiguousarray(np.broadcast_to(words, (len(words), *pairs)), np.int32)
+
+    return spread(left)[:, None] == spread(right)
 
 
 def occurrences(left: np.ndarray, right: np.ndarray) -> Iterator[np.ndarray]:
@@ -160,6 +130,37 @@ def ngram_numbers(captions: np.ndarray) -> Iterator[np.ndarray]:
     words = np.moveaxis(captions, -1, 0)
     numbers = np.zeros_like(words)
     for n in range(ORDERS):
-        keys = _keys(numbers[: len(words) - n], words[n:])
+        keys = _ngram_keys(numbers[: len(words) - n], words[n:])
         numbers = _distinct(keys.ravel())[1].reshape(keys.shape)
         yield numbers
+
+
+def _ngram_keys(prefixes: np.ndarray, last_words: np.ndarray) -> np.ndarray:
+    """Make one number for each n-gram, from the number of its first n - 1 words, and its last word."""
+    return prefixes.astype(np.int64) * _MOST_WORDS + last_words
+
+
+def _shared(keys: np.ndarray, images: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Give the sorted keys that several images have, how many have each, and each of ``keys``' place there, or -1."""
+    distinct, numbers = _distinct(keys)
+    pairs = _ngram_keys(numbers, images)
+    pairs.sort()
+    images_with = np.bincount(pairs[_run_starts(pairs)] // _MOST_WORDS, minlength=len(distinct))
+    shared = images_with > 1
+    return distinct[shared], images_with[shared], np.where(shared, shared.cumsum(dtype=np.int32) - 1, -1)[numbers]
+
+
+def _distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Compute ``np.unique(keys, return_inverse=True)``, in less memory."""
+    order = keys.argsort()
+    keys, numbers = keys[order], np.empty(len(keys), np.int32)
+    starts = _run_starts(keys)
+    numbers[order] = starts.cumsum(dtype=np.int32) - 1
+    return keys[starts], numbers
+
+
+def _run_starts(values: np.ndarray) -> np.ndarray:
+    """Mark where a value differs from the one before it."""
+    starts = np.ones(len(values), bool)
+    starts[1:] = values[1:] != values[:-1]
+    return starts

@@ -46,9 +46,8 @@ class Pieces:
         self.has_space = torch.tensor([text[:1] == b" " for text in texts])
         self.begins_word = self.has_space | torch.tensor([bool(text) and text[0] in _UNSPACED for text in texts])
         self.is_space = torch.tensor([text == b" " for text in texts])
-        self.unspeakable = torch.tensor(
-            [not text or b" " in text[1:] or text.translate(None, _CONTROL) != text for text in texts]
-        )
+        unspeakable = [not text or b" " in text[1:] or text.translate(None, _CONTROL) != text for text in texts]
+        self.unspeakable = torch.tensor(unspeakable)
         self.is_full_stop = torch.tensor([text in (b".", b" .") for text in texts])
 
     def word_starts(self, tokens: Tensor) -> Tensor:
@@ -162,7 +161,8 @@ class Subwords(Vocabulary):
         text = " ".join(caption.split())
         # The first word gets a space, so that it has the tokens that it has elsewhere. SentencePiece adds that itself.
         own = self._plain.encode(f" {text}" if self._byte_level and text else text, add_special_tokens=False).ids
-        return [number if self.pieces[number] else UNKNOWN for number in (n + len(SPECIAL) for n in own)]
+        numbers = [number + len(SPECIAL) for number in own]
+        return [number if self.pieces[number] else UNKNOWN for number in numbers]
 
     def encode_prompt(self, prompt: str) -> list[int]:
         """Encode a language model's prompt with its white space, and markers such as ``<image>`` as single tokens."""

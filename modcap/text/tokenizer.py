@@ -6,9 +6,9 @@ from functools import lru_cache
 
 import regex
 
-MAX_WORDS = 200
-MAX_CHARACTERS = 10_000
-LENGTH_LIMIT = f"{MAX_WORDS} words or {MAX_CHARACTERS:,} characters"
+_MAX_WORDS = 200
+_MAX_CHARACTERS = 10_000
+LENGTH_LIMIT = f"{_MAX_WORDS} words or {_MAX_CHARACTERS:,} characters"
 
 _ABBREVIATIONS = (
     "mr|mrs|ms|dr|prof|jr|sr|st|ave|blvd|rd|mt|ft|vs|etc|inc|co|corp|ltd|bros|dept|bldg"
@@ -49,6 +49,13 @@ def tokenize(text: str) -> list[str]:
     return _tokens(text)
 
 
+def is_too_long(caption: str) -> bool:
+    """Tell whether a caption is too long to train on or score, which cost the square of its length."""
+    if len(caption) > _MAX_CHARACTERS:
+        return True
+    return len(caption) > _MAX_WORDS and len(tokenize(caption)) > _MAX_WORDS  # Tokenising is slow, so spare short ones.
+
+
 @lru_cache(maxsize=2**15)
 def _last_word(word: str) -> list[str]:
     return _tokens(word)
@@ -57,13 +64,6 @@ def _last_word(word: str) -> list[str]:
 def _tokens(text: str) -> list[str]:
     tokens = (_BRACKETS.get(token, token) for token in _TOKEN.findall(text))
     return [token for token in tokens if len(token) > 1 or not _is_punctuation(token)]
-
-
-def is_too_long(caption: str) -> bool:
-    """Tell whether a caption is too long to train on or score, which cost the square of its length."""
-    if len(caption) > MAX_CHARACTERS:
-        return True
-    return len(caption) > MAX_WORDS and len(tokenize(caption)) > MAX_WORDS  # Tokenising is slow, so spare short ones.
 
 
 def _is_punctuation(sign: str) -> bool:

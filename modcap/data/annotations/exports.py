@@ -12,7 +12,7 @@ from modcap.data.names import has_image_suffix
 from modcap.errors import DataError, summarize
 from modcap.utils.console import log
 
-_ANSWERERS = ("gpt", "assistant", "model")
+_ASSISTANT_ROLES = ("gpt", "assistant", "model")
 
 
 def plain_rows(rows: Iterable[Row], path: Path, named: Mapping[str, str]) -> Iterator[Row]:
@@ -31,9 +31,9 @@ def plain_rows(rows: Iterable[Row], path: Path, named: Mapping[str, str]) -> Ite
                 longer += len(answers) > 1
                 row = Row(row.place, [*row.cells, ("caption", answers[:1])])
             elif isinstance(entry.get("data"), dict) and "annotations" in entry:
-                row = Row(row.place, _task(entry, named))
+                row = Row(row.place, _label_studio_cells(entry, named))
             elif "annotation_id" in entry and "annotator" in entry:
-                row = Row(row.place, _flat_task(entry, named, f"{path}, {row.place}"))
+                row = Row(row.place, _flat_label_studio_cells(entry, named, f"{path}, {row.place}"))
         except KeyError as error:
             raise DataError(f"{path}, {row.place}: {error} is missing.") from error
         except (AttributeError, TypeError, ValueError) as error:
@@ -56,7 +56,7 @@ def _answers(turns: list[dict[str, Any]]) -> list[str]:
     answers = []
     for turn in turns:
         speaker = turn["role"] if "role" in turn else turn["from"]
-        if speaker.lower() in _ANSWERERS:
+        if speaker.lower() in _ASSISTANT_ROLES:
             answers.append(" ".join(filter(None, (text_of(part.get("text")) for part in _parts(turn)))))
     return answers
 
@@ -90,7 +90,7 @@ def _has_image_name(row: Row, named: Mapping[str, str]) -> bool:
     return bool(column_places([name for name, _ in cells], named)["image"])
 
 
-def _task(task: dict[str, Any], named: Mapping[str, str]) -> list[tuple[str, Any]]:
+def _label_studio_cells(task: dict[str, Any], named: Mapping[str, str]) -> list[tuple[str, Any]]:
     """Read a task of Label Studio's JSON export. Its captions are what was typed about the whole image."""
     typed: dict[str, list[Any]] = defaultdict(list)
     for annotation in task["annotations"] or []:
@@ -104,7 +104,7 @@ def _task(task: dict[str, Any], named: Mapping[str, str]) -> list[tuple[str, Any
     return [*_with_image(given, named), *typed.items()]
 
 
-def _flat_task(task: dict[str, Any], named: Mapping[str, str], place: str) -> list[tuple[str, Any]]:
+def _flat_label_studio_cells(task: dict[str, Any], named: Mapping[str, str], place: str) -> list[tuple[str, Any]]:
     """Read a row of Label Studio's JSON-MIN, CSV or TSV export, in which several texts may come as an object."""
     for name, cell in task.items():
         if isinstance(cell, str) and cell.startswith('{"text":'):

@@ -130,16 +130,9 @@ def records_from_rows(rows: Iterable[Row], path: Path, images: Path, named: Mapp
         name, file, split = key
         # Different embedded images may share a name. Their folders do not.
         unique_name = f"{file.parent.name}/{name}" if file and namesakes[name] > 1 else name
-        records.append(
-            Record(
-                id=own["id"] or unique_name,
-                image=file if file and key not in unwritten else images / name,
-                captions=tuple(captions[key]),
-                split=split or None,
-                scene=folded(own["scene"]) or None,
-                group=folded(own["group"]) or None,
-            )
-        )
+        image = file if file and key not in unwritten else images / name
+        scene, group = folded(own["scene"]) or None, folded(own["group"]) or None
+        records.append(Record(own["id"] or unique_name, image, tuple(captions[key]), split or None, scene, group=group))
     return records
 
 

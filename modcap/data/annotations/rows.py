@@ -89,13 +89,15 @@ def column_places(header: Sequence[str], named: Mapping[str, str]) -> dict[str, 
 def _column_places(header: tuple[str, ...], named: tuple[tuple[str, str], ...]) -> dict[str, list[int]]:
     given, names = dict(named), list(map(plain_name, header))
     check_keys(given, _NAMES, "columns")
-    found = {}
+    found: dict[str, list[int]] = {role: [] for role in _NAMES}
     for role, patterns in _NAMES.items():
         if role in given:
             patterns = ("|".join(re.escape(plain_name(name)) for name in given[role].split(",")),)
         number = r"\d*" if role == "caption" else ""
-        matches = ([n for n, name in enumerate(names) if re.fullmatch(f"(?:{p}){number}", name)] for p in patterns)
-        found[role] = next(filter(None, matches), [])
+        for pattern in patterns:
+            if places := [place for place, name in enumerate(names) if re.fullmatch(f"(?:{pattern}){number}", name)]:
+                found[role] = places
+                break
     return found
 
 
@@ -121,15 +123,12 @@ def row_fields(row: Row, path: Path, named: Mapping[str, str], advice: str = COL
             continue
         if role in named and not places:
             raise DataError(f'{path} has no column "{named[role]}". {suggest(named[role], row.header)}')
-        if not places:
-            fields[role] = ""
-            continue
         cells = [_only_item(row.cells[place][1]) for place in places]
         if role == "image" and any(isinstance(cell, dict | list) for cell in cells):
             raise DataError(f"{path}, {row.place}: expected the name of one image, and found a list or an object.")
         if len(values := set(map(name_of, cells))) > 1:
             raise DataError(f'{path}, {row.place}: the columns named "{row.header[places[0]]}" disagree. Keep one.')
-        fields[role] = min(values)
+        fields[role] = min(values, default="")
     return fields
 
 

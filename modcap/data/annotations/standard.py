@@ -42,6 +42,44 @@ def json_reader(content: Any, is_header: IsHeader) -> Callable[[Any, Path, Path]
     return None
 
 
+def read_boxes(path: Path) -> dict[int | str, tuple[Box, ...]]:
+    """Read the objects of a COCO instances file, by image id."""
+    coco = _coco_index(read_json(path), path)
+
+    def box(annotation: Any, image: Any) -> Box:
+        x, y, w, h = annotation["bbox"]
+        label, width, height = coco.cats[annotation["category_id"]]["name"], image["width"], image["height"]
+        return Box(label, x / width, y / height, (x + w) / width, (y + h) / height)
+
+    return {key: tuple(box(entry, image) for entry in coco.imgToAnns[key]) for key, image in coco.imgs.items()}
+
+
+def is_token_file(path: Path, is_header: IsHeader, has_named_columns: bool) -> bool:
+    """Tell a token file by its first ten lines. Only ``a.jpg#0`` is certain: other lines may be a table's."""
+    if path.suffix.lower() not in (".txt", ".token", ".tsv"):
+        return False
+    lines = [line.strip() for line in read_text(path).split("\n", 10)[:10] if line.strip()]
+    if any(map(_NUMBERED_FILE.match, lines)):
+        return True
+    forms = _line_forms(lines)
+    if has_named_columns or not any(_parse(line, forms) for line in lines):
+        return False
+    has_unknown_header = "\t" in lines[0] and not _parse(lines[0], forms)
+    return not has_unknown_header and not has_header(path, is_header)
+
+
+def read_token_file(path: Path, images: Path) -> list[Record]:
+    lines = [line.strip() for line in read_text(path).split("\n")]
+    forms = _line_forms(list(filter(None, lines))[:10])
+    captions = defaultdict(list)
+    for number, line in enumerate(lines, 1):
+        if match := _parse(line, forms):
+            captions[match[1]].append(_unquoted(match[2], line))
+        elif line and (captions or not _is_title(line)):
+            raise DataError(f'{path}, line {number}: expected "image.jpg#0" or "image.jpg", a tab and the caption.')
+    return [Record(name, images / name, tuple(own)) for name, own in captions.items()]
+
+
 def _is_karpathy(images: list[Any], is_header: IsHeader) -> bool:
     """Tell Karpathy's entries from plain rows under "images". Only his have objects under "sentences"."""
     entries = [image for image in images if isinstance(image, dict)]
@@ -52,7 +90,7 @@ def _is_karpathy(images: list[Any], is_header: IsHeader) -> bool:
 
 
 @contextmanager
-def _entry(path: Path, section: str, number: int) -> Iterator[None]:
+def _entry_errors(path: Path, section: str, number: int) -> Iterator[None]:
     try:
         yield
     except KeyError as error:
@@ -65,16 +103,20 @@ def _entry(path: Path, section: str, number: int) -> Iterator[None]:
         raise DataError(f'{path}, entry {number} of "{section}" has the wrong form: {error}.') from error
 
 
+def _split_of(image: Any) -> str | None:
+    return split_name(image.get("split") or "") or None
+
+
 def _read_karpathy(content: Any, path: Path, images: Path) -> Iterator[Record]:
     flagged = FlaggedCaptions(path)
     for number, image in enumerate(content["images"], 1):
-        with _entry(path, "images", number):
+        with _entry_errors(path, "images", number):
             yield Record(
                 id=image.get("cocoid", image.get("imgid", image["filename"])),
                 image=images / image.get("filepath", "") / image["filename"],
                 # Not "tokens", which has typing errors in UCM-Captions.
                 captions=tuple(s["raw"].strip() for s in image["sentences"] if not flagged.leave_out(s)),
-                split=split_name(image.get("split") or "") or None,
+                split=_split_of(image),
                 scene=image.get("scene"),
             )
     flagged.report()
@@ -83,12 +125,10 @@ def _read_karpathy(content: Any, path: Path, images: Path) -> Iterator[Record]:
 def _read_nwpu(content: Any, path: Path, images: Path) -> Iterator[Record]:
     for scene, entries in content.items():
         for number, image in enumerate(entries, 1):
-            with _entry(path, scene, number):
-                captions = tuple(
-                    text.strip() for key, text in sorted(image.items()) if re.fullmatch(r"raw(_\d+)?", key)
-                )
-                name, split = image["filename"], split_name(image.get("split") or "") or None
-                yield Record(image.get("imgid", name), images / scene / name, captions, split, scene)
+            with _entry_errors(path, scene, number):
+                texts = [text for key, text in sorted(image.items()) if re.fullmatch(r"raw(_\d+)?", key)]
+                captions, name = tuple(text.strip() for text in texts), image["filename"]
+                yield Record(image.get("imgid", name), images / scene / name, captions, _split_of(image), scene)
 
 
 def _coco_index(content: Any, path: Path) -> COCO:
@@ -107,56 +147,19 @@ def _coco_index(content: Any, path: Path) -> COCO:
 def _read_coco(content: Any, path: Path, images: Path) -> Iterator[Record]:
     notes, flagged = [], FlaggedCaptions(path)
     for number, note in enumerate(content["annotations"] or [], 1):
-        with _entry(path, "annotations", number):
+        with _entry_errors(path, "annotations", number):
             if not flagged.leave_out(note):
                 notes.append({"id": number, "image_id": note["image_id"], "caption": note["caption"].strip()})
     flagged.report()
     coco = _coco_index({"images": content["images"], "annotations": notes}, path)
     for number, image in enumerate(coco.dataset["images"], 1):
-        with _entry(path, "images", number):
+        with _entry_errors(path, "images", number):
             captions = tuple(note["caption"] for note in coco.imgToAnns[image["id"]])
-            split = split_name(image.get("split") or "") or None
+            split = _split_of(image)
             yield Record(image["id"], images / image.get("file_name", str(image["id"])), captions, split)
 
 
-def read_boxes(path: Path) -> dict[int | str, tuple[Box, ...]]:
-    """Read the objects of a COCO instances file, by image id."""
-    coco = _coco_index(read_json(path), path)
-
-    def box(annotation: Any, width: int, height: int) -> Box:
-        (x, y, w, h), label = annotation["bbox"], coco.cats[annotation["category_id"]]["name"]
-        return Box(label, x / width, y / height, (x + w) / width, (y + h) / height)
-
-    return {key: tuple(box(a, i["width"], i["height"]) for a in coco.imgToAnns[key]) for key, i in coco.imgs.items()}
-
-
-def is_token_file(path: Path, is_header: IsHeader, has_named_columns: bool) -> bool:
-    """Tell a token file by its first ten lines. Only ``a.jpg#0`` is certain: other lines may be a table's."""
-    if path.suffix.lower() not in (".txt", ".token", ".tsv"):
-        return False
-    lines = [line.strip() for line in read_text(path).split("\n", 10)[:10] if line.strip()]
-    if any(map(_NUMBERED_FILE.match, lines)):
-        return True
-    forms = _forms(lines)
-    if has_named_columns or not any(_parse(line, forms) for line in lines):
-        return False
-    has_unknown_header = "\t" in lines[0] and not _parse(lines[0], forms)
-    return not has_unknown_header and not has_header(path, is_header)
-
-
-def read_token_file(path: Path, images: Path) -> list[Record]:
-    lines = [line.strip() for line in read_text(path).split("\n")]
-    forms = _forms(list(filter(None, lines))[:10])
-    captions = defaultdict(list)
-    for number, line in enumerate(lines, 1):
-        if match := _parse(line, forms):
-            captions[match[1]].append(_unquoted(match[2], line))
-        elif line and (captions or not _is_title(line)):
-            raise DataError(f'{path}, line {number}: expected "image.jpg#0" or "image.jpg", a tab and the caption.')
-    return [Record(name, images / name, tuple(own)) for name, own in captions.items()]
-
-
-def _forms(first_lines: Sequence[str]) -> Sequence[re.Pattern[str]]:
+def _line_forms(first_lines: Sequence[str]) -> Sequence[re.Pattern[str]]:
     """Choose the patterns for lines. A bare name looks like a title or a wrapped caption, so all must have one."""
     if all(map(_BARE_NAME.fullmatch, first_lines)):
         return (_BARE_NAME, *_CLEAR_FORMS)

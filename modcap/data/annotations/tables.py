@@ -25,9 +25,9 @@ _HEADER_WITHIN = 50
 _DELIMITERS = ",\t;|"
 # `modcap caption` and spreadsheets put this apostrophe before a cell that would be run as a formula.
 _FORMULA_GUARD = re.compile(r"^'(?=\s*[=+@-])")
+_PARQUET_BATCH_ROWS = 64  # Few, as each may hold an image.
 
 _Lines = Iterator[tuple[int, Sequence[Any]]]  # Each row's number and cells.
-_BATCH_ROWS = 64  # Few, as each may hold an image.
 
 
 def read_rows(path: Path, is_header: IsHeader, advice: str, with_images: bool = False) -> Iterable[Row]:
@@ -38,7 +38,7 @@ def read_rows(path: Path, is_header: IsHeader, advice: str, with_images: bool = 
         with_images: Keep the bytes of embedded images.
     """
     if is_json_lines(path):
-        return json_lines(path)
+        return _json_lines(path)
     match path.suffix.lower():
         case ".json":
             return json_rows(parse_json(path.read_bytes(), str(path)), path, is_header)
@@ -47,7 +47,7 @@ def read_rows(path: Path, is_header: IsHeader, advice: str, with_images: bool = 
         case ".xlsx" | ".xlsm":
             readings = _sheets(path)
         case ".csv" | ".tsv" | ".txt":
-            readings = _splits(path)
+            readings = _lines_by_delimiter(path)
         case _:
             raise DataError(f"{path}: expected a .csv, .tsv, .txt, .xlsx, .json, .jsonl or .parquet file.")
 
@@ -71,7 +71,7 @@ def read_rows(path: Path, is_header: IsHeader, advice: str, with_images: bool = 
     name, header = next(iter(headers.items()))
     while not header[-1]:
         header.pop()
-    body = list(_below(header, readings[name], path))
+    body = list(_rows_below(header, readings[name], path))
     if not is_workbook:
         _check_separators(body, header, is_header, name, path)
     return [Row(f"row {number}", list(zip_longest(header, texts, fillvalue=""))) for number, texts in body]
@@ -79,38 +79,111 @@ def read_rows(path: Path, is_header: IsHeader, advice: str, with_images: bool = 
 
 def has_header(path: Path, is_header: IsHeader) -> bool:
     """Return whether a text file has a header, with any of the separators."""
-    rows = (cells for lines in _splits(path).values() for _, cells in islice(lines, _HEADER_WITHIN))
+    rows = (cells for lines in _lines_by_delimiter(path).values() for _, cells in islice(lines, _HEADER_WITHIN))
     return any(is_header([text_of(cell) for cell in cells]) for cells in rows)
+
+
+def parse_json(text: str | bytes, place: str) -> Any:
+    """Parse a file, a line or a cell. A repeated key is refused, as only its last value would be kept."""
+
+    def as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        entry = dict(pairs)
+        if len(entry) < len(pairs) and (keys := [key for key, value in pairs if entry[key] != value]):
+            raise DataError(f'{place} has the key "{keys[0]}" twice. Keep one, with a list for several captions.')
+        return entry
+
+    try:
+        return json.loads(text, object_pairs_hook=as_object)
+    except RecursionError as error:
+        raise DataError(f"{place} is JSON that is nested too deeply to read.") from error
+    except ValueError as error:
+        raise DataError(f"{place} is not valid JSON: {error}.") from error
+
+
+def is_json_lines(path: Path) -> bool:
+    """Tell JSON Lines by its extension, or by a ``.json`` whose second line starts a second object."""
+    if path.suffix.lower() != ".json":
+        return path.suffix.lower() in (".jsonl", ".ndjson")
+    lines = filter(None, map(bytes.strip, path.read_bytes().splitlines()))
+    return next(lines, b"").endswith(b"}") and next(lines, b"").startswith(b"{")
+
+
+def json_rows(content: Any, path: Path, is_header: IsHeader) -> list[Row]:
+    """Read a list of objects, an object of such lists or of columns, or one from each image to its captions."""
+    if isinstance(content, list):
+        return [_object_row(entry, f"entry {number}", path) for number, entry in enumerate(content, 1)]
+    if not isinstance(content, dict):
+        raise DataError(f"{path}: expected Karpathy, COCO or NWPU JSON, or a list of objects.")
+    if keys := _keys_of_rows(content, is_header):
+        return _rows_under(keys, content, path)
+    if is_header(list(content)):
+        return _rows_of_columns(content, path)
+    return [_named_row(key, value, is_header) for key, value in content.items()]
+
+
+def parquet_rows(path: Path, with_images: bool) -> Iterator[Row]:
+    """Yield rows as they are asked for, so that the file may be larger than memory."""
+    require("parquet", f"reading {path}")
+    import pyarrow
+    import pyarrow.parquet
+
+    with path.open("rb") as source:
+        try:
+            file = pyarrow.parquet.ParquetFile(source, buffer_size=2**20, pre_buffer=False)
+            classes = _class_names(file.schema_arrow.metadata or {})
+            entries = (entry for batch in file.iter_batches(_PARQUET_BATCH_ROWS) for entry in batch.to_pylist())
+            for number, entry in enumerate(entries, 1):
+                for column in classes.keys() & entry.keys():
+                    entry[column] = classes[column].get(entry[column])
+                yield Row(f"row {number}", [(name, _cell(value, with_images)) for name, value in entry.items()])
+        except (pyarrow.ArrowException, OSError, ValueError) as error:
+            raise DataError(f"{path} is damaged, or is not Parquet: {error}") from error
+
+
+def unpacked(image: EmbeddedImage, name: str) -> Path:
+    """Give an embedded image's file in the cache, in a folder named for its bytes. Write it if it has content."""
+    # The table must not choose the folder, or a name that a file system refuses.
+    name = re.sub(r'[\x00-\x1f<>:"|?*]', "_", PureWindowsPath(name).name).strip(". ")[-60:] or image.digest
+    file = cache_entry("embedded", image.digest) / name
+    if image.content is None:
+        return file
+    if not file.suffix:
+        with suppress(OSError, Image.DecompressionBombError), Image.open(io.BytesIO(image.content)) as picture:
+            file = file.with_suffix(f".{picture.format}".lower())
+    if not file.exists():
+        with making(file), atomic(file) as partial:
+            partial.write_bytes(image.content)
+    return file
 
 
 def _check_title(above: list[tuple[int, list[str]]], header: list[str], path: Path) -> None:
     """Refuse rows of data above the header, where sorting a sheet may have put them."""
     for number, texts in above:
-        filled = [place for place, text in enumerate(texts) if text]
+        filled = [text for text in texts if text]
         is_label = any(text.endswith(":") for text in texts)
         if 1 < len(filled) <= len(header) and not is_label and any(map(has_image_suffix, texts)):
             raise DataError(f"{path}, row {number} names an image above the header. Move the header to the top.")
 
 
-def _splits(path: Path) -> dict[str, _Lines]:
+def _lines_by_delimiter(path: Path) -> dict[str, _Lines]:
     text = read_text(path)
-    return {delimiter: _split(text, delimiter) for delimiter in _DELIMITERS}
+    return {delimiter: _csv_lines(text, delimiter) for delimiter in _DELIMITERS}
 
 
-def _split(text: str, delimiter: str) -> _Lines:
+def _csv_lines(text: str, delimiter: str) -> _Lines:
     # The file is in memory already, and a long cell is judged where it is used.
     csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=delimiter != "\t")
     lines, start = text.split("\n"), 1
     for cells in reader:
-        if _swallows(cells, lines[start - 1 : reader.line_num], delimiter):
+        if _has_unclosed_quote(cells, lines[start - 1 : reader.line_num], delimiter):
             yield start, [_Unclosed()]
         else:
             yield start, [_FORMULA_GUARD.sub("", cell) for cell in cells]
         start = reader.line_num + 1
 
 
-def _swallows(cells: list[str], lines: list[str], delimiter: str) -> bool:
+def _has_unclosed_quote(cells: list[str], lines: list[str], delimiter: str) -> bool:
     """Tell whether an unclosed quote has swallowed later rows. A caption in closed quotes may span lines."""
     if len(lines) > 1 or any("\n" in cell for cell in cells):
         try:
@@ -136,7 +209,7 @@ def _sheets(path: Path) -> dict[str, _Lines]:
     return {sheet.title: enumerate(sheet.iter_rows(values_only=True), 1) for sheet in book.worksheets}
 
 
-def _below(header: list[str], lines: _Lines, path: Path) -> Iterator[tuple[int, list[str]]]:
+def _rows_below(header: list[str], lines: _Lines, path: Path) -> Iterator[tuple[int, list[str]]]:
     width = len(header)
     for number, cells in lines:
         texts = [text_of(cell) for cell in cells]
@@ -176,48 +249,10 @@ def _check_separators(
         )
 
 
-def parse_json(text: str | bytes, place: str) -> Any:
-    """Parse a file, a line or a cell. A repeated key is refused, as only its last value would be kept."""
-
-    def as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        entry = dict(pairs)
-        if len(entry) < len(pairs) and (keys := [key for key, value in pairs if entry[key] != value]):
-            raise DataError(f'{place} has the key "{keys[0]}" twice. Keep one, with a list for several captions.')
-        return entry
-
-    try:
-        return json.loads(text, object_pairs_hook=as_object)
-    except RecursionError as error:
-        raise DataError(f"{place} is JSON that is nested too deeply to read.") from error
-    except ValueError as error:
-        raise DataError(f"{place} is not valid JSON: {error}.") from error
-
-
-def is_json_lines(path: Path) -> bool:
-    """Tell JSON Lines by its extension, or by a ``.json`` whose second line starts a second object."""
-    if path.suffix.lower() != ".json":
-        return path.suffix.lower() in (".jsonl", ".ndjson")
-    lines = filter(None, map(bytes.strip, path.read_bytes().splitlines()))
-    return next(lines, b"").endswith(b"}") and next(lines, b"").startswith(b"{")
-
-
-def json_lines(path: Path) -> Iterator[Row]:
+def _json_lines(path: Path) -> Iterator[Row]:
     for number, line in enumerate(read_text(path).split("\n"), 1):
         if line.strip():
             yield _object_row(parse_json(line, f"{path}, line {number}"), f"line {number}", path)
-
-
-def json_rows(content: Any, path: Path, is_header: IsHeader) -> list[Row]:
-    """Read a list of objects, an object of such lists or of columns, or one from each image to its captions."""
-    if isinstance(content, list):
-        return [_object_row(entry, f"entry {number}", path) for number, entry in enumerate(content, 1)]
-    if not isinstance(content, dict):
-        raise DataError(f"{path}: expected Karpathy, COCO or NWPU JSON, or a list of objects.")
-    if keys := _keys_of_rows(content, is_header):
-        return _rows_under(keys, content, path)
-    if is_header(list(content)):
-        return _rows_of_columns(content, path)
-    return [_named_row(key, value, is_header) for key, value in content.items()]
 
 
 def _keys_of_rows(content: dict[str, Any], is_header: IsHeader) -> list[str]:
@@ -259,9 +294,7 @@ def _rows_of_columns(columns: dict[str, Any], path: Path) -> list[Row]:
     """Read columns that are lists or, as pandas writes them, objects by row label. Any other object is one row."""
     if not all(isinstance(column, list | dict) for column in columns.values()):
         return [_object_row(columns, "entry 1", path)]
-    labelled = {
-        name: dict(enumerate(cells, 1)) if isinstance(cells, list) else cells for name, cells in columns.items()
-    }
+    labelled = {name: dict(enumerate(own, 1)) if isinstance(own, list) else own for name, own in columns.items()}
     labels = next(iter(labelled.values())).keys()
     if any(cells.keys() != labels for cells in labelled.values()):
         raise DataError(f"{path}: its columns differ in length. Give each a value for every image.")
@@ -272,25 +305,6 @@ def _object_row(entry: Any, place: str, path: Path) -> Row:
     if not isinstance(entry, dict):
         raise DataError(f'{path}, {place}: expected an object such as {{"image": ..., "caption": ...}}.')
     return Row(place, list(entry.items()))
-
-
-def parquet_rows(path: Path, with_images: bool) -> Iterator[Row]:
-    """Yield rows as they are asked for, so that the file may be larger than memory."""
-    require("parquet", f"reading {path}")
-    import pyarrow
-    import pyarrow.parquet
-
-    with path.open("rb") as source:
-        try:
-            file = pyarrow.parquet.ParquetFile(source, buffer_size=2**20, pre_buffer=False)
-            classes = _class_names(file.schema_arrow.metadata or {})
-            entries = (entry for batch in file.iter_batches(_BATCH_ROWS) for entry in batch.to_pylist())
-            for number, entry in enumerate(entries, 1):
-                for column in classes.keys() & entry.keys():
-                    entry[column] = classes[column].get(entry[column])
-                yield Row(f"row {number}", [(name, _cell(value, with_images)) for name, value in entry.items()])
-        except (pyarrow.ArrowException, OSError, ValueError) as error:
-            raise DataError(f"{path} is damaged, or is not Parquet: {error}") from error
 
 
 def _class_names(metadata: dict[bytes, bytes]) -> dict[str, dict[int, str]]:
@@ -314,19 +328,3 @@ def _cell(value: Any, with_images: bool) -> Any:
         case list():
             return [_cell(item, with_images) for item in value]
     return value
-
-
-def unpacked(image: EmbeddedImage, name: str) -> Path:
-    """Give an embedded image's file in the cache, in a folder named for its bytes. Write it if it has content."""
-    # The table must not choose the folder, or a name that a file system refuses.
-    name = re.sub(r'[\x00-\x1f<>:"|?*]', "_", PureWindowsPath(name).name).strip(". ")[-60:] or image.digest
-    file = cache_entry("embedded", image.digest) / name
-    if image.content is None:
-        return file
-    if not file.suffix:
-        with suppress(OSError, Image.DecompressionBombError), Image.open(io.BytesIO(image.content)) as picture:
-            file = file.with_suffix(f".{picture.format}".lower())
-    if not file.exists():
-        with making(file), atomic(file) as partial:
-            partial.write_bytes(image.content)
-    return file

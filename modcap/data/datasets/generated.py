@@ -18,13 +18,13 @@ from modcap.utils.cache import cache_entry, making
 from modcap.utils.console import track
 from modcap.utils.files import atomic, write_json
 
-GROUNDS = {
+_GROUNDS = {
     "meadow": (84, 132, 66),
     "desert": (196, 168, 122),
     "sea": (34, 84, 124),
     "tarmac": (112, 114, 118),
 }
-COLOURS = {"red": (208, 52, 44), "white": (242, 242, 238), "yellow": (244, 208, 40), "black": (26, 26, 30)}
+_COLOURS = {"red": (208, 52, 44), "white": (242, 242, 238), "yellow": (244, 208, 40), "black": (26, 26, 30)}
 _VERSION = 1  # Part of the folder's name: raise it with any change to pictures or captions.
 COUNTS = ("one", "two", "three")
 _PLACES = {"meadow": "on a meadow", "desert": "in the desert", "sea": "on the sea", "tarmac": "on the tarmac"}
@@ -54,73 +54,27 @@ def _circle(radius: float) -> list[complex]:
     return [cmath.rect(radius, step * math.tau / 24) for step in range(24)]
 
 
+_WING = (0.35 + 0.16j, -0.15 + 0.98j, -0.35 + 0.93j, -0.15 + 0.16j)
 # Each object's outline and a shaded detail, inside the unit circle.
-SHAPES = {
+_SHAPES = {
     "house": (_mirrored(0.8 + 0.58j, -0.8 + 0.58j), [0.8, 0.8 + 0.58j, -0.8 + 0.58j, -0.8]),
     "tank": (_circle(0.8), _circle(0.3)),
     "boat": (_mirrored(1, 0.4 + 0.4j, -0.9 + 0.36j), _mirrored(0.15 + 0.2j, -0.55 + 0.2j)),
     "plane": (
-        _mirrored(
-            1,
-            0.75 + 0.16j,
-            0.35 + 0.16j,
-            -0.15 + 0.98j,
-            -0.35 + 0.93j,
-            -0.15 + 0.16j,
-            -0.6 + 0.13j,
-            -0.9 + 0.42j,
-        ),
+        _mirrored(1, 0.75 + 0.16j, *_WING, -0.6 + 0.13j, -0.9 + 0.42j),
         _mirrored(0.8 + 0.08j, 0.6 + 0.1j),
     ),
 }
 _OVERSAMPLING = 2
 
 
-class Placement(NamedTuple):
+class _Placement(NamedTuple):
     """An object's centre and radius in fractions of the picture, and its heading in degrees."""
 
     x: float
     y: float
     radius: float
     angle: float
-
-
-def draw_scene(
-    rng: random.Random, size: int, ground: str, kind: str, colour: str, placements: list[Placement]
-) -> tuple[Image.Image, list[list[float]]]:
-    """Draw the picture, and give each object's box as left, top, width and height in pixels."""
-    side = size * _OVERSAMPLING
-    picture = _ground(rng, side, ground)
-    pen = ImageDraw.Draw(picture, "RGBA")
-    boxes = []
-    for place in placements:
-        centre, turn = complex(place.x, place.y), cmath.rect(place.radius, math.radians(place.angle))
-        outline, detail = ([(centre + point * turn) * side for point in shape] for shape in SHAPES[kind])
-        shadow = [point + complex(side, side) / 70 for point in outline]
-        for points, fill in (
-            (shadow, (0, 0, 0, 70)),
-            (outline, COLOURS[colour]),
-            (detail, (110, 110, 110, 80)),
-        ):
-            pen.polygon([(point.real, point.imag) for point in points], fill=fill)
-        corners = np.array([(point.real, point.imag) for point in outline]) / _OVERSAMPLING
-        boxes.append(np.concatenate([corners.min(0), np.ptp(corners, axis=0)]).round(2).tolist())
-    return picture.reduce(_OVERSAMPLING), boxes
-
-
-def _ground(rng: random.Random, side: int, ground: str) -> Image.Image:
-    noise = np.random.default_rng(rng.getrandbits(32))
-    shade = np.zeros((side, side))
-    for cells, strength in ((4, 9), (32, 5)):
-        patches = Image.fromarray(noise.normal(0, strength, (cells, cells)).astype(np.float32))
-        shade += np.asarray(patches.resize((side, side), Image.Resampling.BICUBIC))
-    picture = Image.fromarray((shade[..., None] + GROUNDS[ground]).clip(0, 255).astype(np.uint8))
-    if ground != "sea":
-        road = [(0, rng.uniform(0, side)), (side, rng.uniform(0, side))]
-        ImageDraw.Draw(picture, "RGBA").line(
-            road, fill=(70, 66, 62, 110), width=side // (6 if ground == "tarmac" else 24)
-        )
-    return picture
 
 
 @DATASETS.register_module()
@@ -147,13 +101,13 @@ class GeneratedScenes(CaptionDataset):
         return [record._replace(boxes=boxes[record.id]) for record in read_annotations(self.root / "dataset.json")]
 
     def _write(self, folder: Path) -> None:
-        rng, kinds = random.Random(self.seed), list(SHAPES)
+        rng, kinds = random.Random(self.seed), list(_SHAPES)
         entries, images, objects = [], [], list[dict[str, object]]()
         for number in track(range(self.num_images), "Drawing scenes"):
-            scene, colour = rng.choice(list(_SCENES)), rng.choice(list(COLOURS))
+            scene, colour = rng.choice(list(_SCENES)), rng.choice(list(_COLOURS))
             kind, grounds = _SCENES[scene]
             ground, count = rng.choice(grounds), rng.randint(1, len(COUNTS))
-            picture, boxes = draw_scene(rng, self.size, ground, kind, colour, _place(rng, count))
+            picture, boxes = _draw_scene(rng, self.size, ground, kind, colour, _place(rng, count))
             split, name = {8: "val", 9: "test"}.get(number % 10, "train"), f"{number:05}.png"
             (folder / split).mkdir(parents=True, exist_ok=True)
             picture.save(folder / split / name, compress_level=1)
@@ -170,13 +124,18 @@ class GeneratedScenes(CaptionDataset):
         write_json(folder / "instances.json", {"images": images, "annotations": objects, "categories": categories})
 
 
-def _place(rng: random.Random, count: int) -> list[Placement]:
+def facts(caption: str) -> set[str]:
+    """Give the count, colour, object and ground that a caption of a generated scene states."""
+    return {word.removesuffix("s") for word in tokenize(caption)} & {*COUNTS, *_COLOURS, *_SHAPES, *_PLACES}
+
+
+def _place(rng: random.Random, count: int) -> list[_Placement]:
     """Place each object in a quarter of its own, so that none hides another."""
     placements = []
     for quarter in rng.sample(range(4), count):
         radius = rng.uniform(0.12, 0.16)
         x, y = (half / 2 + rng.uniform(radius + 0.02, 0.48 - radius) for half in divmod(quarter, 2))
-        placements.append(Placement(x, y, radius, angle=rng.uniform(0, 360)))
+        placements.append(_Placement(x, y, radius, angle=rng.uniform(0, 360)))
     return placements
 
 
@@ -186,6 +145,34 @@ def _describe(rng: random.Random, ground: str, kind: str, colour: str, count: in
     return [sentence.format(**words).capitalize() for sentence in rng.sample(_SENTENCES, 5)]
 
 
-def facts(caption: str) -> set[str]:
-    """Give the count, colour, object and ground that a caption of a generated scene states."""
-    return {word.removesuffix("s") for word in tokenize(caption)} & {*COUNTS, *COLOURS, *SHAPES, *_PLACES}
+def _draw_scene(
+    rng: random.Random, size: int, ground: str, kind: str, colour: str, placements: list[_Placement]
+) -> tuple[Image.Image, list[list[float]]]:
+    """Draw the picture, and give each object's box as left, top, width and height in pixels."""
+    side = size * _OVERSAMPLING
+    picture = _ground(rng, side, ground)
+    pen = ImageDraw.Draw(picture, "RGBA")
+    boxes = []
+    for place in placements:
+        centre, turn = complex(place.x, place.y), cmath.rect(place.radius, math.radians(place.angle))
+        outline, detail = ([(centre + point * turn) * side for point in shape] for shape in _SHAPES[kind])
+        shadow = [point + complex(side, side) / 70 for point in outline]
+        for points, fill in ((shadow, (0, 0, 0, 70)), (outline, _COLOURS[colour]), (detail, (110, 110, 110, 80))):
+            pen.polygon([(point.real, point.imag) for point in points], fill=fill)
+        corners = np.array([(point.real, point.imag) for point in outline]) / _OVERSAMPLING
+        boxes.append(np.concatenate([corners.min(0), np.ptp(corners, axis=0)]).round(2).tolist())
+    return picture.reduce(_OVERSAMPLING), boxes
+
+
+def _ground(rng: random.Random, side: int, ground: str) -> Image.Image:
+    noise = np.random.default_rng(rng.getrandbits(32))
+    shade = np.zeros((side, side))
+    for cells, strength in ((4, 9), (32, 5)):
+        patches = Image.fromarray(noise.normal(0, strength, (cells, cells)).astype(np.float32))
+        shade += np.asarray(patches.resize((side, side), Image.Resampling.BICUBIC))
+    picture = Image.fromarray((shade[..., None] + _GROUNDS[ground]).clip(0, 255).astype(np.uint8))
+    if ground != "sea":
+        road = [(0, rng.uniform(0, side)), (side, rng.uniform(0, side))]
+        width = side // (6 if ground == "tarmac" else 24)
+        ImageDraw.Draw(picture, "RGBA").line(road, fill=(70, 66, 62, 110), width=width)
+    return picture

@@ -82,15 +82,6 @@ class Sydney(CaptionDataset):
         return [record._replace(scene=scenes.get(record.image.stem)) for record in records]
 
 
-def _github(repository: str, root: Path, captions: tuple[str, str], images: tuple[str, str]) -> list[Resource]:
-    """List the downloads of a caption file and an archive of images in Git LFS. Each is a name and a checksum."""
-    folder = root / images[0].partition(".")[0]
-    return [
-        Download(f"https://raw.githubusercontent.com/{repository}/{captions[0]}", root / captions[0], captions[1]),
-        Download(f"https://media.githubusercontent.com/media/{repository}/{images[0]}", folder, images[1], unpack=True),
-    ]
-
-
 @DATASETS.register_module()
 class RSICD(CaptionDataset):
     """RSICD (Lu et al. 2017): 10,921 images of 30 scenes. ``root`` holds ``dataset_rsicd.json`` and ``RSICD_images/``.
@@ -108,7 +99,7 @@ class RSICD(CaptionDataset):
         self.extra_splits = ("original_val",) if hold_out else ()
 
     def downloads(self) -> list[Resource]:
-        return _github(
+        return _github_downloads(
             "201528014227051/RSICD_optimal/fc33b4555e4baa4d2f05ff0449479c89da2eeac2",
             self.root,
             ("dataset_rsicd.json", "git:26191a073741a67dfe3c1a03ffc90d8002c496ad"),
@@ -143,7 +134,7 @@ class NWPU(CaptionDataset):
         self.root = dataset_root(root)
 
     def downloads(self) -> list[Resource]:
-        return _github(
+        return _github_downloads(
             "HaiyanHuang98/NWPU-Captions/61aa78b5edb3c67ddfcdc1cdbffe8c56963ce1da",
             self.root,
             ("dataset_nwpu.json", "git:ebc79a9cbb4cf74484a7908bb9c2c95a72bab3ed"),
@@ -152,3 +143,14 @@ class NWPU(CaptionDataset):
 
     def read(self) -> list[Record]:
         return read_annotations(self.root / "dataset_nwpu.json", self.root / "NWPU_images")
+
+
+def _github_downloads(
+    repository: str, root: Path, captions: tuple[str, str], images: tuple[str, str]
+) -> list[Resource]:
+    """List the downloads of a caption file and an archive of images in Git LFS. Each is a name and a checksum."""
+    folder = root / images[0].partition(".")[0]
+    return [
+        Download(f"https://raw.githubusercontent.com/{repository}/{captions[0]}", root / captions[0], captions[1]),
+        Download(f"https://media.githubusercontent.com/media/{repository}/{images[0]}", folder, images[1], unpack=True),
+    ]

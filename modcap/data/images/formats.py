@@ -33,7 +33,7 @@ with suppress(ImportError):
 MAX_PIXELS = 64_000_000  # An image with more is scaled down as it is decoded, unless it is cut into tiles.
 PIXEL_LIMIT = 500_000_000  # An image with more can only be cut into tiles. Pixel-shift cameras make 400 million.
 REDUCTION = 4  # By this factor, each side is scaled down. JPEG's decoder can do that itself.
-MAX_BANDS = 32
+_MAX_BANDS = 32
 TOO_LARGE = f"it has over {PIXEL_LIMIT:,} pixels. Make a smaller copy, or caption a scene in tiles, as with --tile 256"
 
 HEIF_SUFFIXES = {".heic", ".heif", ".hif"}
@@ -53,7 +53,7 @@ _DRIVERS = {  # GDAL's name for a format, by a file's first bytes.
     "BMP": (b"BM",),
     "GIF": (b"GIF8",),
 }
-_NATURAL = {1: [1], 2: [1], 3: [1, 2, 3], 4: [1, 2, 3]}
+_NATURAL_BANDS = {1: [1], 2: [1], 3: [1, 2, 3], 4: [1, 2, 3]}
 _NEW_SUBFILE_TYPE, _IS_OVERVIEW, _IS_MASK = 254, 1, 4
 _GDAL_NO_DATA, _WEBP_COMPRESSION = 42113, 50001
 _TIFF_DIRECTORIES = 32  # A mask follows its image, or that image's overviews.
@@ -83,6 +83,122 @@ def open_image(source: Any, whole: bool = False) -> Iterator[Reader]:
             yield PillowReader(source, path=Path(name) if name and isinstance(name, str) else None)
         else:
             yield ArrayReader(source)
+
+
+class ArrayReader(Reader):
+    """Reads a ``(height, width, bands)`` array, or a ``(bands, height, width)`` tensor."""
+
+    def __init__(self, array: Any) -> None:
+        super().__init__()
+        if hasattr(array, "detach"):  # A torch tensor. Commands that need no torch come here.
+            tensor = (array.float() if array.is_floating_point() else array).detach().cpu()
+            array = (tensor.movedim(0, -1) if tensor.ndim == 3 else tensor).numpy()
+        array = np.asanyarray(array)
+        self._array = array[..., None] if array.ndim == 2 else array
+        if self._array.ndim != 3 or not array.size or array.dtype.kind not in "buif":
+            raise self._misshapen()
+        self.pixels = array.shape[0] * array.shape[1]
+
+    @property
+    def frame(self) -> Frame:
+        return Frame(self._array.shape[1], self._array.shape[0])
+
+    @property
+    def alpha(self) -> int | None:
+        return count if (count := self._array.shape[2]) in (2, 4) else None
+
+    def band_count(self) -> int:
+        return 3
+
+    def alpha_use(self, rendering: Rendering) -> Alpha:
+        """Take the last band for alpha only if it looks like a mask, since an array marks no band."""
+        is_alpha = self.alpha and not rendering.bands and self.alpha_counts(rendering).is_mask
+        return Alpha.TRANSPARENCY if is_alpha else Alpha.UNUSED
+
+    def _colours(self, rendering: Rendering, window: Window) -> np.ndarray:
+        if self._array.shape[2] > (_MAX_BANDS if rendering.bands else 4):
+            raise self._misshapen()
+        return _chosen_bands(_crop(self._array, window), rendering)
+
+    def _alpha_band(self, window: Window) -> np.ndarray:
+        return np.ma.getdata(_crop(self._array, window))[..., -1]
+
+    def _misshapen(self) -> ValueError:
+        return ValueError(
+            f"expected an array of (height, width, 1 to 4), or more with `bands`; not {self._array.shape}"
+        )
+
+
+class PillowReader(Reader):
+    """Reads an image that Pillow has opened, from ``stream`` and ``path`` if known. It is decoded whole, once."""
+
+    def __init__(self, image: Image.Image, stream: IO[bytes] | None = None, path: Path | None = None) -> None:
+        super().__init__()
+        self._image, self._stream, self._path = image, stream, path
+        self._decoded: np.ndarray | None = None
+        self.pixels = image.width * image.height
+        self.has_further_pages = stream is not None and _has_further_pages(image, stream)
+        # Pillow turns a TIFF by itself, and forgets how once it has.
+        self._frame: Frame | None = None
+        if isinstance(image, tiff.TiffImageFile):
+            self._frame = Frame(image.tag_v2[tiff.IMAGEWIDTH], image.tag_v2[tiff.IMAGELENGTH], _orientation(image))
+
+    @property
+    def frame(self) -> Frame:
+        return self._frame or Frame(*self._image.size, _orientation(self._image))
+
+    @property
+    def alpha(self) -> int | None:
+        self._image.load()  # A PNG may name its transparent colour after its pixels.
+        return self._array(NO_WINDOW).shape[2] if self._image.has_transparency_data else None
+
+    @property
+    def is_georeferenced(self) -> bool:
+        return self._measured("georeferenced", self._has_georeferencing)
+
+    @property
+    def is_four_band_raster(self) -> bool:
+        return self._image.mode == "RGBA" and (self._image.format in ("TIFF", "JPEG2000") or self.is_georeferenced)
+
+    def band_count(self) -> int:
+        self._array(NO_WINDOW)
+        return 3
+
+    def _has_georeferencing(self) -> bool:
+        if isinstance(self._image, tiff.TiffImageFile) and _GEOTIFF_TAGS & self._image.tag_v2.keys():
+            return True
+        if self._image.format == "JPEG2000" and self._stream:
+            boxes = _head(self._stream).partition(_CODESTREAM)[0]
+            if any(box in boxes for box in _GEO_BOXES):
+                return True
+        return self._path is not None and _has_geo_sidecar(self._path)
+
+    def _colours(self, rendering: Rendering, window: Window) -> np.ndarray:
+        return _chosen_bands(self._array(window), rendering)
+
+    def _alpha_band(self, window: Window) -> np.ndarray:
+        return self._array(window)[..., -1]
+
+    def _array(self, window: Window) -> np.ndarray:
+        """Give a window's bands, upright. If the image has any transparency, the last band is alpha."""
+        image = self._image
+        if image.width * image.height > MAX_PIXELS:  # A second copy of all of it would double the memory.
+            image.load()
+            held = Frame(*image.size, _orientation(image))
+            left, top, width, height = held.stored(window)
+            return held.upright(_bands(image.crop((left, top, left + width, top + height))))
+        if self._decoded is None:
+            self._decoded = self._decode()
+        return _crop(self._decoded, window)
+
+    def _decode(self) -> np.ndarray:
+        image = self._image
+        image.load()
+        if self._stream and image.format == "PNG" and image.mode.startswith("RGB"):
+            self._stream.seek(0)
+            if (header := self._stream.read(25))[24] == 16:  # Pillow keeps 8 of a colour's 16 bits.
+                return self.frame.upright(_decode_16_bit_png(header + self._stream.read()))
+        return _bands(ImageOps.exif_transpose(image) if _orientation(image) != 1 else image)
 
 
 def _as_file(source: Path | bytes) -> Path | io.BytesIO:
@@ -118,7 +234,7 @@ def _file_reader(file: Path | io.BytesIO, stack: ExitStack, whole: bool) -> Read
         if driver not in ("GTiff", "JP2OpenJPEG") and suffix in {"", *PILLOW_SUFFIXES, *HEIF_SUFFIXES}:
             raise
     else:
-        if not driver or (_pillow_sees_all(image, stream) and not _has_notes_beside(path) and _fits(image, whole)):
+        if not driver or _suits_pillow(image, stream, path, whole):
             reader = PillowReader(image, stream, path)
             if whole and reader.pixels > MAX_PIXELS and driver == "JPEG":
                 image.draft(None, (image.width // REDUCTION, image.height // REDUCTION))
@@ -135,19 +251,22 @@ def _raster_reader(
     reader = RasterReader(stack.enter_context(open_raster(file, driver)), orientation)
     if isinstance(file, Path) and reader.pixels > _REMEMBERED_PIXELS:
         status = file.stat()
-        reader.findings = _findings(
-            file.absolute(), status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
-        )
+        stamp = status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+        reader.measurements = _shared_measurements(file.absolute(), *stamp)
     return reader
 
 
 @lru_cache(maxsize=8)
-def _findings(path: Path, *stamp: int) -> dict[Any, Any]:
+def _shared_measurements(path: Path, *stamp: int) -> dict[Any, Any]:
     """Give the measurements that all readers of one large file share, as the review opens it again for every tile."""
     return {}
 
 
-def _fits(image: ImageFile.ImageFile, whole: bool) -> bool:
+def _suits_pillow(image: ImageFile.ImageFile, stream: IO[bytes], path: Path | None, whole: bool) -> bool:
+    return _pillow_sees_all(image, stream) and not _has_data_sidecar(path) and _fits_pillow(image, whole)
+
+
+def _fits_pillow(image: ImageFile.ImageFile, whole: bool) -> bool:
     """Tell whether Pillow should decode an image of this size. It holds all of it, where rasterio holds a few rows."""
     if image.width * image.height <= MAX_PIXELS or (whole and image.format in ("JPEG", "MPO")):
         return True
@@ -209,7 +328,7 @@ def _has_further_pages(image: Image.Image, stream: IO[bytes]) -> bool:
     return image.format in _FORMATS_WITH_FRAMES and getattr(image, "is_animated", False)
 
 
-def _notes(path: Path) -> bytes:
+def _aux_xml(path: Path) -> bytes:
     """Read the ``.aux.xml`` sidecar, in which GDAL keeps what it could not write to the image's own file."""
     with suppress(OSError):
         if (notes := Path(f"{path}.aux.xml")).is_file():
@@ -217,141 +336,25 @@ def _notes(path: Path) -> bytes:
     return b""
 
 
-def _has_notes_beside(path: Path | None) -> bool:
+def _has_data_sidecar(path: Path | None) -> bool:
     """Tell whether a sidecar file holds a mask, a no-data value, a scale or an offset."""
     if path is None:
         return False
-    notes, has_mask = _notes(path), os.path.isfile(f"{path}.msk")  # noqa: PTH113 - Path.is_file can raise.
+    notes, has_mask = _aux_xml(path), os.path.isfile(f"{path}.msk")  # noqa: PTH113 - Path.is_file can raise.
     return has_mask or any(tag in notes for tag in (b"<NoDataValue", b"<Scale>", b"<Offset>"))
 
 
-def _has_place_beside(path: Path) -> bool:
+def _has_geo_sidecar(path: Path) -> bool:
     """Tell whether a world file or GDAL's ``.aux.xml`` sidecar georeferences the image."""
     suffix = path.suffix.lower()
     endings = (f".{suffix[1:2]}{suffix[-1:]}w", f"{suffix or '.'}w", ".wld")  # As in a.pgw, a.pngw and a.wld.
     world_files = (path.with_suffix(case) for ending in endings for case in (ending, ending.upper()))
-    notes = _notes(path)
+    notes = _aux_xml(path)
     return any(map(os.path.isfile, world_files)) or b"<GeoTransform" in notes or b"<GCPList" in notes
 
 
 def _orientation(image: Image.Image) -> int:
     return image.getexif().get(ExifTags.Base.Orientation, 1)
-
-
-class ArrayReader(Reader):
-    """Reads a ``(height, width, bands)`` array, or a ``(bands, height, width)`` tensor."""
-
-    def __init__(self, array: Any) -> None:
-        super().__init__()
-        if hasattr(array, "detach"):  # A torch tensor. Commands that need no torch come here.
-            tensor = (array.float() if array.is_floating_point() else array).detach().cpu()
-            array = (tensor.movedim(0, -1) if tensor.ndim == 3 else tensor).numpy()
-        array = np.asanyarray(array)
-        self._array = array[..., None] if array.ndim == 2 else array
-        if self._array.ndim != 3 or not array.size or array.dtype.kind not in "buif":
-            raise self._misshapen()
-        self.pixels = array.shape[0] * array.shape[1]
-
-    @property
-    def frame(self) -> Frame:
-        return Frame(self._array.shape[1], self._array.shape[0])
-
-    @property
-    def alpha(self) -> int | None:
-        return count if (count := self._array.shape[2]) in (2, 4) else None
-
-    def band_count(self) -> int:
-        return 3
-
-    def alpha_use(self, rendering: Rendering) -> Alpha:
-        """Take the last band for alpha only if it looks like a mask, since an array marks no band."""
-        is_alpha = self.alpha and not rendering.bands and self.alpha_counts(rendering).is_mask
-        return Alpha.TRANSPARENCY if is_alpha else Alpha.UNUSED
-
-    def _colours(self, rendering: Rendering, window: Window) -> np.ndarray:
-        if self._array.shape[2] > (MAX_BANDS if rendering.bands else 4):
-            raise self._misshapen()
-        return _chosen(_crop(self._array, window), rendering)
-
-    def _alpha_band(self, window: Window) -> np.ndarray:
-        return np.ma.getdata(_crop(self._array, window))[..., -1]
-
-    def _misshapen(self) -> ValueError:
-        return ValueError(
-            f"expected an array of (height, width, 1 to 4), or more with `bands`; not {self._array.shape}"
-        )
-
-
-class PillowReader(Reader):
-    """Reads an image that Pillow has opened, from ``stream`` and ``path`` if known. It is decoded whole, once."""
-
-    def __init__(self, image: Image.Image, stream: IO[bytes] | None = None, path: Path | None = None) -> None:
-        super().__init__()
-        self._image, self._stream, self._path = image, stream, path
-        self._decoded: np.ndarray | None = None
-        self.pixels = image.width * image.height
-        self.has_further_pages = stream is not None and _has_further_pages(image, stream)
-        # Pillow turns a TIFF by itself, and forgets how once it has.
-        self._frame: Frame | None = None
-        if isinstance(image, tiff.TiffImageFile):
-            self._frame = Frame(image.tag_v2[tiff.IMAGEWIDTH], image.tag_v2[tiff.IMAGELENGTH], _orientation(image))
-
-    @property
-    def frame(self) -> Frame:
-        return self._frame or Frame(*self._image.size, _orientation(self._image))
-
-    @property
-    def alpha(self) -> int | None:
-        self._image.load()  # A PNG may name its transparent colour after its pixels.
-        return self._array(NO_WINDOW).shape[2] if self._image.has_transparency_data else None
-
-    @property
-    def is_georeferenced(self) -> bool:
-        return self._once("georeferenced", self._has_place)
-
-    @property
-    def is_four_band_raster(self) -> bool:
-        return self._image.mode == "RGBA" and (self._image.format in ("TIFF", "JPEG2000") or self.is_georeferenced)
-
-    def band_count(self) -> int:
-        self._array(NO_WINDOW)
-        return 3
-
-    def _has_place(self) -> bool:
-        if isinstance(self._image, tiff.TiffImageFile) and _GEOTIFF_TAGS & self._image.tag_v2.keys():
-            return True
-        if self._image.format == "JPEG2000" and self._stream:
-            boxes = _head(self._stream).partition(_CODESTREAM)[0]
-            if any(box in boxes for box in _GEO_BOXES):
-                return True
-        return self._path is not None and _has_place_beside(self._path)
-
-    def _colours(self, rendering: Rendering, window: Window) -> np.ndarray:
-        return _chosen(self._array(window), rendering)
-
-    def _alpha_band(self, window: Window) -> np.ndarray:
-        return self._array(window)[..., -1]
-
-    def _array(self, window: Window) -> np.ndarray:
-        """Give a window's bands, upright. If the image has any transparency, the last band is alpha."""
-        image = self._image
-        if image.width * image.height > MAX_PIXELS:  # A second copy of all of it would double the memory.
-            image.load()
-            held = Frame(*image.size, _orientation(image))
-            left, top, width, height = held.stored(window)
-            return held.upright(_bands(image.crop((left, top, left + width, top + height))))
-        if self._decoded is None:
-            self._decoded = self._decode()
-        return _crop(self._decoded, window)
-
-    def _decode(self) -> np.ndarray:
-        image = self._image
-        image.load()
-        if self._stream and image.format == "PNG" and image.mode.startswith("RGB"):
-            self._stream.seek(0)
-            if (header := self._stream.read(25))[24] == 16:  # Pillow keeps 8 of a colour's 16 bits.
-                return self.frame.upright(_deep_png(header + self._stream.read()))
-        return _bands(ImageOps.exif_transpose(image) if _orientation(image) != 1 else image)
 
 
 def _bands(image: Image.Image) -> np.ndarray:
@@ -370,13 +373,13 @@ def _crop(array: np.ndarray, window: Window) -> np.ndarray:
     return array[top : top + height, left : left + width]
 
 
-def _chosen(array: np.ndarray, rendering: Rendering) -> np.ndarray:
+def _chosen_bands(array: np.ndarray, rendering: Rendering) -> np.ndarray:
     count = array.shape[2]
-    bands = list(rendering.choose(count, _NATURAL.get(count)))
+    bands = list(rendering.choose(count, _NATURAL_BANDS.get(count)))
     return array if bands == [*range(1, count + 1)] else array[..., [band - 1 for band in bands]]
 
 
-def _deep_png(content: bytes) -> np.ndarray:
+def _decode_16_bit_png(content: bytes) -> np.ndarray:
     import cv2
 
     array = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)

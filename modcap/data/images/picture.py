@@ -75,7 +75,7 @@ class Picture:
     """An image that is decoded when it is first needed, and once however many backbones look at it.
 
     Attributes:
-        pixels: How many its source has, once ``rgb`` has been read.
+        pixels: How many pixels its source has, once ``rgb`` has been read.
         valid_share: The share of them that have data, likewise. It is 0 if all are transparent.
         notes: What a user should know of how it was read, likewise.
     """
@@ -120,31 +120,6 @@ class Picture:
                 raise ValueError(TOO_LARGE)
             with _DECODING.reserve(reader.pixels):
                 yield reader
-
-
-def _needs_reducing(reader: Reader) -> bool:
-    """Tell whether to scale an image down. An array is in memory already, and a JPEG's decoder has reduced it."""
-    if reader.pixels <= MAX_PIXELS or isinstance(reader, formats.ArrayReader):
-        return False
-    return reader.frame.width * reader.frame.height > MAX_PIXELS
-
-
-def _full_size(reader: Reader, rendering: Rendering) -> tuple[Image.Image, float]:
-    """Render the picture, and give the share of its pixels that have data."""
-    values = reader.read(rendering)
-    return rendering.render(values), valid_share(values)
-
-
-def _reduced(reader: Reader, rendering: Rendering) -> tuple[Image.Image, float]:
-    """Render the picture scaled down, a strip at a time, and give the share of its pixels that have data."""
-    _, _, width, height = reader.frame.whole()
-    rgb = Image.new("RGB", (math.ceil(width / REDUCTION), math.ceil(height / REDUCTION)))
-    shared, valid = reader.tile_rendering(rendering), 0.0
-    for strip in reader.frame.strips(REDUCTION):
-        values = reader.read(rendering, strip)
-        valid += valid_share(values) * strip.width * strip.height
-        rgb.paste(shared.render(values).reduce(REDUCTION), (strip.left // REDUCTION, strip.top // REDUCTION))
-    return rgb, valid / reader.pixels
 
 
 def reading_notes(reader: Reader, rendering: Rendering) -> list[str]:
@@ -200,8 +175,9 @@ def named_errors(name: Path | str | None) -> Iterator[None]:
             MemoryError: "there is too little memory to read it",
         }
         # rasterio says only "see previous exception".
-        told = error.__cause__ if type(error).__name__ == "RasterioIOError" and error.__cause__ else error
-        reason = plain.get(type(error)) or getattr(error, "strerror", None) or str(told).rstrip(".\n") or repr(error)
+        source = error.__cause__ if type(error).__name__ == "RasterioIOError" and error.__cause__ else error
+        message = getattr(error, "strerror", None) or str(source).rstrip(".\n") or repr(error)
+        reason = plain.get(type(error), message)
         raise DataError(f"{name or 'image'}: {reason}.") from error
 
 
@@ -252,6 +228,41 @@ def walk_images(root: Path, passed_over: Counter[str]) -> Iterator[Path]:
     return walk(root)
 
 
+def read_ahead(read: Callable[[S], T], items: Iterable[S], batch_size: int) -> Iterator[list[T]]:
+    """Yield batches of ``read(item)``. Threads prepare the next batch while the caller works on this one."""
+    rest = iter(items)
+    with ThreadPoolExecutor() as pool:
+        pending = pool.map(read, islice(rest, batch_size))
+        while batch := list(pending):
+            pending = pool.map(read, islice(rest, batch_size))
+            yield batch
+
+
+def _needs_reducing(reader: Reader) -> bool:
+    """Tell whether to scale an image down. An array is in memory already, and a JPEG's decoder has reduced it."""
+    if reader.pixels <= MAX_PIXELS or isinstance(reader, formats.ArrayReader):
+        return False
+    return reader.frame.width * reader.frame.height > MAX_PIXELS
+
+
+def _full_size(reader: Reader, rendering: Rendering) -> tuple[Image.Image, float]:
+    """Render the picture, and give the share of its pixels that have data."""
+    values = reader.read(rendering)
+    return rendering.render(values), valid_share(values)
+
+
+def _reduced(reader: Reader, rendering: Rendering) -> tuple[Image.Image, float]:
+    """Render the picture scaled down, a strip at a time, and give the share of its pixels that have data."""
+    _, _, width, height = reader.frame.whole()
+    rgb = Image.new("RGB", (math.ceil(width / REDUCTION), math.ceil(height / REDUCTION)))
+    shared, valid = reader.tile_rendering(rendering), 0.0
+    for strip in reader.frame.strips(REDUCTION):
+        values = reader.read(rendering, strip)
+        valid += valid_share(values) * strip.width * strip.height
+        rgb.paste(shared.render(values).reduce(REDUCTION), (strip.left // REDUCTION, strip.top // REDUCTION))
+    return rgb, valid / reader.pixels
+
+
 def _is_system_folder(folder: Path) -> bool:
     name = folder.name.lower()
     if name.startswith(".") or name in _SYSTEM_FOLDERS or name.endswith(_SYSTEM_FOLDER_SUFFIXES):
@@ -261,13 +272,3 @@ def _is_system_folder(folder: Path) -> bool:
     with suppress(OSError):
         return bool(getattr(folder.stat(), "st_file_attributes", 0) & stat.FILE_ATTRIBUTE_HIDDEN)  # Only on Windows.
     return False
-
-
-def read_ahead(read: Callable[[S], T], items: Iterable[S], batch_size: int) -> Iterator[list[T]]:
-    """Yield batches of ``read(item)``. Threads prepare the next batch while the caller works on this one."""
-    rest = iter(items)
-    with ThreadPoolExecutor() as pool:
-        pending = pool.map(read, islice(rest, batch_size))
-        while batch := list(pending):
-            pending = pool.map(read, islice(rest, batch_size))
-            yield batch

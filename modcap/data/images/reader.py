@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 NO_WINDOW = Window(0, 0, 0, 0)  # Reading it checks the bands, and gives their type.
 _SURVEY_SIDE, _SURVEY_WINDOWS = 512, 256  # Of a larger image, alpha is measured in a sample of the windows.
-WHITE_GROUND, DARK_GROUND = 255, 40  # Black is left to no-data.
+_WHITE_GROUND, _DARK_GROUND = 255, 40  # Black is left to no-data.
 _LIGHT, _DARK = 204, 76  # A colour is lost on white if its bands are all above the one, and on dark below the other.
 _LIGHT_SHARE = 0.25  # A dark theme's chart may have under half of its outline in white axes and labels.
 _FULL_SCALES = (255, 65_535)
@@ -70,14 +70,14 @@ class Reader(ABC):
     Attributes:
         pixels: How many it has, known before any is decoded.
         has_further_pages: Whether its file holds further pages or frames, which are not read.
-        findings: What has been measured over the whole image, so that each window need not do it again.
+        measurements: What has been measured over the whole image, so that each window need not do it again.
     """
 
     pixels: int
 
     def __init__(self) -> None:
         self.has_further_pages = False
-        self.findings: dict[Any, Any] = {}
+        self.measurements: dict[Any, Any] = {}
 
     @property
     @abstractmethod
@@ -121,7 +121,7 @@ class Reader(ABC):
         if use is Alpha.UNUSED:
             return colours
         alpha = self._alpha_band(window)
-        return _masked(colours, blank_pixels(colours, alpha) if use is Alpha.DATA else alpha == 0)
+        return _masked(colours, _blank_pixels(colours, alpha) if use is Alpha.DATA else alpha == 0)
 
     def read(self, rendering: Rendering, window: Window | None = None) -> np.ndarray:
         """Read what ``Rendering.render`` takes: the ``values``, or a transparent picture in 8 bits on its ground."""
@@ -131,14 +131,16 @@ class Reader(ABC):
         colours, alpha = self._bytes(rendering, window), self._alpha_band(window)
         if not alpha.size or (alpha.dtype == np.uint8 and alpha.min() == 255):
             return colours
-        ground = self._once(("ground", rendering), lambda: self._ground(rendering))
-        return _masked(blend(np.ma.getdata(colours), self._opacity(rendering, alpha), ground), empty_pixels(colours))
+        ground = self._measured(("ground", rendering), lambda: self._ground(rendering))
+        blended = _blend(np.ma.getdata(colours), self._opacity(rendering, alpha), ground)
+        return _masked(blended, empty_pixels(colours))
 
     def is_invisible(self, rendering: Rendering, window: Window | None = None) -> bool:
         """Tell whether every pixel is fully transparent."""
         if self.alpha_use(rendering) is not Alpha.TRANSPARENCY:
             return False
-        return not any(self._alpha_band(part).any() for part in ([window] if window else self.frame.strips()))
+        parts = [window] if window else self.frame.strips()
+        return not any(self._alpha_band(part).any() for part in parts)
 
     def alpha_use(self, rendering: Rendering) -> Alpha:
         """Decide, for the whole image, what its alpha band is.
@@ -161,14 +163,14 @@ class Reader(ABC):
         return Alpha.DATA
 
     def alpha_counts(self, rendering: Rendering) -> AlphaCounts:
-        return self._once(("alpha", rendering), lambda: count_alpha(self._survey(self._colours, rendering)))
+        return self._measured(("alpha", rendering), lambda: _count_alpha(self._survey(self._colours, rendering)))
 
     def _stretch(self, rendering: Rendering) -> Rendering:
         """Give ``rendering`` with the whole image's natural range, if it has no stretch of its own."""
         if rendering.stretch:
             return rendering
         parts = (self.values(rendering, strip) for strip in self.frame.strips())
-        return replace(rendering, stretch=self._once(("range", rendering), lambda: natural_range(parts)))
+        return replace(rendering, stretch=self._measured(("range", rendering), lambda: natural_range(parts)))
 
     def tile_rendering(self, chosen: Rendering) -> Rendering:
         """Give the rendering for a window that was ``read``. All share one range, so that a dark one stays dark."""
@@ -189,7 +191,7 @@ class Reader(ABC):
 
     def _ground(self, rendering: Rendering) -> int:
         parts = self._survey(self._bytes, rendering)
-        return choose_ground((np.ma.getdata(colours), self._opacity(rendering, alpha)) for colours, alpha in parts)
+        return _choose_ground((np.ma.getdata(colours), self._opacity(rendering, alpha)) for colours, alpha in parts)
 
     def _survey(
         self, colours: Callable[[Rendering, Window], np.ndarray], rendering: Rendering
@@ -201,10 +203,10 @@ class Reader(ABC):
             with suppress(OSError):  # A damaged block fails only the tile that shows it.
                 yield colours(rendering, window), self._alpha_band(window)
 
-    def _once(self, key: object, measure: Callable[[], T]) -> T:
-        if key not in self.findings:
-            self.findings[key] = measure()
-        return self.findings[key]
+    def _measured(self, key: object, measure: Callable[[], T]) -> T:
+        if key not in self.measurements:
+            self.measurements[key] = measure()
+        return self.measurements[key]
 
 
 def _masked(colours: np.ndarray, hidden: np.ndarray) -> np.ndarray:
@@ -213,12 +215,12 @@ def _masked(colours: np.ndarray, hidden: np.ndarray) -> np.ndarray:
     return np.ma.array(colours, mask=np.ma.getmaskarray(colours) | hidden[..., None])
 
 
-def count_alpha(parts: Iterable[tuple[np.ndarray, np.ndarray]]) -> AlphaCounts:
+def _count_alpha(parts: Iterable[tuple[np.ndarray, np.ndarray]]) -> AlphaCounts:
     """Count alpha values over ``parts``, each its colours ``(height, width, bands)`` and alpha ``(height, width)``."""
     counts = AlphaCounts()
     for colours, alpha in parts:
-        visible, blank = alpha > 0, blank_pixels(colours, alpha)
-        solid = _is_full_scale(alpha) | (visible & _beside(blank))
+        visible, blank = alpha > 0, _blank_pixels(colours, alpha)
+        solid = _is_full_scale(alpha) | (visible & _dilated(blank))
         counts.highest = max(counts.highest, float(alpha.max(where=visible, initial=0)))
         counts.solid += int(np.count_nonzero(solid))
         counts.partial += int(np.count_nonzero(visible & ~solid))
@@ -226,7 +228,7 @@ def count_alpha(parts: Iterable[tuple[np.ndarray, np.ndarray]]) -> AlphaCounts:
     return counts
 
 
-def blank_pixels(colours: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+def _blank_pixels(colours: np.ndarray, alpha: np.ndarray) -> np.ndarray:
     """Mark where alpha is 0 over black, white or no-data, as in the margin of a scene: ``(height, width)``."""
     values = np.ma.getdata(colours)
     fills = (values == 0, _is_full_scale(values), np.ma.getmaskarray(colours))
@@ -234,7 +236,7 @@ def blank_pixels(colours: np.ndarray, alpha: np.ndarray) -> np.ndarray:
     return (alpha == 0) & (black | white | no_data)
 
 
-def choose_ground(parts: Iterable[tuple[np.ndarray, np.ndarray]]) -> int:
+def _choose_ground(parts: Iterable[tuple[np.ndarray, np.ndarray]]) -> int:
     """Choose the grey behind a transparent picture, from its parts' colours and opacity in 8 bits.
 
     It is white unless much of the picture's outline is light, which white would hide. A white shape with a dark
@@ -246,17 +248,17 @@ def choose_ground(parts: Iterable[tuple[np.ndarray, np.ndarray]]) -> int:
             continue
         light = _across_bands(np.minimum, colours) >= _LIGHT
         dark = _across_bands(np.maximum, colours) <= _DARK
-        on_outline = _beside(opacity < 255)
+        on_outline = _dilated(opacity < 255)
         outline += float(opacity[on_outline].sum())
         light_outline += float(opacity[on_outline & light].sum())
         dark_outline += float(opacity[on_outline & dark].sum())
         light_area += float(opacity[light].sum())
         dark_area += float(opacity[dark].sum())
     white_hides_it = light_outline > max(outline * _LIGHT_SHARE, dark_outline) and light_area > dark_area
-    return DARK_GROUND if white_hides_it else WHITE_GROUND
+    return _DARK_GROUND if white_hides_it else _WHITE_GROUND
 
 
-def blend(colours: np.ndarray, opacity: np.ndarray, ground: int) -> np.ndarray:
+def _blend(colours: np.ndarray, opacity: np.ndarray, ground: int) -> np.ndarray:
     """Lay ``colours`` over ``ground``. All three are in 8 bits."""
     picture = Image.fromarray(colours[..., 0] if colours.shape[2] == 1 else colours)
     backdrop = Image.new("L", picture.size, ground).convert(picture.mode)
@@ -274,7 +276,7 @@ def _across_bands(combine: np.ufunc, values: np.ndarray) -> np.ndarray:
     return reduce(combine, np.moveaxis(values, 2, 0))
 
 
-def _beside(marked: np.ndarray) -> np.ndarray:
+def _dilated(marked: np.ndarray) -> np.ndarray:
     """Grow the ``marked`` pixels by their four neighbours."""
     padded = np.pad(marked, 1)
     return marked | padded[:-2, 1:-1] | padded[2:, 1:-1] | padded[1:-1, :-2] | padded[1:-1, 2:]

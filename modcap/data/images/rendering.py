@@ -131,7 +131,7 @@ def natural_range(parts: Iterable[np.ndarray]) -> tuple[float, float]:
         samples.append(_thinned(valid))
     kind, size = samples[0].dtype.kind, samples[0].dtype.itemsize
     if low >= 0 and high <= 255:
-        return 0, 1 if kind in "fb" and high <= 1 else 255
+        return (0, 1) if kind in "fb" and high <= 1 else (0, 255)
     if kind == "u" and size == 2 and high >= 2**15:
         return 0, 2**16 - 1
     low, high = _percentiles(samples)

@@ -34,6 +34,22 @@ def fit_rendering(given: Rendering, splits: Splits, inherited: list[Rendering]) 
     return {name: value for name, value in settings.items() if value}
 
 
+def log_reading_notes(rendering: Rendering, splits: Splits) -> None:
+    """Name the files with further pages, and the first whose transparency may be data."""
+    paged, translucent, sample = [], [], set(_sample(splits))
+    for file in _files(splits):
+        if file.suffix.lower() in _MAY_HAVE_PAGES:
+            with named_errors(file), open_image(file) as reader:
+                if reader.has_further_pages:
+                    paged.append(file.name)
+                if file in sample and is_translucent_raster(reader, rendering):
+                    translucent.append(file.name)
+    if paged:
+        log(f"Only the first page or frame is read of {summarize(paged)}.")
+    if translucent:
+        log(f"{translucent[0]} {TRANSLUCENT}")
+
+
 def _fitted_stretch(rendering: Rendering, splits: Splits) -> tuple[float, float] | None:
     return fitted_stretch(Picture(file, rendering).values() for file in _sample(splits))
 
@@ -73,9 +89,8 @@ def _check_same_units(declared: dict[Units | None, Path]) -> None:
 
 
 def _examples(declared: dict[Units | None, Path]) -> str:
-    return summarize(
-        [f"{file.name} declares {units or 'no scale or offset'}" for units, file in declared.items()], 3, "; "
-    )
+    examples = [f"{file.name} declares {units or 'no scale or offset'}" for units, file in declared.items()]
+    return summarize(examples, 3, "; ")
 
 
 def _files(splits: Splits) -> list[Path]:
@@ -84,19 +99,3 @@ def _files(splits: Splits) -> list[Path]:
 
 def _sample(splits: Splits) -> list[Path]:
     return [record.image for record in splits["train"][:: max(1, len(splits["train"]) // _SAMPLE_SIZE)]]
-
-
-def log_reading_notes(rendering: Rendering, splits: Splits) -> None:
-    """Name the files with further pages, and the first whose transparency may be data."""
-    paged, translucent, sample = [], [], set(_sample(splits))
-    for file in _files(splits):
-        if file.suffix.lower() in _MAY_HAVE_PAGES:
-            with named_errors(file), open_image(file) as reader:
-                if reader.has_further_pages:
-                    paged.append(file.name)
-                if file in sample and is_translucent_raster(reader, rendering):
-                    translucent.append(file.name)
-    if paged:
-        log(f"Only the first page or frame is read of {summarize(paged)}.")
-    if translucent:
-        log(f"{translucent[0]} {TRANSLUCENT}")
