@@ -94,8 +94,8 @@ def test_a_photograph_of_66_megapixels_is_scaled_down(tmp_path):
 @pytest.fixture(params=["with rasterio", "without"])
 def small_limit(request, monkeypatch):
     """Images of over 1,000 pixels are scaled down, in strips of a few rows."""
-    for name in ("images.MAX_PIXELS", "readers.MAX_PIXELS", "windows._STRIP_PIXELS"):
-        monkeypatch.setattr(f"modcap.data.{name}", 1000)
+    for name in ("picture.MAX_PIXELS", "formats.MAX_PIXELS", "windows._STRIP_PIXELS"):
+        monkeypatch.setattr(f"modcap.data.images.{name}", 1000)
     if request.param == "without":
         monkeypatch.setitem(sys.modules, "rasterio", None)
 

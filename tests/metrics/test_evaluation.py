@@ -105,4 +105,4 @@ def test_the_per_image_file_is_json_or_csv_and_never_an_input(cli, tmp_path):
     rows = csv.reader((tmp_path / "each.csv").read_text("utf-8-sig").splitlines())
     assert list(rows) == [["image", "ROUGE_L"], ["a.jpg", "1.0"], ["b.jpg", "0.0"]]
     assert "ends in .json" in cli(*command, tmp_path / "each.txt", fails=True).err
-    assert "is being scored" in cli(*command, said, fails=True).err
+    assert "is also an input" in cli(*command, said, fails=True).err
