@@ -45,10 +45,10 @@ class CacheReport:
 
 
 def cache(*, clean: bool = False) -> CacheReport:
-    """Measure the cache.
+    """Measure how much disk space the cache takes, and free it on request.
 
     Args:
-        clean: Also remove every entry that no unfinished run or job needs. An entry is made again when it is next used.
+        clean: Remove every entry that no unfinished run or job needs. An entry is made again when it is next used.
     """
     folder, needs = cache_dir(), _needs_of_unfinished_runs(clean)
     claimed = set().union(*needs.values())

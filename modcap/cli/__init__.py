@@ -74,7 +74,7 @@ def _add_flags(parser: SignatureParser, command: Command) -> Callable[[dict[str,
             skip |= {name for name, p in inspect.signature(target).parameters.items() if p.kind is not p.KEYWORD_ONLY}
         names[group] = parser.add_signature(target, skip)
     own = parser.add_signature(command.run, skip=command.apis)
-    parser.add_argument("--plugin", action="append", metavar="FILE", help="A one-file plugin; may be repeated.")
+    parser.add_argument("--plugin", action="append", metavar="FILE", help="Load a plugin's .py file; may be repeated.")
 
     def run(flags: dict[str, Any]) -> None:
         groups = {group: parser.arguments(flags, members) for group, members in names.items()}

@@ -39,7 +39,7 @@ def command(name: str, **apis: str) -> Callable[[F], F]:
 
 @command("train", arguments="modcap.engine.api:train")
 def train(arguments: Arguments) -> None:
-    """Train a config, its missing prerequisites first, and score it."""
+    """Train and score a config, after any missing stages that it starts from."""
     from modcap.metrics.published_scores import published_scores
 
     run = modcap.train(**arguments)
@@ -72,12 +72,12 @@ def test(
 
     Args:
         run_dir: A finished run's folder.
-        split: Such as train, val or test.
-        output: Write the predictions here, in COCO's results form.
-        overwrite: Replace that file if it is edited, or not modcap's.
+        split: The split to score, such as train, val or test.
+        output: Write the predictions to this file, in COCO's results format.
+        overwrite: Replace the output file even if it was edited, or modcap did not write it.
         json: Print the scores as JSON.
-        device: Such as cpu or cuda:1. By default a CUDA GPU if there is one, and else the CPU.
-        precision: By default the run's.
+        device: The device to run on, such as cpu or cuda:1. By default a CUDA GPU if there is one, and else the CPU.
+        precision: The floating-point precision; by default the one that the run was trained in.
     """
     from modcap.data.records import split_name
     from modcap.engine.evaluate import score_run
@@ -108,7 +108,7 @@ def caption(job: Arguments, loading: Arguments, decoding: Arguments) -> None:
 
 @command("serve", settings="modcap.serve.settings:Settings", loading=_LOAD)
 def serve(settings: Arguments, loading: Arguments) -> None:
-    """Caption over HTTP, and review the captions in a browser."""
+    """Serve a model over HTTP, with a web page for reviewing and correcting captions."""
     require("serve", "serving")
     from modcap.serve import server
     from modcap.serve.settings import Settings
@@ -120,11 +120,11 @@ def serve(settings: Arguments, loading: Arguments) -> None:
 def evaluate(
     arguments: Arguments, *, per_image: Path | None = None, overwrite: bool = False, json: bool = False
 ) -> None:
-    """Score any system's predictions against references.
+    """Score any system's predicted captions against reference captions.
 
     Args:
-        per_image: Write each image's scores: .json, .jsonl or .csv.
-        overwrite: Replace that file if it is edited, or not modcap's.
+        per_image: Write each image's scores to this .json, .jsonl or .csv file.
+        overwrite: Replace the --per-image file even if it was edited, or modcap did not write it.
         json: Print the scores as JSON.
     """
     from modcap.inference.writers.base import writer_for
@@ -149,10 +149,10 @@ def evaluate(
 
 @command("inspect", dataset="modcap.data.audit:inspect")
 def inspect(dataset: Arguments, *, json: bool = False) -> None:
-    """Audit a dataset.
+    """Check a dataset for problems, and print its statistics.
 
     Args:
-        json: Print all of it as JSON.
+        json: Print the whole audit as JSON.
     """
     from modcap.data import audit
 
@@ -163,12 +163,12 @@ def inspect(dataset: Arguments, *, json: bool = False) -> None:
 def compare(
     run_dirs: Sequence[str], *, split: str = "test", format: Literal["terminal", "markdown", "latex"] = "terminal"
 ) -> None:
-    """Show finished runs side by side, each tested against the first.
+    """Show finished runs' scores side by side, with a significance test against the first.
 
     Args:
-        run_dirs: The runs' folders.
-        split: Such as val or test.
-        format: The table's form.
+        run_dirs: The runs' folders. The first is the baseline.
+        split: The split whose scores are compared, such as val or test.
+        format: The format of the table.
     """
     from modcap.data.records import split_name
     from modcap.engine import compare as comparison
@@ -181,10 +181,10 @@ def compare(
 
 @command("download")
 def download(dataset: str) -> None:
-    """Download a dataset into MODCAP_DATA.
+    """Download a dataset into the folder that MODCAP_DATA names, or else into ./data.
 
     Args:
-        dataset: Its name, such as ucm.
+        dataset: The dataset's name, such as ucm. To see them all, run: modcap list datasets
     """
     from modcap.data.audit import read_splits
     from modcap.downloads.resources import fetch_all
@@ -201,7 +201,7 @@ def download(dataset: str) -> None:
 
 @command("cache", arguments="modcap.cleaning:cache")
 def cache(arguments: Arguments) -> None:
-    """Show how much room the cache takes, or free it."""
+    """Show how much disk space the cache takes, or free it."""
     tables.print_cache(modcap.cache(**arguments), arguments["clean"])
 
 
@@ -210,7 +210,7 @@ def list_parts(registry: str | None = None) -> None:
     """List the registered parts, the shipped configs and the pretrained models.
 
     Args:
-        registry: One registry, such as encoder_blocks; configs; or pretrained.
+        registry: List only this: configs, pretrained, or one kind of part, such as datasets or encoder_blocks.
     """
     from modcap.inference import BACKENDS, WRITERS
     from modcap.registry import REGISTRIES

@@ -67,11 +67,11 @@ class Captioner:
             folder: A run's ``model/`` or the run's folder; a short name such as ``"general"``; ``"hf:ORG/NAME"``
                 for a vision-language model or a modcap model on the Hugging Face Hub, with ``@REVISION`` if wanted;
                 or ``"SCHEME:NAME"`` for a plugin's backend.
-            device: Such as cpu or cuda:1. By default a CUDA GPU if there is one, and else the CPU.
-            precision: 16 bits pay on GPUs, and bf16 also on a CPU that has it.
+            device: The device to run on, such as cpu or cuda:1. By default a CUDA GPU if there is one, and else the CPU.
+            precision: The floating-point precision. 16 bits are faster on GPUs, and bf16 also on a CPU that has it.
             plugins: The one-file plugins that the model was trained with, or that register its backend.
-            bands: The bands to show as red, green and blue, from 1, in place of the model's own.
-            stretch: The values to show as black and white, in place of the model's own. They are stored numbers,
+            bands: The raster bands to show as red, green and blue, counted from 1, in place of the model's own.
+            stretch: The pixel values to show as black and white, in place of the model's own. They are stored numbers,
                 once any offset that a file declares is applied.
         """
         for plugin in plugins:

@@ -31,23 +31,25 @@ _USUAL_BATCH = 16
 
 @dataclass(frozen=True)
 class Job:
-    """Caption images with a trained or a pretrained model.
+    """Captions image files with a trained or a pretrained model, and writes the captions.
 
     Args:
-        model: A run's model/ folder, a short name such as general, hf:ORG/NAME, or a plugin's SCHEME:NAME.
+        model: A run's model/ folder; a pretrained model such as general; hf:ORG/NAME on the Hugging Face Hub; or a
+            plugin's SCHEME:NAME.
         images: Image files, or folders of them.
-        files_from: More of them, one on each line; - is standard input.
-        output: Write .json, .jsonl, .csv, .parquet, .geojson, .gpkg, or a plugin's form.
-        sidecar: Write photo.txt beside each photo, or under this folder.
-        resume: Caption only what is new, changed or left undone.
-        overwrite: Replace files that are edited, or not modcap's.
-        tile: Caption each image in tiles of this side.
-        overlap: How much neighbouring tiles share.
-        batch_size: Images captioned together; by default 16, or 64 files with a small model.
-        confidence: Give each caption's confidence, from 0 to 1.
-        show_attention: Draw where the model looked, one figure per image.
-        figure_format: The form of those figures.
-        seed: Make sampling repeatable.
+        files_from: Also caption the files and folders that this file lists, one on each line; - is standard input.
+        output: Write the captions to this file, and not to standard output. Its extension chooses the format: .json,
+            .jsonl, .csv, .parquet, .geojson, .gpkg, or a plugin's.
+        sidecar: Write each caption to a text file of its own: photo.txt beside photo.jpg, or under this folder.
+        resume: Go on with an earlier job, and caption only the images that are new, changed or left undone.
+        overwrite: Replace output files even if they were edited, or modcap did not write them.
+        tile: Cut each image into square tiles of this side, and caption each tile.
+        overlap: How many pixels neighbouring tiles share.
+        batch_size: How many images are captioned together; by default 16, or 64 whole files with a small model.
+        confidence: Also give each caption's confidence, from 0 to 1, and mark images unlike the training images.
+        show_attention: Draw where the model looked for each word, and save a figure for each image in this folder.
+        figure_format: The file format of the attention figures.
+        seed: The random seed, which makes sampling repeatable.
         loading: The options of ``Captioner.load``.
         decoding: Changes to the model's own search.
     """

@@ -156,21 +156,21 @@ class Options:
 
 @dataclass(frozen=True, kw_only=True)
 class Decoding:
-    """Changes to a model's own search. Each is also a keyword of ``Captioner.caption``.
+    """The options that change a model's own search. Each is also a keyword of ``Captioner.caption``.
 
     Args:
-        beam_size: Captions kept while searching; 1 is greedy.
-        length_penalty: Above 0 favours longer captions.
+        beam_size: How many captions beam search keeps; 1 is greedy decoding.
+        length_penalty: Beam search's length penalty. A value above 0 favours longer captions.
         no_repeat_ngram: Forbid repeating a run of this many words.
-        min_length: Fewest words.
-        max_length: Most words.
-        n_best: Captions to give for each image.
-        top_k: Sample from this many likeliest words.
-        top_p: Sample from the likeliest words that reach this probability.
-        temperature: Sample; below 1 favours likelier words.
-        prompt: What a pretrained language model is asked.
+        min_length: The fewest words that a caption may have.
+        max_length: The most words that a caption may have.
+        n_best: How many captions to give for each image, the best first.
+        top_k: Sample each word from this many of the likeliest.
+        top_p: Sample each word from the likeliest that together reach this probability (nucleus sampling).
+        temperature: Sample at this temperature. A value below 1 favours likelier words.
+        prompt: The question or instruction for a model that has a pretrained language model.
         prefix: Begin every caption with this text.
-        search: The name of another registered search.
+        search: Decode with this search in place of the model's own. To see them all, run: modcap list searches
     """
 
     beam_size: int | None = None

@@ -1,4 +1,4 @@
-"""What ``modcap serve`` is asked to do, and what a browser is told of the paths in that."""
+"""The settings of ``modcap serve``, and how the paths in them are kept from a browser."""
 
 import os
 import re
@@ -17,16 +17,18 @@ DATABASE_NAME = "modcap-review.db"
 
 @dataclass
 class Settings:
-    """The command's flags, by their names.
+    """The server's settings, which are the flags of ``modcap serve``.
 
     Args:
-        model: A run's model/ folder, a short name such as general, or hf:ORG/NAME.
-        folder: The images to review.
-        host: The address to listen on. Any other needs a token.
-        port: 0 takes any that is free.
-        db: Keep the review here, and not in FOLDER/modcap-review.db.
-        tile: Review each image in tiles of this side.
-        batch_size: The most images captioned together.
+        model: A run's model/ folder; a pretrained model such as general; hf:ORG/NAME on the Hugging Face Hub; or a
+            plugin's SCHEME:NAME.
+        folder: A folder of images to caption and review. Without one, only uploaded images are captioned.
+        host: The address to listen on. If other machines can reach it, requests need a token: MODCAP_TOKEN, or else one
+            that is printed at the start.
+        port: The port to listen on; 0 takes any that is free.
+        db: The SQLite file that keeps the review; by default modcap-review.db in the folder of images.
+        tile: Cut each image into square tiles of this side, and review each tile.
+        batch_size: The most images that are captioned together.
         loading: The options of ``Captioner.load``.
     """
 

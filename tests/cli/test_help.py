@@ -14,4 +14,4 @@ def test_help_shows_no_python_internals(cli, command):
 
 def test_help_gives_the_defaults_that_are_values(cli):
     text = " ".join(cli("caption", "--help").out.split())
-    assert "How much neighbouring tiles share. (default: 0)" in text
+    assert "How many pixels neighbouring tiles share. (default: 0)" in text
