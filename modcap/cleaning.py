@@ -1,4 +1,4 @@
-"""``modcap cache``: how much room the cache takes, and freeing what no unfinished run or job needs."""
+"""Measures the cache for ``modcap cache``, and frees what no unfinished run or job needs."""
 
 import re
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ _KINDS = {
 
 @dataclass(frozen=True)
 class CacheReport:
-    """What ``modcap.cache`` found. Sizes are in bytes, by the kind of entry, such as ``"features"``.
+    """Holds what ``modcap.cache`` found. Sizes are in bytes, by the kind of entry, such as ``"features"``.
 
     Attributes:
         folder: The cache's folder.
@@ -72,7 +72,7 @@ def _entries(folder: Path) -> Iterator[tuple[str, Path]]:
 
 
 def _needs_of_unfinished_runs(clean: bool) -> dict[Path, set[str]]:
-    """The entries that each unfinished run needs. With ``clean``, the claims of all other runs are removed."""
+    """Give the entries that each unfinished run needs. With ``clean``, remove the claims of all other runs."""
     needs: dict[Path, set[str]] = {}
     for claim in cache_dir().glob("claims/[!.]*"):
         if not re.fullmatch(rf"{_HASH}-\d+", claim.name):
@@ -90,7 +90,7 @@ def _needs_of_unfinished_runs(clean: bool) -> dict[Path, set[str]]:
 
 
 def _is_unfinished(run: Path) -> bool:
-    """A finished run may have an unfinished replacement or refit inside it."""
+    """Tell whether a run has work left, which may be a replacement or a refit inside a finished one."""
     if not is_run_folder(run):
         return False
     is_refitting = (run / "refit").exists() and not (run / "model" / "config.json").exists()
@@ -98,7 +98,7 @@ def _is_unfinished(run: Path) -> bool:
 
 
 def _recorded_stages(run: Path) -> Iterator[str]:
-    """The entries in ``stages`` that a run and its folds name, with those that these name in turn."""
+    """Give the entries in ``stages`` that a run and its folds name, with those that these name in turn."""
     for record in run.rglob("run.json"):
         if is_run_folder(record.parent):
             for value in walk(read_json(record)["config"]):
@@ -120,7 +120,7 @@ def _lock_file(entry: Path) -> Path:
 
 
 def _is_in_use(entry: Path) -> bool:
-    """Whether a process holds the entry's lock."""
+    """Tell whether a process holds the entry's lock."""
     if not _lock_file(entry).exists():
         return False
     try:
@@ -132,7 +132,7 @@ def _is_in_use(entry: Path) -> bool:
 
 
 def _remove_entry(entry: Path) -> None:
-    """Renaming comes first, so that an interrupted removal leaves nothing that looks whole."""
+    """Rename an entry and then delete it, so that an interrupted removal leaves nothing that looks whole."""
     removed = entry.with_name(f".partial-{entry.name}")
     remove(removed)
     entry.replace(removed)

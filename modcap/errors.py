@@ -50,7 +50,7 @@ def require(extra: str, purpose: str) -> None:
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the names nearest to ``name``, or all of them when none is near."""
+    """Give a sentence that offers the names nearest to ``name``, or all of them when none is near."""
     by_lowercase = {option.lower(): option for option in known}
     if near := get_close_matches(name.lower(), by_lowercase):
         return f"Did you mean {' or '.join(by_lowercase[option] for option in near)}?"
@@ -60,6 +60,6 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 
 def summarize(items: Sequence[object], limit: int = 5, separator: str = ", ") -> str:
-    """The first few items, and a count of the rest."""
+    """Join the first few items into a text, and count the rest."""
     shown = separator.join(map(str, items[:limit]))
     return shown if len(items) <= limit else f"{shown}{separator}and {len(items) - limit} more"

@@ -19,7 +19,7 @@ Arguments = dict[str, Any]
 
 
 class Command(NamedTuple):
-    """A command's function, and where the API behind each of its dicts is, as ``MODULE:NAME``."""
+    """Pairs a command's function with the API behind each of its dicts, which is named as ``MODULE:NAME``."""
 
     run: Callable[..., None]
     apis: dict[str, str]
@@ -30,6 +30,8 @@ _LOAD = "modcap.inference.captioner:Captioner.load"
 
 
 def command(name: str, **apis: str) -> Callable[[F], F]:
+    """Register a command. Each of ``apis`` is a parameter of its function, which gets that API's arguments."""
+
     def register(function: F) -> F:
         COMMANDS[name] = Command(function, apis)
         return function

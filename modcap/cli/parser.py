@@ -1,4 +1,4 @@
-"""Flags from signatures. A parameter is a flag of its name, with its type, its default and its docstring."""
+"""Makes flags from signatures. A parameter becomes a flag of its name, with its type, default and docstring."""
 
 import inspect
 import re

@@ -1,4 +1,4 @@
-"""Printing results on standard output: as text, as JSON, or as LaTeX that needs no package but booktabs."""
+"""Prints results on standard output: as text, as JSON, or as LaTeX that needs no package but booktabs."""
 
 import ast
 import codecs
@@ -45,7 +45,7 @@ def print_json(value: Any) -> None:
 
 
 def print_table(table: Table) -> None:
-    """At the table's full width: a narrow terminal must not cut a number short."""
+    """Print a table at its full width, as a narrow terminal must not cut a number short."""
     Console(markup=False, highlight=False, emoji=False, width=1000).print(table)
 
 
@@ -151,7 +151,7 @@ def _summary(docstring: str | None) -> str:
 
 
 def booktabs(title: str, lines: Sequence[Sequence[str]]) -> str:
-    """The first of the ``lines`` is the header, and each other is a name followed by numbers."""
+    """Give a LaTeX table. The first of the ``lines`` is the header, and each other is a name followed by numbers."""
     header, *body = (
         " & ".join([_escaped(name), *(_MINUS.sub("$-$", _escaped(cell)) for cell in cells)]) + r" \\"
         for name, *cells in lines
@@ -167,7 +167,7 @@ def _escaped(text: str) -> str:
 
 
 def _character(character: str) -> str:
-    """One that pdfLaTeX cannot set, and would stop at, is given by its number."""
+    """Spell a character for pdfLaTeX. One that it cannot set, and would stop at, is given by its number."""
     if character in _SIGNS or character.isascii():
         return _SIGNS.get(character, character)
     match list(unicodedata.normalize("NFD", character)):

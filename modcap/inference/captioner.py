@@ -91,7 +91,7 @@ class Captioner:
         seed: int | None = None,
         **decoding: Any,
     ) -> list[Caption]:
-        """One caption per image.
+        """Give one caption for each image, in the order of the images.
 
         Args:
             images: One image or many: paths, a file's bytes, PIL images, ``(height, width, 3)`` arrays or
@@ -125,12 +125,12 @@ class Captioner:
         embedding: bool = False,
         **decoding: Any,
     ) -> Iterator[Caption | ModcapError]:
-        """Each image's caption as soon as it is made, or the error that says why it has none.
+        """Give each image's caption as soon as it is made, or the error that says why it has none.
 
         It takes what ``caption`` takes, and reads one batch ahead, so ``images`` may be endless.
 
         Args:
-            skip: Asked of each image in turn. One that is skipped has no result but keeps its place in its batch,
+            skip: Tells whether to skip an image. One that is skipped has no result but keeps its place in its batch,
                 so a job that skips whole batches gives the others exactly the captions that they would have had.
             embedding: Also give each image's embedding.
 
@@ -157,16 +157,16 @@ class Captioner:
         embedding: bool = False,
         **decoding: Any,
     ) -> Iterator[Tile | ModcapError]:
-        """Each tile of large images as soon as it is captioned, or an error. Footprints need the ``geo`` extra.
+        """Cut large images into tiles, and give each as soon as it is captioned, or else its error.
 
-        The other arguments are those of ``caption``.
+        Footprints need the ``geo`` extra. The other arguments are those of ``caption``.
 
         Args:
             scenes: One file or many.
             size: A tile's side in pixels; ``None`` makes each file one tile.
             overlap: How many pixels neighbours share.
             need_footprint: Give an error for a file with no place on the ground, in place of its tiles.
-            skip: As in ``stream``, but asked of each file and window.
+            skip: As in ``stream``, but it is given a file and a window.
             embedding: As in ``stream``.
 
         Raises:

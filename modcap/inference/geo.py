@@ -1,4 +1,4 @@
-"""Where an image's pixels lie on the ground."""
+"""Finds where an image's pixels lie on the ground."""
 
 import math
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ _OUTSIDE = "it lies outside the domain of its coordinate system. Check that syst
 
 
 class Georeference:
-    """A file's coordinate system, with its transform or else its ground control points.
+    """Places a file's windows by its coordinate system, and its transform or else its ground control points.
 
     Raises:
         ValueError: The file has no place on the ground, and why.
@@ -54,7 +54,7 @@ class Georeference:
         self.place(middle)
 
     def place(self, window: Window) -> Place:
-        """``window`` is in the file's own pixels."""
+        """Give the place on the ground of a window, which is in the file's own pixels."""
         from rasterio import Env
         from rasterio._err import CPLE_BaseError
         from rasterio.errors import RasterioError
@@ -78,7 +78,7 @@ class Georeference:
         return [(float(x), float(y)) for x, y in zip(xs, ys, strict=True)]
 
     def _in_wgs84(self, outline: Ring) -> Iterator[Ring]:
-        """One ring, or two where the antimeridian cuts it."""
+        """Project an outline to WGS 84. Give one ring, or two where the antimeridian cuts it."""
         from rasterio.warp import transform, transform_geom
 
         # Points along the edges tell which way round the globe each edge runs.
@@ -102,7 +102,7 @@ class Georeference:
 
 
 def _clipped(ring: Ring, edge: float) -> Ring:
-    """The part of a convex ring on Greenwich's side of the longitude ``edge`` (Sutherland and Hodgman)."""
+    """Keep the part of a convex ring on Greenwich's side of the longitude ``edge`` (Sutherland and Hodgman)."""
     kept = []
     for (x, y), (next_x, next_y) in pairwise(ring):
         if x / edge <= 1:
@@ -113,7 +113,7 @@ def _clipped(ring: Ring, edge: float) -> Ring:
 
 
 def _geometry(rings: list[Ring]) -> dict[str, Any]:
-    """A GeoJSON geometry, whose rings run anticlockwise."""
+    """Make a GeoJSON geometry, whose rings run anticlockwise."""
     polygons = []
     for ring in rings:
         x, y = (np.array(ring) - ring[0]).T

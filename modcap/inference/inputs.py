@@ -1,4 +1,4 @@
-"""The files that a job is asked to caption."""
+"""Finds the files that a job is asked to caption."""
 
 import os
 import sys
@@ -17,8 +17,8 @@ class Inputs(NamedTuple):
     """A job's images.
 
     Attributes:
-        files: In the output's order, and spelled as in the output.
-        folders: Those that were named, and those of the files that were named, as absolute paths.
+        files: The images' paths, in the order and the spelling that the output has.
+        folders: The folders that were named, and those of the files that were named, as absolute paths.
     """
 
     files: list[str]
@@ -46,7 +46,7 @@ def find_inputs(names: Sequence[str], files_from: str | None) -> Inputs:
 
 
 def _paths(names: Sequence[str], passed_over: Counter[str]) -> Iterator[Path]:
-    """The paths that ``names`` stand for. Of a wildcard's matches, only images and folders count."""
+    """Give the paths that ``names`` stand for. Of a wildcard's matches, only images and folders count."""
     for name in names:
         paths = typed_paths(name)
         if len(paths) > 1:
@@ -57,7 +57,7 @@ def _paths(names: Sequence[str], passed_over: Counter[str]) -> Iterator[Path]:
 
 
 def absolute(path: str | Path) -> str:
-    """One spelling for a path, found without asking the disk."""
+    """Give a path's absolute spelling, without asking the disk or following links."""
     return os.path.abspath(path)  # noqa: PTH100
 
 

@@ -147,7 +147,7 @@ def _gathered(shard: "_Shard", done: set[Entry]) -> Iterator[Batch]:
 
 
 class _Shard:
-    """One process's batches of a job. Making it checks the options, and reads no image."""
+    """Captions one process's batches of a job. Making it checks the options, and reads no image."""
 
     def __init__(self, job: Job, captioner: Captioner, files: Sequence[str]) -> None:
         backend = captioner.backend

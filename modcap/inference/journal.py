@@ -24,7 +24,7 @@ COMMIT;
 
 
 class Entry(NamedTuple):
-    """What gets one caption: a file, or its tile with this corner."""
+    """Names what gets one caption: a file, or its tile with this corner."""
 
     file: str
     left: int = 0
@@ -43,9 +43,9 @@ class JournalNotWrittenError(DataError):
 
 
 class Journal:
-    """An SQLite file. A caption is stored with its file's size and time of change, and counts while those hold.
+    """Keeps captions in SQLite, each with its file's size and time of change. A caption counts while those hold.
 
-    With no ``path``, it is kept in memory.
+    With no ``path``, the journal is kept in memory.
     """
 
     def __init__(self, path: Path | None, files: Iterable[str]) -> None:
@@ -68,7 +68,7 @@ class Journal:
         self._database.close()
 
     def note(self, name: str, default: Any = None) -> Any:
-        """What ``set_notes`` stored under ``name``."""
+        """Give what ``set_notes`` stored under ``name``."""
         found = self._select("SELECT value FROM notes WHERE name = ?", name)
         return next(found, default)
 
@@ -86,17 +86,17 @@ class Journal:
         return not any(self._select("SELECT fields FROM captions LIMIT 1"))
 
     def add(self, captions: Iterable[tuple[Entry, Fields]]) -> None:
-        """A kill keeps all of these or none."""
+        """Store captions in one transaction, so that a kill keeps all of them or none."""
         rows = [(*self._key(file), top, left, json.dumps(fields)) for (file, left, top), fields in captions]
         with self._named_errors(), self._database:
             self._database.executemany("REPLACE INTO captions VALUES (?, ?, ?, ?, ?)", rows)
 
     def captions(self, file: str) -> Iterator[Fields]:
-        """Those of ``file`` as it is now, with its tiles in reading order."""
+        """Give the captions of ``file`` as it is now, with its tiles in reading order."""
         return self._select("SELECT fields FROM captions WHERE path = ? AND stamp = ? ORDER BY y, x", *self._key(file))
 
     def outdated(self, file: str) -> Iterator[Fields]:
-        """The captions that ``file`` had before it changed."""
+        """Give the captions that ``file`` had before it changed."""
         return self._select("SELECT fields FROM captions WHERE path = ? AND stamp != ?", *self._key(file))
 
     def _key(self, file: str) -> tuple[bytes, str]:

@@ -1,4 +1,4 @@
-"""Where a job's results go as they come: its journal, output file and sidecars, or standard output."""
+"""Sends a job's results, as they come, to its journal, output file and sidecars, or to standard output."""
 
 import os
 import shutil
@@ -25,7 +25,7 @@ _WORK_PER_REWRITE = 20  # The job works this many times as long as it took to re
 
 
 class Destination(NamedTuple):
-    """Where a job's captions go. The attributes are those of ``Job``."""
+    """Says where a job's captions go. The attributes are those of ``Job``."""
 
     output: Path | None
     writer: Writer | None
@@ -41,7 +41,7 @@ class Destination(NamedTuple):
 
 @dataclass
 class Batch:
-    """What came of one batch: each caption's fields, and a message for each failure."""
+    """Holds the results of one batch: each caption's fields, and a message for each failure."""
 
     captions: list[tuple[Entry, Fields]] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
@@ -131,10 +131,11 @@ class Recorder:
         return done
 
     def start_clock(self) -> None:
-        """The job's rate leaves out the time that loading the model took."""
+        """Start to time the job, so that its rate leaves out the loading of the model."""
         self._started = time.monotonic()
 
     def add(self, batch: Batch) -> None:
+        """Commit a batch to the journal and write its sidecars; or print it, if there is no journal."""
         self._failures.update(dict.fromkeys(batch.failures))
         self._made += len(batch.captions)
         if self._journal is None:
@@ -200,7 +201,7 @@ class Recorder:
         return [content_digest(self._to.output)] if self._to.output and self._to.output.exists() else []
 
     def _versions_written(self) -> list[str]:
-        """The digests of what earlier jobs left at the output's path."""
+        """Give the digests of what earlier jobs left at the output's path."""
         if not os.path.exists(self._journal_path):  # noqa: PTH110 - Path.exists can raise.
             return []
         with closing(Journal(self._journal_path, [])) as journal:
@@ -224,7 +225,7 @@ class Recorder:
                 yield {"image": file} | fields
 
     def _write_output(self, journal: Journal) -> bool:
-        """Whether there was an output to write, and a row for it."""
+        """Rewrite the output from the journal. Tell whether there was an output to write, and a row for it."""
         output, writer = self._to.output, self._to.writer
         if not output or not writer or not any(self._rows(journal)):
             return False
@@ -273,6 +274,7 @@ class Recorder:
 
 
 def _check_same(before: dict[str, Any], now: dict[str, Any]) -> None:
+    """Refuse to resume a job with other settings than it was started with."""
     changes = [
         "another model" if name == "model" else f"--{name.replace('_', '-')} {before.get(name, 'unset')}"
         for name in before | now

@@ -1,4 +1,4 @@
-"""Cutting large images into tiles, each an item with its window and its place on the ground."""
+"""Cuts large images into tiles, each an item with its window and its place on the ground."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ IsWanted = Callable[[Key], bool]
 
 @dataclass(frozen=True)
 class Tiling:
-    """How files are cut. The attributes are the arguments of ``Captioner.tiles``."""
+    """Cuts files into tiles. The attributes are the arguments of ``Captioner.tiles``."""
 
     size: int | None
     overlap: int = 0
@@ -108,7 +108,7 @@ class _Raster:
         )
 
     def _choose_rendering(self) -> Rendering | DataError:
-        """Tiles share the whole file's range, so that a dark one stays dark."""
+        """Give all the tiles the whole file's range of values, so that a dark one stays dark."""
         if not self.tiling.size:
             return self.rendering
         try:

@@ -1,4 +1,4 @@
-"""What travels from the inputs to the writers."""
+"""The values that travel from the inputs, through a backend, to the writers."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ _SEED_STEP = 0x9E3779B97F4A7C15  # From one batch's seed to the next: far, so th
 
 
 class Attention(NamedTuple):
-    """Where the model looked as it chose each word. A word's weights sum to 1 over the grid and the regions.
+    """Holds where the model looked for each word. A word's weights sum to 1 over the grid and the regions.
 
     Attributes:
         grid: ``(words, height, width)``, or ``None`` for a model with no grid.
@@ -31,7 +31,7 @@ class Attention(NamedTuple):
 
 @dataclass(frozen=True)
 class Caption:
-    """What a model says of one image.
+    """Holds what a model says of one image.
 
     Attributes:
         text: The caption. That of a model with a word vocabulary is in lower case and has no punctuation, apart
@@ -44,7 +44,7 @@ class Caption:
         words: The parts of ``text`` that the attention has a map for. In Chinese and Japanese, they are signs.
         unfamiliar: Whether the image is unlike those that the model was trained on, which makes the caption a guess
             whatever its confidence. ``None`` if the model has no record of its training images.
-        embedding: Given on request: the mean of the backbone's features, at unit length. Like images have near ones.
+        embedding: Given on request: the mean of the backbone's features, at unit length. It is near for similar images.
     """
 
     text: str
@@ -79,7 +79,7 @@ class Tile:
 
 
 class Place(NamedTuple):
-    """A window on the ground. ``Tile`` describes the attributes."""
+    """Says where a window lies on the ground. ``Tile`` describes the attributes."""
 
     footprint: dict[str, Any]
     outline: dict[str, Any]
@@ -127,7 +127,7 @@ class Result(NamedTuple):
 
 @dataclass(frozen=True)
 class Options:
-    """What one call asks of a backend.
+    """Holds what one call asks of a backend.
 
     Attributes:
         decoding: The decoding options that were given, such as ``prompt`` or ``beam_size``.

@@ -1,1 +1,1 @@
-"""Pages and figures."""
+"""What is made for people to read: a run's HTML report, its figures and its model card."""

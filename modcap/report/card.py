@@ -1,4 +1,4 @@
-"""A model folder's README, in the form of the Hugging Face Hub's model cards."""
+"""Writes a model folder's README, in the form of the Hugging Face Hub's model cards."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -23,9 +23,9 @@ def write_card(
     scores: Mapping[str, Mapping[str, float]],
     notes: Sequence[str],
 ) -> None:
-    """What the model started from, what it was trained on, and how it scored. It names no file on this machine.
+    """Write what the model started from, what it was trained on, and how it scored.
 
-    The ``notes`` stand under the scores.
+    The ``notes`` stand under the scores. The card names no file on this machine.
     """
     commits = folder.commits()
     licences = {repository: _licence(repository, commit) for repository, commit in commits.items()}
@@ -73,12 +73,12 @@ def _held_data(folder: ModelFolder) -> list[str]:
 
 
 def _licence(repository: str, commit: str) -> str | None:
-    """What the base model's own card says, if that was downloaded with it."""
+    """Read the licence from the base model's own card, if that was downloaded with it."""
     card = try_to_load_from_cache(repository, "README.md", revision=commit)
     licence = ModelCard.load(card, ignore_metadata_errors=True).data.get("license") if isinstance(card, str) else None
     return licence if isinstance(licence, str) else None
 
 
 def _code(text: str) -> str:
-    """A user's text as Markdown that shows it and does nothing else."""
+    """Quote a user's text as Markdown code, which shows it and does nothing else."""
     return "`" + " ".join(text.replace("`", "'").split()) + "`"

@@ -1,4 +1,4 @@
-"""Training curves and attention figures."""
+"""Draws training curves and attention figures."""
 
 import io
 import math
@@ -25,7 +25,7 @@ _TITLE_WIDTH = 100
 
 
 def curve(epochs: Sequence[float], values: Sequence[float], split: str, kept_epoch: float) -> bytes:
-    """A line of ``train`` or ``val`` over the epochs, with a dashed one at the kept epoch, as SVG."""
+    """Draw a line of ``train`` or ``val`` over the epochs as SVG, with a dashed one at the kept epoch."""
     figure = Figure((3.2, 1.9), layout="constrained")
     axes = figure.subplots()
     marker = "o" if split == "val" else None
@@ -42,14 +42,14 @@ def curve(epochs: Sequence[float], values: Sequence[float], split: str, kept_epo
 
 
 def strongest_regions(attention: Attention, word: int) -> list[tuple[list[float], float]]:
-    """The few boxes that a word looked at most, each with its weight relative to the first."""
+    """Give the few boxes that a word looked at most, each with its weight relative to the first."""
     weights = attention.regions[word]
     best = weights.argsort()[::-1][:_BOXES]
     return [(attention.boxes[n].tolist(), float(weights[n] / max(weights.max(), 1e-9))) for n in best]
 
 
 def draw_attention(path: Path, image: Image.Image, text: str, attention: Attention) -> None:
-    """The image, then one panel per word: a heat map for the grid, and boxes for regions.
+    """Draw the image, then one panel for each word: a heat map for the grid, and boxes for regions.
 
     The suffix of ``path`` chooses between PNG and PDF.
     """

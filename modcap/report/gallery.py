@@ -1,4 +1,4 @@
-"""The report's gallery: which images it shows, and what it says of each."""
+"""Chooses the images of the report's gallery, and what it says of each."""
 
 import base64
 import io
@@ -51,7 +51,7 @@ class Card(NamedTuple):
 def gallery(
     records: Sequence[Record], captions: Sequence[Caption], ciders: np.ndarray, rendering: Rendering
 ) -> list[Card]:
-    """The cards, worst first."""
+    """Give the gallery's cards, from the worst CIDEr to the best."""
     worst_first, cards = ciders.argsort(kind="stable"), []
     for place in _shown_places(len(records)):
         n = worst_first[place]
@@ -66,7 +66,7 @@ def data_url(content: bytes, kind: str) -> str:
 
 
 def _shown_places(images: int) -> list[int]:
-    """All of a small split. Of a large one, both ends in full and an even sample of what lies between."""
+    """Choose all the places of a small split; and of a large one, both ends and an even sample of the rest."""
     if images <= MAX_GALLERY:
         return list(range(images))
     between = np.linspace(EXTREMES, images - EXTREMES - 1, MAX_GALLERY - 2 * EXTREMES).round().astype(int)
@@ -74,6 +74,7 @@ def _shown_places(images: int) -> list[int]:
 
 
 def caption_words(caption: Caption, references: Sequence[str] = ()) -> Iterator[Word]:
+    """Split a caption into the words that a page shows."""
     known = {word for reference in references for word in tokenize(reference)}
     rest = caption.text
     for number, word in enumerate(caption.words or caption.text.split()):
@@ -83,6 +84,7 @@ def caption_words(caption: Caption, references: Sequence[str] = ()) -> Iterator[
 
 
 def _look(attention: Attention, word: int) -> str:
+    """Give a word's attention as JSON: its grid in whole numbers up to 99, and its strongest boxes."""
     boxes = [np.round([*box, weight], 3).tolist() for box, weight in strongest_regions(attention, word)]
     heat = None if attention.grid is None else attention.grid[word]
     grid = [] if heat is None else (99 * heat / max(heat.max(), 1e-9)).round().astype(int).tolist()

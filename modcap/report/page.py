@@ -1,4 +1,4 @@
-"""A run's report: one HTML file that needs nothing else."""
+"""Writes a run's report, which is one HTML file that needs nothing else."""
 
 import json
 import os
@@ -42,9 +42,10 @@ def write_report(
     diversity: Mapping[str, float],
     folds: Sequence[Fold] = (),
 ) -> None:
-    """``scores`` has the table's rows; ``captions`` are the model's for ``records``, which are ``split``.
+    """Write a run's report. ``scores`` has the rows of its table.
 
-    A pooled run has no ``history`` of its own, and shows those of its ``folds``.
+    ``records`` are the images of ``split``, and ``captions`` are the model's for them. A cross-validated run has no
+    ``history`` of its own, and shows those of its ``folds``.
     """
     by_image = ImageScores([caption.text for caption in captions], [record.captions for record in records])
     scenes = np.array([str(record.scene or "") for record in records])
@@ -83,7 +84,7 @@ def write_report(
 
 
 def _without_path(value: Any) -> Any:
-    """A report is passed around, and a path may name its user, a client or a project."""
+    """Hide a local path. A report is passed around, and a path may name its user, a client or a project."""
     if not isinstance(value, str):
         return value
     is_absolute = value.startswith(("/", "~/")) or PureWindowsPath(value).is_absolute()
@@ -100,7 +101,7 @@ def _fold_row(fold: Fold, best_by: str) -> dict[str, Any]:
 
 
 def _kept_epoch(validations: list[dict[str, float]], best_by: str) -> float:
-    """The epoch whose weights were scored: the last one with the greatest score."""
+    """Give the epoch whose weights were scored, which is the last one with the greatest score."""
     return max(validations, key=lambda point: (point[best_by], point["epoch"]))["epoch"]
 
 

@@ -1,4 +1,4 @@
-"""Who is answered, and how large and slow a request may be. Both rules hold for every route.
+"""Decides who is answered, and how large and slow a request may be. Both rules hold for every route.
 
 Without a token, only this machine's programs and the server's own page are answered.
 """
@@ -26,7 +26,7 @@ MAX_SECONDS = 120
 
 
 def token_for(address: str) -> str | None:
-    """``MODCAP_TOKEN``; or else a new token, unless only this machine can reach ``address``."""
+    """Give ``MODCAP_TOKEN``; or else a new token, unless only this machine can reach ``address``."""
     if token := os.environ.get("MODCAP_TOKEN"):
         if not re.fullmatch(r"[\w.~-]+", token, re.ASCII):
             raise ConfigError("MODCAP_TOKEN goes in an address, so it may have only letters, digits and . _ ~ -")
@@ -56,6 +56,7 @@ class Access:
         await (answer or self.app)(scope, receive, send_with_headers)
 
     def _own_answer(self, request: Request) -> Response | None:
+        """Give a refusal, or the redirect that sets the token's cookie; or ``None`` to let the request through."""
         host, path = request.headers.get("host", ""), request.scope["path"]
         try:
             address, origin = urlsplit(f"//{host}"), urlsplit(request.headers.get("origin", f"//{host}"))

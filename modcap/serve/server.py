@@ -1,4 +1,4 @@
-"""Starting and stopping the server."""
+"""Starts and stops the server."""
 
 import asyncio
 import signal
@@ -58,7 +58,7 @@ def serve(settings: Settings) -> None:
 
 @contextmanager
 def prepared(settings: Settings) -> Iterator[tuple[uvicorn.Server, socket.socket, str]]:
-    """A server that is ready to run, its socket, and the address of its page. The model, being slow, comes last."""
+    """Give a server that is ready to run, its socket, and its page's address. The model is slow, so it loads last."""
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(settings.host, settings.port))
         host, port, *_ = listener.getsockname()

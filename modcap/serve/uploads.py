@@ -1,4 +1,4 @@
-"""Receiving uploaded images within stated limits, and captioning those that arrive together as one batch."""
+"""Receives uploaded images within stated limits, and captions those that arrive together as one batch."""
 
 import asyncio
 import threading
@@ -51,7 +51,7 @@ class Batcher:
         self._thread.start()
 
     def submit(self, files: Sequence[IO[bytes]], in_detail: bool = False) -> Future[Results]:
-        """A result for each file. ``in_detail`` adds alternatives and attention."""
+        """Queue files, and give a future with a result for each. ``in_detail`` adds alternatives and attention."""
         request = _Request(files, in_detail, Future())
         with self._changed:
             self._waiting.append(request)
@@ -80,7 +80,7 @@ class Batcher:
                 self._await_return(clients, _PATIENCE * (time.monotonic() - start))
 
     def _await_return(self, clients: int, seconds: float) -> None:
-        """Clients that were just answered tend to ask again at once. Without a short wait, batches would be halves."""
+        """Wait briefly for the clients just answered, who tend to ask again. Otherwise batches would be half full."""
         self._changed.wait_for(lambda: len(self._waiting) >= min(clients, self._batch_size) or self._closed, seconds)
         if not self._waiting:
             self.idle.set()
@@ -98,7 +98,7 @@ class Batcher:
         return images <= self._batch_size and request.in_detail == batch[0].in_detail
 
     def _caption(self, batch: list[_Request]) -> list[tuple[_Request, Results | Exception]]:
-        """If a whole batch fails, each request is tried alone, so that one cannot fail the others."""
+        """Caption requests together. If that fails, try each alone, so that one cannot fail the others."""
         if not batch:
             return []
         in_detail = batch[0].in_detail
@@ -120,7 +120,7 @@ class Batcher:
 
 
 class Failure(NamedTuple):
-    """Why an upload has no caption, and the status of a request that has nothing better."""
+    """Says why an upload has no caption. ``status`` is the HTTP status if no image of its request has one."""
 
     reason: str
     status: int = 422
@@ -136,7 +136,7 @@ class Uploads:
         self._batcher, self._in_hand = batcher, 0
 
     async def caption(self, request: Request, in_detail: bool = False) -> list[tuple[str, Caption | Failure]]:
-        """The name of each file that is sent as ``image``, with its result."""
+        """Caption each file that is sent as ``image``, and give its name with its result."""
         async with self._admitted(request) as form:
             files = [file for file in form.getlist("image") if isinstance(file, UploadFile)]
             if not files or len(files) < len(form.getlist("image")):
@@ -151,7 +151,7 @@ class Uploads:
 
     @asynccontextmanager
     async def _admitted(self, request: Request) -> AsyncIterator[FormData]:
-        """A request that is refused is not read, so overload takes no memory."""
+        """Read a request's form if the queue has room. A refused one is not read, so overload takes no memory."""
         if self._in_hand >= MAX_REQUESTS:
             raise HTTPException(429, "the queue is full. Try again shortly.", {"Retry-After": "1"})
         self._in_hand += 1
@@ -171,7 +171,7 @@ async def _form(request: Request) -> FormData:
 
 
 def _refusal(file: IO[bytes]) -> Failure | None:
-    """From the header alone. What cannot be opened is left to the captioner, which says why not."""
+    """Check a file's format and size by its header. What cannot be opened is left to the captioner to explain."""
     with suppress(Exception):
         try:
             with Image.open(file) as image:

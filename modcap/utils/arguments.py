@@ -1,4 +1,4 @@
-"""Calling a constructor with arguments from a config, so that every mistake is named."""
+"""Calls a constructor with arguments from a config, so that every mistake is named."""
 
 import inspect
 import typing
@@ -21,7 +21,7 @@ _PLAIN: dict[type, tuple[type, ...]] = {
 
 
 def parameters(target: Callable[..., Any]) -> dict[str, inspect.Parameter]:
-    """The named arguments of ``target``, with those that a class's ``**kwargs`` pass to its base."""
+    """Give the named parameters of ``target``, with those that a class's ``**kwargs`` pass to its base."""
     found: dict[str, inspect.Parameter] = {}
     for owner in getattr(target, "__mro__", [target]):
         if owner is object or owner.__module__ == _MODULE:
@@ -34,7 +34,7 @@ def parameters(target: Callable[..., Any]) -> dict[str, inspect.Parameter]:
 
 
 def _takes_any_name(target: Callable[..., Any]) -> bool:
-    """Whether ``**kwargs`` go somewhere other than a base class, so that their names cannot be known."""
+    """Tell whether ``**kwargs`` go somewhere other than a base class, so that their names cannot be known."""
     own, constructor = inspect.signature(target).parameters, getattr(target, "__init__", None)
     is_open = any(p.kind is p.VAR_KEYWORD for p in own.values()) and getattr(constructor, "__module__", "") != _MODULE
     return is_open and parameters(target).keys() <= own.keys()

@@ -1,4 +1,4 @@
-"""Entries of the cache, and what it knows of runs: which entries an unfinished one needs, and where a finished one is.
+"""Names the cache's entries, and records which of them an unfinished run needs, and where a finished run is.
 
 A *claim* is a text file with a run's folder on its first line, and an entry that the run has used on each other.
 """
@@ -15,7 +15,7 @@ _open_claims: dict[Path, set[str]] = {}  # This process's claims, each with the 
 
 
 def cache_entry(kind: str, name: str) -> Path:
-    """The path of an entry, such as one backbone's features. A run that is in progress claims it."""
+    """Give the path of an entry, such as one backbone's features. A run that is in progress claims it."""
     entry = f"{kind}/{name}"
     for claim, entries in _open_claims.items():
         if entry not in entries:
@@ -71,7 +71,7 @@ def offer_run(stage: Path, run: Path) -> None:
 
 
 def offered_run(stage: Path) -> Path | None:
-    """A run that has the model of the cache's entry ``stage``, if one still has it as it was trained."""
+    """Find a run that has the model of the cache's entry ``stage``, if one still has it as it was trained."""
     for file in sorted(cache_dir().glob(f"offers/{stage.name}-*.json")):
         with suppress(OSError, DataError):
             note = read_json(file)

@@ -21,7 +21,7 @@ _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft
 
 
 def printable(text: str, keep: str = "") -> str:
-    """``text`` with escapes for its control characters, which a terminal would obey, except for those to ``keep``."""
+    """Escape the control characters of ``text``, which a terminal would obey, except for those to ``keep``."""
     return _CONTROL.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
 
 

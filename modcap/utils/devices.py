@@ -1,4 +1,4 @@
-"""Choosing the device and the precision."""
+"""Chooses the device and the precision."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -30,6 +30,7 @@ def pick_device(name: str | None = None, make_current: bool = False) -> torch.de
 
 
 def hardware(device: torch.device) -> str:
+    """Name the GPU, or the CPU with its number of threads."""
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     if device.type != "cpu":
@@ -45,7 +46,7 @@ def check_precision(precision: str) -> None:
 
 @dataclass(frozen=True)
 class Compute:
-    """Where the arithmetic runs, and in which precision."""
+    """Says where the arithmetic runs, and in which precision."""
 
     device: torch.device
     precision: str = "fp32"
@@ -67,6 +68,6 @@ class Compute:
             yield
 
     def put(self, tensor: torch.Tensor) -> torch.Tensor:
-        """``tensor`` on the device. From pinned memory, a GPU takes it while the host goes on."""
+        """Move ``tensor`` to the device. From pinned memory, a GPU takes it while the host goes on."""
         pinned = self.device.type == "cuda"
         return (tensor.pin_memory() if pinned else tensor).to(self.device, non_blocking=pinned)

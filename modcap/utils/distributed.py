@@ -1,6 +1,6 @@
-"""All that is about the several processes that ``torchrun`` starts.
+"""Coordinates the several processes that ``torchrun`` starts.
 
-With one process, each of these does the plain thing, and imports no torch.
+With one process, each function does the plain thing, and imports no torch.
 """
 
 import atexit
@@ -68,7 +68,7 @@ def barrier() -> None:
 
 
 def on_rank_zero(function: Callable[P, T]) -> Callable[P, T]:
-    """Make the first process alone run ``function``. The others wait for it, and get its result or its complaint."""
+    """Make the first process alone run ``function``. The others wait for it, and get its result or its error."""
 
     @wraps(function)
     def shared(*arguments: P.args, **options: P.kwargs) -> T:

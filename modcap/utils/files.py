@@ -1,4 +1,4 @@
-"""Where files live, how they are told apart, and how they are written without loss."""
+"""Finds modcap's folders, hashes files, and writes them without loss."""
 
 import errno
 import glob
@@ -28,7 +28,7 @@ def cache_dir() -> Path:
 
 
 def typed_paths(name: str) -> list[Path]:
-    """The paths that a user means by ``name``. A file that has that very name wins.
+    """Give the paths that a user means by ``name``, which may have wildcards. A file of that very name wins.
 
     Windows leaves ``*`` and ``?`` to each program, and its "Copy as path" puts quotes around a path.
     """
@@ -127,12 +127,12 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def digest(value: Any) -> str:
-    """A short name for JSON-like data."""
+    """Hash JSON-like data to 16 hexadecimal digits."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def content_digest(path: Path) -> str:
-    """A short name for the bytes of a file or folder, wherever it lies."""
+    """Hash the bytes of a file or a folder, wherever it lies."""
     if path.is_dir():
         return digest([(child.name, content_digest(child)) for child in sorted(path.iterdir())])
     status = path.stat()

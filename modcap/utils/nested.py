@@ -1,16 +1,16 @@
-"""Walking the nested dicts and lists of a config."""
+"""Walks the nested dicts and lists of a config."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 
 def is_spec(value: Any) -> bool:
-    """Whether ``value`` is the config of a part: a dict with a ``type``."""
+    """Tell whether ``value`` is the config of a part: a dict with a ``type``."""
     return isinstance(value, Mapping) and "type" in value
 
 
 def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
-    """A copy of nested dicts and lists with ``function(leaf)`` for each leaf."""
+    """Copy nested dicts and lists, with ``function(leaf)`` in place of each leaf."""
     if isinstance(value, Mapping):
         return {name: map_leaves(function, item) for name, item in value.items()}
     if isinstance(value, list | tuple):
@@ -19,7 +19,7 @@ def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
 
 
 def walk(value: Any) -> Iterator[Any]:
-    """``value``, then every dict, list and leaf inside it."""
+    """Give ``value``, then every dict, list and leaf inside it."""
     yield value
     if isinstance(value, Mapping | list | tuple):
         for item in value.values() if isinstance(value, Mapping) else value:
@@ -27,7 +27,7 @@ def walk(value: Any) -> Iterator[Any]:
 
 
 def dotted_items(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """Each dotted key of nested dicts with its value. A list, or the config of a part, is one value."""
+    """Give each dotted key of nested dicts with its value. A list, or the config of a part, is one value."""
     if isinstance(value, dict) and not (path and is_spec(value)):
         for name, item in value.items():
             yield from dotted_items(item, f"{path}.{name}" if path else name)

@@ -61,7 +61,7 @@ def check_folder(folder: Path, what: str) -> None:
 
 
 def is_unchanged(path: Path, versions: Container[str] = ()) -> bool:
-    """Whether replacing a file loses nobody's work: it is missing, empty, or as modcap wrote it."""
+    """Tell whether replacing a file loses nobody's work: it is missing, empty, or as modcap wrote it."""
     if not path.exists() or not path.stat().st_size:
         return True
     return content_digest(path) in versions or os.path.exists(_receipt(path))  # noqa: PTH110 - Path.exists can raise.
@@ -84,7 +84,7 @@ def keep_receipt(path: Path) -> None:
 
 
 def _receipt(path: Path) -> Path:
-    """Receipts lie in the cache, so that they add no files to the user's folders."""
+    """Give the path of a file's receipt. It lies in the cache, so that no file is added to the user's folders."""
     return cache_dir() / "receipts" / digest([str(path.resolve()), content_digest(path)])
 
 
@@ -114,12 +114,12 @@ def check_work_dir(folder: Path) -> None:
 
 
 def is_model_folder(folder: Path) -> bool:
-    """Whether modcap saved a model in this very folder."""
+    """Tell whether modcap saved a model in this very folder."""
     return _has_keys(folder / "config.json", {"format_version", "model"})
 
 
 def own_model_files(folder: Path) -> set[str]:
-    """The names of the files that modcap put into a model folder. Any other file there is the user's."""
+    """Name the files that modcap put into a model folder. Any other file there is the user's."""
     try:
         listed = read_json(folder / "config.json")["files"]
     except (OSError, DataError, KeyError, TypeError):  # The first format has no list.
@@ -128,7 +128,7 @@ def own_model_files(folder: Path) -> set[str]:
 
 
 def is_run_folder(folder: Path) -> bool:
-    """Whether modcap made this folder a run's. Files in any other are the user's, whatever their names."""
+    """Tell whether this is a run's folder. Files in any other are the user's, whatever their names."""
     return _has_keys(folder / "run.json", {"format_version", "name", "config"})
 
 

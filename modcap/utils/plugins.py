@@ -1,4 +1,4 @@
-"""Importing plugins, whether installed or single files, and hashing their code."""
+"""Imports plugins, whether installed or single files, and hashes their code."""
 
 import importlib
 import importlib.util
@@ -109,12 +109,12 @@ def check_name_is_free(name: str, part: type, registered: Mapping[str, type], ki
 
 
 def imported_files() -> list[str]:
-    """The one-file plugins that this process has imported."""
+    """List the one-file plugins that this process has imported."""
     return [str(module.__file__) for name, module in list(sys.modules.items()) if name.startswith("modcap_file_")]
 
 
 def origin(part: type) -> str:
-    """Where a part comes from: ``modcap``, a plugin's package, or a plugin's file name."""
+    """Say where a part comes from: ``modcap``, a plugin's package, or a plugin's file name."""
     package = part.__module__.partition(".")[0]
     if package.startswith("modcap_file_"):
         return Path(str(sys.modules[package].__file__)).name
@@ -148,6 +148,8 @@ def _modules_in(folder: Path) -> list[Path]:
 
 
 def _instructions(code: CodeType) -> list[object]:
+    """Give a function's bytecode, names and constants as JSON-like data that is the same in every process."""
+
     def plain(constant: object) -> object:
         if isinstance(constant, CodeType):
             return _instructions(constant)

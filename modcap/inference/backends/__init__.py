@@ -1,1 +1,1 @@
-"""What gives pictures their captions."""
+"""The backends, which give pictures their captions."""

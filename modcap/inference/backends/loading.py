@@ -1,4 +1,4 @@
-"""Finding the model that a name stands for: a folder, a short name, or a model on the Hugging Face Hub."""
+"""Loads the model that a name stands for: a folder, a short name, or a model on the Hugging Face Hub."""
 
 import re
 from pathlib import Path

@@ -53,7 +53,7 @@ class _Input(NamedTuple):
 
 
 class ModelBackend(Backend):
-    """A ``CaptionModel`` on its device, with its vocabulary and the config of its search.
+    """Captions with a ``CaptionModel`` on its device, given its vocabulary and the config of its search.
 
     Args:
         source: Its model folder; or, for a published vision-language model, a hash of its settings and commit.
@@ -88,7 +88,7 @@ class ModelBackend(Backend):
         return digest([content_digest(p) for p in paths if p.is_dir() or p.suffix == ".safetensors" or p.name in names])
 
     def prepare(self, options: Options) -> _Call:
-        """Any option but the prompt goes to the search, which knows what it takes."""
+        """Choose the call's decoder, search and backbones. Any option but the prompt goes to the search."""
         decoder: Any = self.model.decoder
         if "prompt" in options.decoding:
             if "prompt" not in self.decoding_options:
@@ -146,7 +146,7 @@ class ModelBackend(Backend):
         return captions
 
     def _siglip(self) -> ImageText:
-        """It runs in fp32 whatever the model's precision, as it does for the score."""
+        """Give SigLIP, which runs in fp32 whatever the model's precision, as it does for the score."""
         return image_text(compute=Compute(self.compute.device))
 
 
@@ -184,7 +184,10 @@ def decode(
 
 
 def _caption(vocabulary: Vocabulary, tokens: list[int], log_prob: float, prefix: str, as_sentence: bool) -> Caption:
-    """A ``prefix`` comes back as typed. Without one, a sentence gets a capital, unless it begins as "iPhone" does."""
+    """Turn tokens into a ``Caption``, in which a ``prefix`` comes back as it was typed.
+
+    Without a prefix, a sentence gets a capital, unless it begins as "iPhone" does.
+    """
     text = vocabulary.decode(tokens)
     words = [vocabulary.decode(tokens[span.start : span.stop]) for span in vocabulary.word_spans(tokens)]
     spelt = vocabulary.decode(vocabulary.encode(prefix))
@@ -196,6 +199,7 @@ def _caption(vocabulary: Vocabulary, tokens: list[int], log_prob: float, prefix:
 
 
 def _attention(weights: Tensor, visual: Visual, image: int) -> Attention:
+    """Split one image's ``(words, cells + regions)`` weights into its grid and its real regions."""
     values, cells = weights.float().cpu().numpy(), visual.height * visual.width
     grid = values[:, :cells].reshape(-1, visual.height, visual.width) if cells else None
     if visual.mask is None or visual.boxes is None:

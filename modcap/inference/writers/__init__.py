@@ -1,1 +1,1 @@
-"""The forms that captions are written in."""
+"""The writers, one for each format that captions are written in."""

@@ -1,4 +1,4 @@
-"""Map layers, with a polygon for each image or tile. They need the ``geo`` extra."""
+"""Writers of map layers, with a polygon for each image or tile. They need the ``geo`` extra."""
 
 import json
 import struct
@@ -17,7 +17,7 @@ from modcap.inference.writers.tables import chunks, write_joined
 
 @WRITERS.register_module(".geojson")
 class GeoJSON(Writer):
-    """Footprints in WGS 84."""
+    """Writes each caption with its footprint in WGS 84."""
 
     needs_place = True
 
@@ -35,7 +35,10 @@ class GeoJSON(Writer):
 
 @WRITERS.register_module(".gpkg")
 class GeoPackage(Writer):
-    """Outlines in each file's own coordinate system. A layer has one, so a second system goes to ``captions_2``."""
+    """Writes each caption with its outline in its file's own coordinate system.
+
+    A layer has one system, so a second goes to the layer ``captions_2``.
+    """
 
     needs_place = True
 
@@ -73,6 +76,6 @@ def _column_type(value: Any) -> type:
 
 
 def _well_known_binary(polygon: dict[str, Any]) -> bytes:
-    """Little-endian (1), a polygon (3) of one ring, and that ring's points."""
+    """Encode a polygon as WKB: little-endian (1), a polygon (3) of one ring, and that ring's points."""
     (ring,) = polygon["coordinates"]
     return struct.pack("<BIII", 1, 3, 1, len(ring)) + np.array(ring, "<f8").tobytes()

@@ -1,4 +1,4 @@
-"""Sidecars: a file for each image, which holds its caption."""
+"""Writes sidecars: a text file for each image, which holds its caption."""
 
 import os
 from collections import defaultdict
@@ -14,7 +14,7 @@ from modcap.utils.overwriting import check_folder
 
 @WRITERS.register_module(".txt")
 class Text(Writer):
-    """The caption and a line break, as tools for training image generators expect."""
+    """Writes the caption and a line break, as tools for training image generators expect."""
 
     is_sidecar = True
 
@@ -23,7 +23,7 @@ class Text(Writer):
 
 
 class Sidecars:
-    """``photo.txt`` beside ``photo.jpg``, or at the same place under ``folder``.
+    """Writes a job's sidecars: ``photo.txt`` beside ``photo.jpg``, or at the same place under ``folder``.
 
     Args:
         list_file: The file that lists the images, which no sidecar may replace.
@@ -60,7 +60,7 @@ class Sidecars:
         return image.parent / f"{image.stem}.txt"
 
     def is_kept(self, file: str) -> bool:
-        """Whether something is there already, and must stay."""
+        """Tell whether something is at the sidecar's path already, and must stay."""
         return not (self._overwrite or file in self._replaceable) and os.path.lexists(self.path(file))
 
     def allow_replacing(self, file: str) -> None:
@@ -74,7 +74,7 @@ class Sidecars:
             raise DataError(f"{self.path(file)} was not written: {error.strerror}.") from error
 
     def holds(self, file: str, captions: Iterable[str]) -> bool:
-        """Whether the sidecar is one of ``captions`` exactly, and so was written by the job and not edited since."""
+        """Tell whether the sidecar is exactly one of ``captions``, and so is the job's own and not edited since."""
         path = self.path(file)
         return any(path.is_file() and path.read_bytes() == _content(caption) for caption in captions)
 

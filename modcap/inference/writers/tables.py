@@ -1,4 +1,4 @@
-"""Tables of captions, and lines of standard output. None holds all the rows at once."""
+"""Writers of tables, and of lines on standard output. None holds all the rows in memory at once."""
 
 import csv
 import json
@@ -17,7 +17,7 @@ _CHUNK = 10_000
 
 @WRITERS.register_module(".json")
 class JSON(Writer):
-    """A list with an object for each image."""
+    """Writes a JSON list with an object for each image."""
 
     def write(self, path: Path, rows: Iterator[Row]) -> None:
         items = (json.dumps(row, indent=1, ensure_ascii=False).replace("\n", "\n ") for row in rows)
@@ -26,7 +26,7 @@ class JSON(Writer):
 
 @WRITERS.register_module(".jsonl")
 class JSONLines(Writer):
-    """A line of JSON for each image."""
+    """Writes a line of JSON for each image."""
 
     def write(self, path: Path, rows: Iterator[Row]) -> None:
         write_joined(path, "", (json.dumps(row, ensure_ascii=False) for row in rows), "\n", "\n")
@@ -34,7 +34,7 @@ class JSONLines(Writer):
 
 @WRITERS.register_module(".csv")
 class CSV(Writer):
-    """A row for each caption, which a spreadsheet shows as text."""
+    """Writes a row for each caption, which a spreadsheet shows as text."""
 
     def __init__(self) -> None:
         # Without a byte-order mark, Excel reads the file in the machine's code page.
@@ -52,7 +52,7 @@ class CSV(Writer):
 
 @WRITERS.register_module(".parquet")
 class Parquet(Writer):
-    """A row for each caption. It needs the ``parquet`` extra."""
+    """Writes a row for each caption. It needs the ``parquet`` extra."""
 
     def __init__(self) -> None:
         require("parquet", "writing .parquet")
@@ -96,6 +96,6 @@ def _encodable(text: str, encoding: str) -> str:
 
 
 def _as_text(value: Any) -> Any:
-    """A spreadsheet would run a cell that starts like a formula."""
+    """Put a quote before a cell that starts like a formula, which a spreadsheet would run."""
     is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{value}" if is_formula else value

@@ -1,4 +1,4 @@
-"""The long work behind the page, which gives way to uploads: captioning the collection, and embedding it for search."""
+"""Captions the collection, and embeds it for search, in threads that give way to uploads."""
 
 import logging
 import os
@@ -87,7 +87,10 @@ class Captioning:
         self._store, self._scanner, self._captioner, self._folder, self._tile = store, scanner, captioner, folder, tile
 
     def steps(self, max_batch_size: int) -> Iterator[None]:
-        """A batch doubles for as long as it is quick, so that with a slow model an upload never competes for long."""
+        """Caption one batch in each step.
+
+        The batch size doubles only while batches are quick, so an upload never competes with a slow model for long.
+        """
         batch_size = 1
         while waiting := self._waiting():
             with closing((self._tiles if self._tile else self._images)(waiting, batch_size)) as results:
@@ -108,7 +111,7 @@ class Captioning:
                         break
 
     def _waiting(self) -> list[int]:
-        """Checked items come first, so that a new model is soon seen beside them."""
+        """Give the ids that need a caption. Checked items come first, so a new model is soon seen beside them."""
         checked = set(self._store.ids("checked"))
         return sorted(self._store.ids("waiting"), key=lambda id: id not in checked)
 
@@ -149,7 +152,10 @@ class Captioning:
 
 
 class SemanticSearch:
-    """Nothing is downloaded or embedded until ``start``. Embeddings are kept in the store under the name ``key``."""
+    """Ranks pictures by how well a text fits them, as SigLIP judges it.
+
+    Nothing is downloaded or embedded until ``start``. Embeddings are kept in the store under the name ``key``.
+    """
 
     def __init__(self, store: Store, pictures: Pictures, key: str, device: str | None, idle: threading.Event) -> None:
         self._store, self._pictures, self._key, self._device = store, pictures, key, device
@@ -157,7 +163,7 @@ class SemanticSearch:
         self._work = Background(self._steps, idle)
 
     def start(self) -> None:
-        """Embed the pictures that are not yet, in the background."""
+        """Embed, in the background, the pictures that have no embedding yet."""
         self._state = "working"
         self._work.start()
 
@@ -174,7 +180,7 @@ class SemanticSearch:
         return {"state": "failed" if error else self._state, "done": self._done, "error": error}
 
     def nearest(self, text: str, ids: Sequence[int]) -> list[int]:
-        """Those of ``ids`` that are embedded so far, the nearest first."""
+        """Give those of ``ids`` that are embedded so far, the nearest to ``text`` first."""
         if not self._done:
             return []
         query = self._model().embed_texts([text])[0].numpy()

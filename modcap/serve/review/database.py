@@ -87,7 +87,7 @@ COMMIT;
 
 
 class Database:
-    """One connection, which threads take in turn, and whose lock keeps a second server out.
+    """Holds one SQLite connection, which threads take in turn, and whose lock keeps a second server out.
 
     It has no write-ahead log, so that the one file holds every confirmed change, even after a kill.
     """
@@ -105,7 +105,7 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
-        """When it ends, all of its changes are on the disk, or none."""
+        """Give the connection for one transaction. When that ends, all of its changes are on the disk, or none."""
         with self._lock, self._named_errors(), self._connection:
             yield self._connection
 

@@ -1,4 +1,4 @@
-"""The review's captions as files: in the forms of ``modcap caption``, and as a set to train on, with its commands."""
+"""Exports the review's captions: in the formats of ``modcap caption``, or as a training set with its commands."""
 
 import io
 import json
@@ -30,7 +30,7 @@ _PLACEHOLDERS = {"FOLDER": "the images' folder", "DATABASE": "the file that --db
 
 
 def write_captions(path: Path, items: Iterable[Item], pictures: Pictures) -> None:
-    """In the format of the suffix. An item's caption is the checked one, or else the model's."""
+    """Write each item's checked caption, or else the model's, in the format of the path's suffix."""
     writer = writer_for(path)
     if isinstance(writer, CSV):
         writer.has_mark = True  # The browser may be on Windows, whatever the server is on.
@@ -47,7 +47,10 @@ def training_file(checked: Sequence[Item], tiled: bool) -> str:
 
 
 def write_training_set(path: Path, items: Sequence[Item], pictures: Pictures) -> None:
-    """JSON lines, which unlike a table keep every caption as it is. Tiles are no files, so they go in a ZIP with it."""
+    """Write the checked captions as JSON lines, which unlike a table keep every caption as it is.
+
+    Tiles have no files of their own, so they go in a ZIP with those lines.
+    """
     if path.suffix != ".zip":
         writer_for(path).write(path, ({"image": item.name, "captions": [item.checked]} for item in items))
         return
@@ -106,6 +109,7 @@ def _row(item: Item) -> Row:
 
 
 def _placed(items: Iterable[Item], pictures: Pictures, writer: Writer) -> Iterator[Row]:
+    """Give each item's row with its place on the ground."""
     for _, group in groupby(items, lambda item: item.file):
         own = list(group)
         with pictures.file_of(own[0]) as path:

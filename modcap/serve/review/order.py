@@ -1,4 +1,4 @@
-"""The order in which images are most worth a person's time.
+"""Orders images by how much checking them is worth a person's time.
 
 Each next image is the one that best stands for those that nothing checked or picked so far stands for, with doubtful
 and unfamiliar images counting for more. This is greedy weighted facility location. Sorting by doubt or by distance
@@ -20,13 +20,13 @@ _SHARPNESS = 2  # A cosine to this power is how well one image stands for anothe
 
 
 def weights(confidence: np.ndarray, unfamiliar: np.ndarray) -> np.ndarray:
-    """From 1 to 2 by the rank of an image's doubt, as confidence is not calibrated; and 1 more if it is unfamiliar."""
+    """Weigh each image from 1 to 2 by its rank in doubt, as confidence is not calibrated; add 1 if it is unfamiliar."""
     doubt = 1 - np.searchsorted(np.sort(confidence), confidence, side="right") / len(confidence)
     return 1 + doubt + unfamiliar
 
 
 def pick(embeddings: np.ndarray, weight: np.ndarray, checked: np.ndarray, count: int) -> list[int]:
-    """Up to ``count`` rows of ``embeddings``, the most worthwhile first.
+    """Choose up to ``count`` rows of ``embeddings``, the most worthwhile first.
 
     Args:
         embeddings: ``(images, dim)``, of the images that are not checked.
@@ -53,7 +53,7 @@ def pick(embeddings: np.ndarray, weight: np.ndarray, checked: np.ndarray, count:
 
 
 def by_worth(store: Store, found: Sequence[Summary]) -> list[int]:
-    """The ids of ``found``: the picks, the other unchecked ones by weight, those with no caption, then the checked."""
+    """Order the ids of ``found``: the picks, other unchecked ones by weight, those with no caption, the checked."""
     checked = store.ids("checked")
     done = set(checked)
     captioned = [item for item in found if item.id not in done and item.text]

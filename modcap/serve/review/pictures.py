@@ -1,4 +1,4 @@
-"""The collection's images, tiles and overviews as the model sees them. Files are only ever read."""
+"""Reads the collection's images, tiles and overviews as the model sees them. No file is ever changed."""
 
 import io
 import threading
@@ -28,18 +28,18 @@ class Pictures:
         self._scene = lru_cache(maxsize=2)(self._read_scene)
 
     def picture(self, item: Item, side: int | None = None) -> Image.Image:
-        """An image or its tile, with at most ``side`` pixels on its longer side."""
+        """Read an image or its tile, with at most ``side`` pixels on its longer side."""
         with self.file_of(item) as path:
             image = self._tile(path, item.window) if item.window else self._whole(path, side)
         return resize_longest(image, side) if side and max(image.size) > side else image
 
     def size(self, item: Item) -> tuple[int, int]:
-        """The width and height of the item's whole file."""
+        """Give the width and height of the item's whole file."""
         with self.file_of(item) as path, open_image(path) as reader:
             return reader.frame.whole()[2:]
 
     def overview(self, item: Item, side: int) -> Image.Image:
-        """The item's whole scene, of any size, which is never in memory whole unless its format needs that."""
+        """Shrink the item's whole file to ``side`` pixels. It is read in parts, if its format allows that."""
         width, height = self.size(item)
         with self.file_of(item) as path:
             scale = min(1, side / max(width, height))
@@ -75,7 +75,7 @@ class Pictures:
             return scene.render(reader.read(self._rendering, window))
 
     def _read_scene(self, path: Path, version: str) -> Image.Image | Rendering:
-        """The picture, if the file can only be decoded whole; or else how its windows are shown.
+        """Give the picture, if the file can only be decoded whole; or else the rendering of its windows.
 
         ``version`` is there for the cache, which must miss once the file has changed.
         """

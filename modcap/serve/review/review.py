@@ -21,11 +21,11 @@ from modcap.utils.files import digest
 
 
 class Review:
-    """Making one finds the folder's images, and starts to caption those that wait.
+    """Holds the review of one folder. Making it finds the images, and starts to caption those that wait.
 
     Attributes:
-        config: The one to suggest for training on the checked captions.
-        look: A name for how the images are read and rendered.
+        config: The config to suggest for training on the checked captions.
+        look: A hash of how the images are read and rendered.
     """
 
     def __init__(self, settings: Settings, database: Database, captioner: Captioner, idle: threading.Event) -> None:
@@ -76,7 +76,7 @@ class Review:
         return self.store.counts() | {"files": self.scanner.version, "error": error, "meaning": meaning}
 
     def find(self, shown: str, file: int | None, words: str, meaning: str, order: str) -> list[int]:
-        """The ids of the items that have all the ``words``. A ``meaning`` ranks them, and else ``order`` does."""
+        """Give the ids of the items that have all the ``words``. A ``meaning`` ranks them, and else ``order`` does."""
         found = self.store.summaries(shown, file)
         # A word may begin a longer one, so that "car" finds "cars" but not "scarf".
         if patterns := [re.compile(f"(?<![a-z0-9]){re.escape(word)}") for word in folded(words).split()]:

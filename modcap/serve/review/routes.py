@@ -35,7 +35,7 @@ class Change(BaseModel):
 
 
 def review_routes(review: Review, is_shared: bool) -> APIRouter:
-    """``is_shared`` says that other machines may connect. Their users are not told where the folder lies."""
+    """Make the routes. If other machines may connect (``is_shared``), nobody is told where the folder lies."""
     router, store = APIRouter(), review.store
 
     def item_of(id: int) -> Item:
@@ -65,7 +65,7 @@ def review_routes(review: Review, is_shared: bool) -> APIRouter:
             raise HTTPException(422, review.for_page(str(error))) from error
 
     def download(name: str, write: Callable[[Path], None]) -> Response:
-        """The file is whole before any of it is sent, so that a failure is never taken for a short file."""
+        """Write a file whole and only then send it, so that a failure is never taken for a short file."""
         folder = tempfile.TemporaryDirectory()
         try:
             write(path := Path(folder.name, name))
@@ -134,7 +134,7 @@ def review_routes(review: Review, is_shared: bool) -> APIRouter:
     def export(
         format: Literal["csv", "json", "jsonl", "parquet", "geojson", "gpkg"], unfinished: bool = False
     ) -> Response:
-        """A file that lacks some items says so in its name. While captioning goes on, it needs ``unfinished``."""
+        """Send the captions as a file. While captioning goes on, that needs ``unfinished``."""
         review.scanner.scan()
         items = list(store.each(store.ids()))
         captioned = [item for item in items if item.checked or item.caption is not None]
@@ -143,6 +143,7 @@ def review_routes(review: Review, is_shared: bool) -> APIRouter:
             raise HTTPException(422, "nothing has a caption yet.")
         if len(captioned) + failed < len(items) and not unfinished:
             raise HTTPException(409, f"only {len(captioned):,} of {len(items):,} have a caption so far.")
+        # A file that lacks some items says so in its name.
         name = "captions" if len(captioned) == len(items) else f"captions-{len(captioned)}-of-{len(items)}"
         return download(f"{name}.{format}", lambda path: write_captions(path, captioned, review.pictures))
 

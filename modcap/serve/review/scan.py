@@ -1,4 +1,4 @@
-"""Keeping the database up to date with the folder, whose files are told apart by their content.
+"""Keeps the database up to date with the folder, whose files are told apart by their content.
 
 A row of ``files`` stands for one content, and never for another. It takes whichever name that content has now, so
 its checks follow it through renames and swaps. No check is ever deleted, even if its file has gone.
@@ -48,7 +48,7 @@ def fingerprint(path: Path) -> str:
 
 
 class Sample(NamedTuple):
-    """What format 1 stored of a file.
+    """Holds what format 1 of the database stored of a file.
 
     Attributes:
         stamp: Its size and time of change.
@@ -196,7 +196,7 @@ class Scanner:
 
 
 def is_inside(path: Path, folder: Path) -> bool:
-    """Whether ``path`` is in ``folder`` once links are followed. ``folder`` has none."""
+    """Tell whether ``path`` is in ``folder`` once links are followed. ``folder`` must be resolved already."""
     return os.path.realpath(path).startswith(os.path.join(folder, ""))  # noqa: PTH118 - far quicker, on many files.
 
 
@@ -252,7 +252,7 @@ def _match(rows: Sequence[FileRow], files: Sequence[File]) -> dict[File, FileRow
 
 
 def _windows(path: Path, tile: int | None) -> list[Window]:
-    """A scene that cannot be opened is one item, which will hold its error."""
+    """Give the windows of a file's items. A file that cannot be opened is one item, which will hold its error."""
     if tile:
         with suppress(DataError), named_errors(path), open_image(path) as reader:
             return list(reader.frame.windows(tile))

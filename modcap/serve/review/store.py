@@ -1,4 +1,4 @@
-"""What the review reads from its database and writes to it."""
+"""Reads the review's items from its database, and writes their captions, checks and embeddings."""
 
 import json
 import os
@@ -33,9 +33,9 @@ class Item(NamedTuple):
 
     Attributes:
         name: Its file's path from the served folder.
-        stamp: That file's, when it was scanned.
+        stamp: That file's stamp when it was scanned.
         window: Its place in that file, if it is a tile.
-        caption: The served model's; ``None`` while it waits, or if there is an ``error``.
+        caption: The served model's caption; ``None`` while it waits, or if there is an ``error``.
         checked: The caption that a person wrote or accepted.
         revision: The number of its last change, which the next change must name.
         earlier: The checked caption of the picture that its file replaced, until the item has a change of its own.
@@ -83,13 +83,13 @@ SHOWN = {
 
 
 class Store:
-    """The collection's items. ``model`` names the served model with its settings."""
+    """Reads and writes the collection's items. ``model`` names the served model with its settings."""
 
     def __init__(self, database: Database, model: str) -> None:
         self.database, self.model = database, model
 
     def reset_captions(self) -> None:
-        """Let each item wait again that has no caption, or another model's."""
+        """Mark each item that has no caption, or another model's, as waiting for one."""
         with self.database.transaction() as connection:
             connection.execute(
                 "DELETE FROM embeddings WHERE model IN (SELECT model FROM items WHERE model != ?)", [self.model]
@@ -104,18 +104,18 @@ class Store:
         return next(iter(self.items([id])), None)
 
     def items(self, ids: Sequence[int]) -> list[Item]:
-        """Those of ``ids`` that are in the collection, in the order given."""
+        """Give the items of those ``ids`` that are in the collection, in the order given."""
         rows = self.database.select(f"{_ITEMS} AND items.id IN (SELECT value FROM json_each(?))", json.dumps(ids))
         found = {row["id"]: _item(row) for row in rows}
         return [found[id] for id in ids if id in found]
 
     def each(self, ids: Sequence[int]) -> Iterator[Item]:
-        """Like ``items``, for any number of them."""
+        """Give what ``items`` gives, but read a part at a time, so there may be any number."""
         for first in range(0, len(ids), _CHUNK):
             yield from self.items(ids[first : first + _CHUNK])
 
     def ids(self, shown: str = "all", file: int | None = None) -> list[int]:
-        """In the order of names, and a scene's tiles in reading order."""
+        """Give the ids of the items that are ``shown``, in the order of names, and tiles in reading order."""
         query = f"SELECT id FROM items WHERE {_where(shown, file)} ORDER BY place"
         return [id for (id,) in self.database.select(query)]
 
@@ -127,13 +127,13 @@ class Store:
         return [Summary(id, os.fsdecode(path), text, sure, bool(far)) for id, path, text, sure, far in rows]
 
     def counts(self) -> dict[str, int]:
-        """How many items there are of each kind in ``SHOWN``, and the latest ``revision``."""
+        """Count the items of each kind that can be shown, and give the latest ``revision``."""
         columns = ", ".join(f'count(*) FILTER (WHERE {condition}) AS "{name}"' for name, condition in SHOWN.items())
         query = f"SELECT {columns}, coalesce(max(revision), 0) AS revision FROM items WHERE +place IS NOT NULL"
         return dict(self.database.select(query)[0])
 
     def files(self) -> dict[int, str]:
-        """The names of the collection's files by their ids, in order."""
+        """Give the names of the collection's files by their ids, in order."""
         rows = self.database.select(
             "SELECT file, path FROM items JOIN files ON files.id = file WHERE place IS NOT NULL "
             "GROUP BY file ORDER BY min(place)"
@@ -160,13 +160,13 @@ class Store:
             return _item(connection.execute(f"{_ITEMS} AND items.id = ?", [id]).fetchone())
 
     def history(self, id: int) -> list[dict[str, str | None]]:
-        """An item's changes, newest first, with those of the picture that its file replaced."""
+        """Give an item's changes, newest first, with those of the picture that its file replaced."""
         query = f"""SELECT caption, time FROM changes
             WHERE item IN (?, (SELECT ({_REPLACED}) FROM items WHERE items.id = ?)) ORDER BY id DESC"""
         return list(map(dict, self.database.select(query, id, id)))
 
     def add_captions(self, results: Iterable[tuple[int, Caption | str | None]]) -> None:
-        """For each item its caption; or why it has none; or ``None`` for a tile with no data, which leaves."""
+        """Store each item's caption, or why it has none. ``None`` drops a tile with no data from the collection."""
         with self.database.transaction() as connection:
             for id, result in results:
                 if result is None:
@@ -193,7 +193,7 @@ class Store:
     def embeddings(
         self, model: str, ids: Sequence[int], at_once: int = _CHUNK
     ) -> Iterator[tuple[list[int], np.ndarray]]:
-        """Those of ``ids`` that ``model`` has embedded, with their vectors, a part at a time."""
+        """Give those of ``ids`` that ``model`` has embedded, with their vectors, a part at a time."""
         query = "SELECT item, vector FROM json_each(?) CROSS JOIN embeddings ON item = value AND model = ?"
         for first in range(0, len(ids), at_once):
             if rows := self.database.select(query, json.dumps(ids[first : first + at_once]), model):
