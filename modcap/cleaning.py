@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 
 from modcap.errors import DataError
 from modcap.inference.journal import Journal
-from modcap.utils.files import cache_dir, read_json, remove
+from modcap.utils.files import cache_dir, lock_file, read_json, remove
 from modcap.utils.nested import walk
 from modcap.utils.overwriting import is_run_folder
 
@@ -115,16 +115,12 @@ def _is_unfinished_job(journal_file: Path) -> bool:
         return True
 
 
-def _lock_file(entry: Path) -> Path:
-    return entry.with_name(f".{entry.name}.lock")
-
-
 def _is_in_use(entry: Path) -> bool:
     """Tell whether a process holds the entry's lock."""
-    if not _lock_file(entry).exists():
+    if not lock_file(entry).exists():
         return False
     try:
-        with suppress(PermissionError), FileLock(_lock_file(entry), blocking=False):
+        with suppress(PermissionError), FileLock(lock_file(entry), blocking=False):
             pass
     except Timeout:
         return True
@@ -137,7 +133,7 @@ def _remove_entry(entry: Path) -> None:
     remove(removed)
     entry.replace(removed)
     remove(removed)
-    remove(_lock_file(entry))
+    remove(lock_file(entry))
 
 
 def _size(entry: Path) -> int:

@@ -44,8 +44,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
     except KeyboardInterrupt:
-        is_printed = "sidecar" in flags and not (flags["output"] or flags["sidecar"])  # Then nothing is recorded.
-        _fail("interrupted. Add --resume to go on." if "resume" in flags and not is_printed else "interrupted.", 130)
+        prints_captions = "sidecar" in flags and not (flags["output"] or flags["sidecar"])  # Then nothing is recorded.
+        can_resume = "resume" in flags and not prints_captions
+        _fail("interrupted. Add --resume to go on." if can_resume else "interrupted.", 130)
 
 
 def _parse(arguments: list[str]) -> tuple[dict[str, Any], Callable[[], None]]:
@@ -54,10 +55,10 @@ def _parse(arguments: list[str]) -> tuple[dict[str, Any], Callable[[], None]]:
     subcommands, calls = parser.add_subcommands(), {}
     for name, command in COMMANDS.items():
         summary = inspect.cleandoc(command.run.__doc__ or "").partition("\n")[0]
-        own = SignatureParser(description=summary)
+        subparser = SignatureParser(description=summary)
         if name in arguments[:1]:
-            calls[name] = _add_flags(own, command)
-        subcommands.add_subcommand(name, own, help=summary)
+            calls[name] = _add_flags(subparser, command)
+        subcommands.add_subcommand(name, subparser, help=summary)
     parsed = parser.parse_args(arguments)
     flags = vars(parsed[parsed.subcommand])
     return flags, partial(calls[parsed.subcommand], flags)

@@ -78,7 +78,7 @@ def test(
         output: Write the predictions to this file, in COCO's results format.
         overwrite: Replace the output file even if it was edited, or modcap did not write it.
         json: Print the scores as JSON.
-        device: The device to run on, such as cpu or cuda:1. By default a CUDA GPU if there is one, and else the CPU.
+        device: Where to run, such as cpu or cuda:1. By default a CUDA GPU if there is one, and else the CPU.
         precision: The floating-point precision; by default the one that the run was trained in.
     """
     from modcap.data.records import split_name
@@ -158,7 +158,8 @@ def inspect(dataset: Arguments, *, json: bool = False) -> None:
     """
     from modcap.data import audit
 
-    (tables.print_json if json else tables.print_audit)(audit.inspect(**dataset))
+    show = tables.print_json if json else tables.print_audit
+    show(audit.inspect(**dataset))
 
 
 @command("compare")
@@ -220,7 +221,8 @@ def list_parts(registry: str | None = None) -> None:
     registries: dict[str, Any] = {**REGISTRIES, BACKENDS.name: BACKENDS, WRITERS.name: WRITERS}
     others = {"configs": tables.print_configs, "pretrained": tables.print_pretrained}
     known = [*registries, *others]
-    for name in [registry.lower().replace("-", "_")] if registry else known:
+    wanted = [registry.lower().replace("-", "_")] if registry else known
+    for name in wanted:
         if name not in known:
             raise ConfigError(f'there is no registry "{registry}". {suggest(name, known)}')
         if name in others:

@@ -14,7 +14,7 @@ from modcap.errors import ConfigError
 
 _FLAGS = {"options": "--cfg-options"}  # As MMEngine's users know it.
 # What the help calls a flag's value, where its type does not say.
-_VALUES = {
+_METAVARS = {
     "FILE": ("data", "output", "files_from", "per_image", "db"),
     "DIR": ("images", "work_dir", "init_from", "sidecar", "show_attention"),
     "PIXELS": ("tile", "overlap"),
@@ -26,10 +26,10 @@ _VALUES = {
     "ROLE=NAME": ("columns", "prediction_columns"),
     "KEY=VALUE": ("options",),
 }
-_VALUES_BY_TYPE = {int: "N", float: "X", str: "TEXT"}
+_METAVARS_BY_TYPE = {int: "N", float: "X", str: "TEXT"}
 
 
-class PlainHelp(DefaultHelpFormatter):
+class _PlainHelp(DefaultHelpFormatter):
     """Shows each flag's own words, and its default if that is a value. jsonargparse would add Python's types."""
 
     def _get_help_string(self, action: Action) -> str:
@@ -44,7 +44,7 @@ class SignatureParser(ArgumentParser):
 
     def __init__(self, **settings: Any) -> None:
         self._parameters: dict[str, inspect.Parameter] = {}
-        super().__init__(formatter_class=PlainHelp, **settings)
+        super().__init__(formatter_class=_PlainHelp, **settings)
 
     def add_signature(self, target: Callable[..., Any], skip: Collection[str]) -> list[str]:
         """Add the parameters of a function or a class that are not there yet, and give their names."""
@@ -58,12 +58,12 @@ class SignatureParser(ArgumentParser):
     def add_argument(self, *names: str, **given: Any) -> Any:
         if (parameter := self._parameters.get(names[0].removeprefix("--"))) is None:
             return super().add_argument(*names, **given)
-        name, form = parameter.name, _form(parameter.annotation)
+        name, form = parameter.name, _argument_settings(parameter.annotation)
         form["help"] = re.sub(r"\s+", " ", (given["help"] or "").replace("``", ""))
         if parameter.kind is parameter.KEYWORD_ONLY:
             if "choices" not in form and form.get("action") != "store_true":
-                named = (value for value, flags in _VALUES.items() if name in flags)
-                form["metavar"] = next(named, _VALUES_BY_TYPE.get(form.get("type", str)))
+                named = (value for value, flags in _METAVARS.items() if name in flags)
+                form["metavar"] = next(named, _METAVARS_BY_TYPE.get(form.get("type", str)))
             default = None if form.get("action") == "extend" else parameter.default
             return super().add_argument(
                 _FLAGS.get(name, f"--{name.replace('_', '-')}"), dest=name, default=default, **form
@@ -88,10 +88,11 @@ class SignatureParser(ArgumentParser):
         return values
 
 
-def _form(annotation: Any) -> dict[str, Any]:
+def _argument_settings(annotation: Any) -> dict[str, Any]:
     """Say how a value of this type is typed on a command line, in the terms of ``add_argument``."""
     is_union = get_origin(annotation) in (Union, UnionType)
-    first, *others = (kind for kind in (get_args(annotation) if is_union else [annotation]) if kind is not NoneType)
+    kinds = get_args(annotation) if is_union else [annotation]
+    first, *others = (kind for kind in kinds if kind is not NoneType)
     if first is bool:
         return {"action": "store_true"}
     if get_origin(first) is Literal:

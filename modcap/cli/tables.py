@@ -23,7 +23,7 @@ from modcap.utils.plugins import origin
 if TYPE_CHECKING:
     from modcap.cleaning import CacheReport
 
-_SIGNS = {
+_LATEX_SIGNS = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
     # A row's end and a rule would take these as the start of an option, and the last two make ligatures.
     **{sign: f"{{{sign}}}" for sign in "[]*!?"},
@@ -33,7 +33,7 @@ _SIGNS = {
     **{"ø": r"\o{}", "Ø": r"\O{}", "ł": r"\l{}", "Ł": r"\L{}"},
 }
 # Unicode's combining accents, and the commands of those that the default fonts have.
-_ACCENTS = dict(
+_LATEX_ACCENTS = dict(
     zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327", "`'^~=u.\"rHvc", strict=True)
 )
 _MINUS = re.compile(r"(?<![\w.])-(?=\d)")
@@ -44,7 +44,7 @@ def print_json(value: Any) -> None:
     print(json.dumps(value, indent=1, ensure_ascii=not is_unicode))
 
 
-def print_table(table: Table) -> None:
+def _print_table(table: Table) -> None:
     """Print a table at its full width, as a narrow terminal must not cut a number short."""
     Console(markup=False, highlight=False, emoji=False, width=1000).print(table)
 
@@ -59,7 +59,7 @@ def print_scores(rows: Mapping[str, Mapping[str, float]], notes: Sequence[str] =
         table.add_column(display_name(name), justify="right")
     for label, scores in rows.items():
         table.add_row(label, *(f"{100 * scores[name]:.1f}" if name in scores else "" for name in names))
-    print_table(table)
+    _print_table(table)
     for note in notes:
         print(note)
 
@@ -68,9 +68,8 @@ def print_comparison(title: str, rows: Sequence[Mapping[str, str]], form: str) -
     lines = [list(rows[0]), *(list(row.values()) for row in rows)]
     if form == "markdown":
         header, *body = ("| " + " | ".join(map(_as_markdown, line)) + " |" for line in lines)
-        print(
-            f"**{_as_markdown(title)}**", "", header, "|---" + "|---:" * (len(lines[0]) - 1) + "|", *body, "", sep="\n"
-        )
+        rule = "|---" + "|---:" * (len(lines[0]) - 1) + "|"
+        print(f"**{_as_markdown(title)}**", "", header, rule, *body, "", sep="\n")
     elif form == "latex":
         print(booktabs(title, lines), end="\n\n")
     else:
@@ -78,7 +77,7 @@ def print_comparison(title: str, rows: Sequence[Mapping[str, str]], form: str) -
         table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, title=title, title_justify="left")
         for line in lines[1:]:
             table.add_row(*line)
-        print_table(table)
+        _print_table(table)
 
 
 def _as_markdown(text: str) -> str:
@@ -89,11 +88,9 @@ def print_audit(audit: Mapping[str, Any]) -> None:
     for name, value in audit.items():
         label = name.replace("_", " ")
         if name == "problems" and value:
-            print(
-                "problems:",
-                *(f"  {kind} ({len(cases)}): {summarize(cases, 5, '; ')}" for kind, cases in value.items()),
-                sep="\n",
-            )
+            print("problems:")
+            for kind, cases in value.items():
+                print(f"  {kind} ({len(cases)}): {summarize(cases, 5, '; ')}")
         elif name == "share_found_in_training":
             shares = [f"{split} {100 * share:.1f} %" for split, share in value.items()]
             print(f"captions found in training: {summarize(shares) or 'unknown'}")
@@ -101,8 +98,10 @@ def print_audit(audit: Mapping[str, Any]) -> None:
             print(f"{label}: {summarize([f'{key} {item}' for key, item in value.items()], 8, '; ') or 'none'}")
         elif isinstance(value, list):
             print(f"{label}: {summarize([' = '.join(same) for same in value], 3, '; ') or 'none'}")
+        elif isinstance(value, bool):
+            print(f"{label}: {'yes' if value else 'no: pass --images'}")
         else:
-            print(f"{label}: {('no: pass --images', 'yes')[value] if isinstance(value, bool) else value}")
+            print(f"{label}: {value}")
 
 
 def print_parts(registry: Any) -> None:
@@ -124,7 +123,8 @@ def print_configs() -> None:
     names = shipped_configs()
     width = max(map(len, names)) + 2
     for name in names:
-        print(f"  {name:<{width}}{_summary(ast.get_docstring(ast.parse((CONFIGS / f'{name}.py').read_bytes())))}")
+        module = ast.parse((CONFIGS / f"{name}.py").read_bytes())
+        print(f"  {name:<{width}}{_summary(ast.get_docstring(module))}")
 
 
 def print_pretrained() -> None:
@@ -153,7 +153,7 @@ def _summary(docstring: str | None) -> str:
 def booktabs(title: str, lines: Sequence[Sequence[str]]) -> str:
     """Give a LaTeX table. The first of the ``lines`` is the header, and each other is a name followed by numbers."""
     header, *body = (
-        " & ".join([_escaped(name), *(_MINUS.sub("$-$", _escaped(cell)) for cell in cells)]) + r" \\"
+        " & ".join([_as_latex(name), *(_MINUS.sub("$-$", _as_latex(cell)) for cell in cells)]) + r" \\"
         for name, *cells in lines
     )
     comments = [f"% {printable(title)}", r"% Needs \usepackage{booktabs}"]
@@ -161,16 +161,16 @@ def booktabs(title: str, lines: Sequence[Sequence[str]]) -> str:
     return "\n".join([*comments, begin, r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"])
 
 
-def _escaped(text: str) -> str:
-    escaped = "".join(map(_character, unicodedata.normalize("NFC", printable(text))))
+def _as_latex(text: str) -> str:
+    escaped = "".join(map(_latex_character, unicodedata.normalize("NFC", printable(text))))
     return re.sub(r"([-`'])(?=\1)", r"\1{}", escaped)  # Two of these would become one dash or quotation mark.
 
 
-def _character(character: str) -> str:
+def _latex_character(character: str) -> str:
     """Spell a character for pdfLaTeX. One that it cannot set, and would stop at, is given by its number."""
-    if character in _SIGNS or character.isascii():
-        return _SIGNS.get(character, character)
+    if character in _LATEX_SIGNS or character.isascii():
+        return _LATEX_SIGNS.get(character, character)
     match list(unicodedata.normalize("NFD", character)):
-        case [letter, accent] if letter.isascii() and letter.isalpha() and accent in _ACCENTS:
-            return f"\\{_ACCENTS[accent]}{{{letter}}}"
+        case [letter, accent] if letter.isascii() and letter.isalpha() and accent in _LATEX_ACCENTS:
+            return f"\\{_LATEX_ACCENTS[accent]}{{{letter}}}"
     return f"{{[}}U+{ord(character):04X}{{]}}"

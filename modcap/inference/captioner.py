@@ -26,12 +26,12 @@ from modcap.utils.plugins import import_plugin
 
 Precision = Literal["fp32", "bf16", "fp16"]
 
-MAX_BATCH_SIZE = 1_000_000
-_PREVIEW = 320
+_MAX_BATCH_SIZE = 1_000_000
+_PREVIEW_SIDE = 320
 _VERY_LARGE = 16_000_000  # Pixels.
 _PHOTOGRAPHS = {".jpg", ".jpeg", ".mpo", ".avif", *HEIF_SUFFIXES}  # These are meant to be captioned whole.
 _NAMED_FILES = 10  # So many files with further pages are named.
-_HINTING = threading.Lock()
+_HINT_LOCK = threading.Lock()
 
 
 class _Read(NamedTuple):
@@ -67,7 +67,7 @@ class Captioner:
             folder: A run's ``model/`` or the run's folder; a short name such as ``"general"``; ``"hf:ORG/NAME"``
                 for a vision-language model or a modcap model on the Hugging Face Hub, with ``@REVISION`` if wanted;
                 or ``"SCHEME:NAME"`` for a plugin's backend.
-            device: The device to run on, such as cpu or cuda:1. By default a CUDA GPU if there is one, and else the CPU.
+            device: Where to run, such as cpu or cuda:1. By default a CUDA GPU if there is one, and else the CPU.
             precision: The floating-point precision. 16 bits are faster on GPUs, and bf16 also on a CPU that has it.
             plugins: The one-file plugins that the model was trained with, or that register its backend.
             bands: The raster bands to show as red, green and blue, counted from 1, in place of the model's own.
@@ -190,9 +190,9 @@ class Captioner:
 
     def results(self, items: Iterable[Item], options: Options) -> Iterator[list[Result]]:
         """Check the options now, and then give the results of each batch as they are asked for."""
-        if not 1 <= options.batch_size <= MAX_BATCH_SIZE:
+        if not 1 <= options.batch_size <= _MAX_BATCH_SIZE:
             raise ConfigError(
-                f"the batch size must be at least 1 and at most {MAX_BATCH_SIZE:,}, not {options.batch_size}."
+                f"the batch size must be at least 1 and at most {_MAX_BATCH_SIZE:,}, not {options.batch_size}."
             )
         if options.seed is not None and not -(2**63) <= options.seed < 2**64:
             raise ConfigError(f"the seed must fit in 64 bits, and {options.seed} does not.")
@@ -208,7 +208,7 @@ class Captioner:
         try:
             with named_errors(name):
                 ready = self.backend.read(picture, prepared)
-                preview = resize_longest(picture.rgb, _PREVIEW) if with_preview else None
+                preview = resize_longest(picture.rgb, _PREVIEW_SIDE) if with_preview else None
         except DataError as error:
             return Result(key, DataError(str(error)))  # Its traceback would keep the decoded image in memory.
         if not picture.valid_share:
@@ -243,7 +243,7 @@ class Captioner:
 
     def _hint(self, name: str, hint: str, times: int = 1) -> None:
         """Give each hint only for the first image that it fits, or for the first few."""
-        with _HINTING:
+        with _HINT_LOCK:
             if self._hints[hint] < times:
                 self._hints[hint] += 1
                 log(f"{name} {hint}")

@@ -117,7 +117,8 @@ def _geometry(rings: list[Ring]) -> dict[str, Any]:
     polygons = []
     for ring in rings:
         x, y = (np.array(ring) - ring[0]).T
-        polygons.append([ring[::-1] if x[:-1] @ y[1:] < x[1:] @ y[:-1] else ring])
+        is_clockwise = x[:-1] @ y[1:] < x[1:] @ y[:-1]  # By the sign of the shoelace formula.
+        polygons.append([ring[::-1] if is_clockwise else ring])
     if len(polygons) == 1:
         return {"type": "Polygon", "coordinates": polygons[0]}
     return {"type": "MultiPolygon", "coordinates": polygons}

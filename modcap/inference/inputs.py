@@ -30,7 +30,8 @@ def find_inputs(names: Sequence[str], files_from: str | None) -> Inputs:
     if not names and not files_from:
         raise ConfigError("name the images or folders to caption before any --sidecar, or list them in --files-from.")
     inputs, passed_over = Inputs([], set()), Counter[str]()
-    for path in _paths([*names, *(_listed(files_from) if files_from else [])], passed_over):
+    listed = _listed(files_from) if files_from else []
+    for path in _paths([*names, *listed], passed_over):
         if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir can raise, and that is one file's failure.
             found = list(map(str, walk_images(path, passed_over)))
             if not found and len(names) == 1 and not files_from:
@@ -45,6 +46,11 @@ def find_inputs(names: Sequence[str], files_from: str | None) -> Inputs:
     return inputs
 
 
+def absolute(path: str | Path) -> str:
+    """Give a path's absolute spelling, without asking the disk or following links."""
+    return os.path.abspath(path)  # noqa: PTH100
+
+
 def _paths(names: Sequence[str], passed_over: Counter[str]) -> Iterator[Path]:
     """Give the paths that ``names`` stand for. Of a wildcard's matches, only images and folders count."""
     for name in names:
@@ -54,11 +60,6 @@ def _paths(names: Sequence[str], passed_over: Counter[str]) -> Iterator[Path]:
             passed_over.update(path.suffix.lower() or "with no extension" for path in paths if path not in wanted)
             paths = sorted(wanted)
         yield from paths
-
-
-def absolute(path: str | Path) -> str:
-    """Give a path's absolute spelling, without asking the disk or following links."""
-    return os.path.abspath(path)  # noqa: PTH100
 
 
 def _listed(source: str) -> list[str]:

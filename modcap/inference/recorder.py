@@ -59,21 +59,21 @@ class Recorder:
     """
 
     def __init__(self, destination: Destination, unit: str) -> None:
-        self._to, self._unit = destination, unit
+        self._destination, self._unit = destination, unit
         self._journal_path = Path()
         self._files: list[str] = []
         self._journal: Journal | None = None
         self._sidecars: Sidecars | None = None
         self._failures: dict[str, None] = {}  # In order and without repeats: each process finds a scene's error.
-        self._captions = self._sidecars_written = self._sidecars_kept = 0
-        self._unwritten, self._next_rewrite = False, 0.0
-        self._made, self._started = 0, time.monotonic()
+        self._row_count = self._sidecars_written = self._sidecars_kept = 0
+        self._is_output_behind, self._next_rewrite = False, 0.0
+        self._captions_made, self._started = 0, time.monotonic()
         self._has_warned = False
 
     @on_rank_zero
     def find_files(self, names: Sequence[str], files_from: str | None) -> list[str]:
         """Check that there is somewhere to write, and give the files to caption."""
-        to, inputs = self._to, find_inputs(names, files_from)
+        to, inputs = self._destination, find_inputs(names, files_from)
         self._files = inputs.files
         folder = to.sidecar if isinstance(to.sidecar, Path) else None
         if to.output:
@@ -91,7 +91,7 @@ class Recorder:
     @on_rank_zero
     def begin(self, settings: dict[str, Any]) -> set[Entry]:
         """Start or resume the journal, and give the entries that need no caption."""
-        to = self._to
+        to = self._destination
         try:
             self._journal = Journal(self._journal_path, self._files)
             return self._begin(self._journal, settings)
@@ -104,7 +104,7 @@ class Recorder:
             return self._begin(self._journal, settings)
 
     def _begin(self, journal: Journal, settings: dict[str, Any]) -> set[Entry]:
-        to = self._to
+        to = self._destination
         if not (to.overwrite or self._may_replace_output(journal)):  # It was saved while the model was loading.
             raise self._edited_meanwhile()
         if to.resume and journal.note("settings"):
@@ -137,33 +137,33 @@ class Recorder:
     def add(self, batch: Batch) -> None:
         """Commit a batch to the journal and write its sidecars; or print it, if there is no journal."""
         self._failures.update(dict.fromkeys(batch.failures))
-        self._made += len(batch.captions)
+        self._captions_made += len(batch.captions)
         if self._journal is None:
             print_rows({"image": entry.file} | fields for entry, fields in batch.captions)
             return
         try:
             self._journal.add(batch.captions)
         except JournalNotWrittenError:
-            if self._to.output:
+            if self._destination.output:
                 raise
             log(_NO_JOURNAL)
             self._journal.move_to_memory()
         for entry, fields in batch.captions:
             self._write_sidecar(entry.file, fields["caption"])
-        self._unwritten = True
+        self._is_output_behind = True
         if time.monotonic() >= self._next_rewrite:
             self.write_so_far()
 
     def write_so_far(self) -> None:
         """Bring the output up to the journal. If it is in use, the job goes on and tries again later."""
-        if not self._journal or not self._unwritten or self._journal.note("earlier"):
+        if not self._journal or not self._is_output_behind or self._journal.note("earlier"):
             return
         start = time.monotonic()
         try:
             self._write_output(self._journal)
         except _OutputInUseError:
             if not self._has_warned:
-                log(f"{self._to.output} is in use, so it is left as it is for now. The captions are kept.")
+                log(f"{self._destination.output} is in use, so it is left as it is for now. The captions are kept.")
             self._has_warned = True
         self._next_rewrite = time.monotonic() + max(1, _WORK_PER_REWRITE * (time.monotonic() - start))
 
@@ -173,32 +173,33 @@ class Recorder:
         Raises:
             DataError: Some files or tiles failed, or the output is in use.
         """
-        to, seconds = self._to, time.monotonic() - self._started
+        to, seconds = self._destination, time.monotonic() - self._started
         done = []
         if self._journal:
             if self._write_output(self._journal):
-                done.append(f"Wrote the captions of {self._captions} {self._unit} to {to.output}")
+                done.append(f"Wrote the captions of {self._row_count} {self._unit} to {to.output}")
                 self._journal.set_notes(earlier=False)
             self._journal.set_notes(finished=True)
         if self._sidecars:
             kept = f", and kept {self._sidecars_kept} that exist (see --overwrite)" if self._sidecars_kept else ""
             done.append(f"Wrote {self._sidecars_written} sidecars{kept}")
-        if self._made:
-            done.append(f"Captioned {self._made:,} {self._unit} in {seconds:,.1f} s, at {rate(self._made, seconds)}")
+        if self._captions_made:
+            speed = rate(self._captions_made, seconds)
+            done.append(f"Captioned {self._captions_made:,} {self._unit} in {seconds:,.1f} s, at {speed}")
         if done:
             log(". ".join(done) + ".")
         if self._failures:
-            count = f"{len(self._failures)} " + (
-                "tiles or files" if self._unit == "tiles" else f"of {len(self._files)} images"
-            )
-            raise DataError("\n- ".join([f"{count} were not captioned:", *map(printable, self._failures)]))
+            what = "tiles or files" if self._unit == "tiles" else f"of {len(self._files)} images"
+            heading = f"{len(self._failures)} {what} were not captioned:"
+            raise DataError("\n- ".join([heading, *map(printable, self._failures)]))
 
     def close(self) -> None:
         if self._journal:
             self._journal.close()
 
     def _output_version(self) -> list[str]:
-        return [content_digest(self._to.output)] if self._to.output and self._to.output.exists() else []
+        output = self._destination.output
+        return [content_digest(output)] if output and output.exists() else []
 
     def _versions_written(self) -> list[str]:
         """Give the digests of what earlier jobs left at the output's path."""
@@ -209,24 +210,24 @@ class Recorder:
             return versions[-1:] if journal.note("finished") else versions
 
     def _may_replace_output(self, journal: Journal) -> bool:
-        return not self._to.output or is_unchanged(self._to.output, journal.note("versions", []))
+        return not self._destination.output or is_unchanged(self._destination.output, journal.note("versions", []))
 
     def _edited_meanwhile(self) -> DataError:
         return _OutputInUseError(
-            f"{self._to.output} was changed while the job ran, and is left as it is. The captions are kept: "
+            f"{self._destination.output} was changed while the job ran, and is left as it is. The captions are kept: "
             "move that file away, then add --resume to write them."
         )
 
     def _rows(self, journal: Journal) -> Iterator[Row]:
-        self._captions = 0
+        self._row_count = 0
         for file in self._files:
             for fields in journal.captions(file):
-                self._captions += 1
+                self._row_count += 1
                 yield {"image": file} | fields
 
     def _write_output(self, journal: Journal) -> bool:
         """Rewrite the output from the journal. Tell whether there was an output to write, and a row for it."""
-        output, writer = self._to.output, self._to.writer
+        output, writer = self._destination.output, self._destination.writer
         if not output or not writer or not any(self._rows(journal)):
             return False
         try:
@@ -241,7 +242,7 @@ class Recorder:
                 f"{output} cannot be replaced, as when another program has it open. The captions are kept: "
                 "close it, then add --resume to write them."
             ) from error
-        self._unwritten = False
+        self._is_output_behind = False
         return True
 
     def _resume_sidecars(self, sidecars: Sidecars, journal: Journal) -> set[Entry]:
@@ -255,7 +256,7 @@ class Recorder:
                     self._write_sidecar(file, fields["caption"])
             elif file in sidecars.refused:
                 unwanted.add(Entry(file))
-            elif sidecars.is_kept(file) and not self._to.output:
+            elif sidecars.is_kept(file) and not self._destination.output:
                 self._sidecars_kept += 1
                 unwanted.add(Entry(file))
         return unwanted

@@ -15,7 +15,7 @@ from modcap.errors import ConfigError, DataError, MissingExtraError
 from modcap.inference.geo import Georeference
 from modcap.inference.types import Item, Key, Place
 
-MIN_TILE, MAX_TILE = 16, 4096
+_MIN_TILE, _MAX_TILE = 16, 4096
 MIN_VALID_SHARE = 0.1
 
 IsWanted = Callable[[Key], bool]
@@ -33,8 +33,8 @@ class Tiling:
         if self.size is None:
             if self.overlap:
                 raise ConfigError("only tiles can overlap. Give their side too, as in --tile 256.")
-        elif not MIN_TILE <= self.size <= MAX_TILE:
-            raise ConfigError(f"a tile's side must lie between {MIN_TILE} and {MAX_TILE} pixels, not {self.size}.")
+        elif not _MIN_TILE <= self.size <= _MAX_TILE:
+            raise ConfigError(f"a tile's side must lie between {_MIN_TILE} and {_MAX_TILE} pixels, not {self.size}.")
         elif not 0 <= self.overlap < self.size:
             raise ConfigError(f"the overlap must lie between 0 and {self.size - 1} pixels, not {self.overlap}.")
 

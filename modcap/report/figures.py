@@ -18,9 +18,9 @@ from modcap.inference.types import Attention
 from modcap.utils.overwriting import output_file
 
 LINE_COLOURS = {"val": "#2563a8", "train": "#1a7a4c", "kept": "#b45309"}
-_BOX = "#00e5ff"
+_BOX_COLOUR = "#00e5ff"
 _COLUMNS = 5
-_BOXES = 3
+_MAX_BOXES = 3
 _TITLE_WIDTH = 100
 
 
@@ -44,7 +44,7 @@ def curve(epochs: Sequence[float], values: Sequence[float], split: str, kept_epo
 def strongest_regions(attention: Attention, word: int) -> list[tuple[list[float], float]]:
     """Give the few boxes that a word looked at most, each with its weight relative to the first."""
     weights = attention.regions[word]
-    best = weights.argsort()[::-1][:_BOXES]
+    best = weights.argsort()[::-1][:_MAX_BOXES]
     return [(attention.boxes[n].tolist(), float(weights[n] / max(weights.max(), 1e-9))) for n in best]
 
 
@@ -58,7 +58,8 @@ def draw_attention(path: Path, image: Image.Image, text: str, attention: Attenti
     figure = Figure((2 * _COLUMNS, rows * (0.35 + 2 * min(1, image.height / image.width)) + 0.4), layout="constrained")
     # Matplotlib's own wrapping reads what lies between two dollar signs as a formula.
     figure.suptitle(textwrap.fill(text, _TITLE_WIDTH), parse_math=False)
-    (width, height), panels = image.size, [figure.add_subplot(rows, _COLUMNS, n + 1) for n in range(len(words) + 1)]
+    width, height = image.size
+    panels = [figure.add_subplot(rows, _COLUMNS, n + 1) for n in range(len(words) + 1)]
     for axes in panels:
         axes.imshow(image, extent=(0, width, height, 0))
         axes.set_axis_off()
@@ -69,7 +70,9 @@ def draw_attention(path: Path, image: Image.Image, text: str, attention: Attenti
             axes.imshow(heat, "inferno", vmin=0, alpha=0.55, extent=(0, width, height, 0), interpolation="bicubic")
         for (left, top, right, bottom), weight in strongest_regions(attention, number):
             size = (right - left) * width, (bottom - top) * height
-            axes.add_patch(Rectangle((left * width, top * height), *size, fill=False, color=_BOX, lw=2, alpha=weight))
+            axes.add_patch(
+                Rectangle((left * width, top * height), *size, fill=False, color=_BOX_COLOUR, lw=2, alpha=weight)
+            )
     # Publishers refuse the Type 3 fonts that Matplotlib would put in a PDF.
     with output_file(path) as partial, warnings.catch_warnings(), rc_context({"pdf.fonttype": 42}):
         warnings.filterwarnings("ignore", "Glyph")  # One warning for each sign of a script that the font lacks.

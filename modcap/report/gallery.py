@@ -16,9 +16,9 @@ from modcap.inference.types import Attention, Caption
 from modcap.report.figures import strongest_regions
 from modcap.text.tokenizer import tokenize
 
-MAX_GALLERY = 300
+_MAX_CARDS = 300
 EXTREMES = 100
-_THUMBNAIL = 256
+_THUMBNAIL_SIDE = 256
 
 
 class Word(NamedTuple):
@@ -67,9 +67,9 @@ def data_url(content: bytes, kind: str) -> str:
 
 def _shown_places(images: int) -> list[int]:
     """Choose all the places of a small split; and of a large one, both ends and an even sample of the rest."""
-    if images <= MAX_GALLERY:
+    if images <= _MAX_CARDS:
         return list(range(images))
-    between = np.linspace(EXTREMES, images - EXTREMES - 1, MAX_GALLERY - 2 * EXTREMES).round().astype(int)
+    between = np.linspace(EXTREMES, images - EXTREMES - 1, _MAX_CARDS - 2 * EXTREMES).round().astype(int)
     return [*range(EXTREMES), *between.tolist(), *range(images - EXTREMES, images)]
 
 
@@ -78,12 +78,12 @@ def caption_words(caption: Caption, references: Sequence[str] = ()) -> Iterator[
     known = {word for reference in references for word in tokenize(reference)}
     rest = caption.text
     for number, word in enumerate(caption.words or caption.text.split()):
-        look = _look(caption.attention, number) if caption.attention else None
+        look = _attention_json(caption.attention, number) if caption.attention else None
         yield Word(word, not rest.startswith(word), known.issuperset(tokenize(word)), look)
         rest = rest.lstrip().removeprefix(word)
 
 
-def _look(attention: Attention, word: int) -> str:
+def _attention_json(attention: Attention, word: int) -> str:
     """Give a word's attention as JSON: its grid in whole numbers up to 99, and its strongest boxes."""
     boxes = [np.round([*box, weight], 3).tolist() for box, weight in strongest_regions(attention, word)]
     heat = None if attention.grid is None else attention.grid[word]
@@ -94,7 +94,7 @@ def _look(attention: Attention, word: int) -> str:
 def _thumbnail(picture: Picture) -> str | None:
     jpeg = io.BytesIO()
     try:
-        resize_longest(picture.rgb, _THUMBNAIL).save(jpeg, "JPEG", quality=75)
+        resize_longest(picture.rgb, _THUMBNAIL_SIDE).save(jpeg, "JPEG", quality=75)
     except DataError:  # A model on precomputed regions may never have opened it.
         return None
     return data_url(jpeg.getvalue(), "jpeg")

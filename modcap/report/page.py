@@ -108,7 +108,8 @@ def _kept_epoch(validations: list[dict[str, float]], best_by: str) -> float:
 def _curves(history: Mapping[str, list[dict[str, float]]], kept_epoch: float, best_by: str) -> Iterator[dict[str, str]]:
     terms = [name for name in history["train"][0] if name != "epoch"]
     scores = list(dict.fromkeys([best_by, "CIDEr", "Bleu_4"]))
-    for split, names in (("val", scores), ("train", terms if len(terms) > 2 else ["loss"])):
+    losses = terms if len(terms) > 2 else ["loss"]
+    for split, names in (("val", scores), ("train", losses)):
         points, held_out = history[split], split == "val"
         for name in names:
             values = [point[name] * (100 if held_out else 1) for point in points]

@@ -31,10 +31,10 @@ def token_for(address: str) -> str | None:
         if not re.fullmatch(r"[\w.~-]+", token, re.ASCII):
             raise ConfigError("MODCAP_TOKEN goes in an address, so it may have only letters, digits and . _ ~ -")
         return token
-    return None if is_loopback(address) else secrets.token_urlsafe(24)
+    return None if _is_loopback(address) else secrets.token_urlsafe(24)
 
 
-def is_loopback(name: str | None) -> bool:
+def _is_loopback(name: str | None) -> bool:
     with suppress(ValueError):
         return name == "localhost" or ipaddress.ip_address(name or "").is_loopback
     return False
@@ -64,7 +64,7 @@ class Access:
         except ValueError:
             return _refusal(400, "the Host or Origin header is not an address.")
         # Any site can make its own name lead to this machine, and so pass for the page's own origin.
-        if not self.token and not is_loopback(address.hostname):
+        if not self.token and not _is_loopback(address.hostname):
             return _refusal(403, "this server answers only as localhost. For another name, set MODCAP_TOKEN.")
         follows_link = path == "/" and request.headers.get("sec-fetch-mode") == "navigate"
         from_elsewhere = request.headers.get("sec-fetch-site") in ("cross-site", "same-site")

@@ -11,6 +11,7 @@ from starlette.concurrency import run_in_threadpool
 
 import modcap
 from modcap.data.images.formats import MAX_PIXELS
+from modcap.inference.types import Caption
 from modcap.report.gallery import caption_words, data_url
 from modcap.serve.access import MAX_UPLOAD_BYTES, Access, Limits
 from modcap.serve.review.pictures import as_jpeg
@@ -77,16 +78,7 @@ def create_app(settings: Settings, uploads: Uploads, review: Review | None, toke
     async def caption(request: Request) -> Response:
         """A broken file among good ones has `error` in place of its caption."""
         results = await uploads.caption(request)
-        entries = [
-            {"image": name, "error": result.reason}
-            if isinstance(result, Failure)
-            else {
-                "image": name,
-                "caption": result.text,
-                "confidence": result.confidence and round(result.confidence, 4),
-            }
-            for name, result in results
-        ]
+        entries = [_entry(name, result) for name, result in results]
         failures = [(name, result) for name, result in results if isinstance(result, Failure)]
         if len(failures) < len(results):
             return JSONResponse({"captions": entries})
@@ -123,3 +115,9 @@ def create_app(settings: Settings, uploads: Uploads, review: Review | None, toke
     if review:
         app.include_router(review_routes(review, is_shared=token is not None), prefix="/api", include_in_schema=False)
     return app
+
+
+def _entry(name: str, result: Caption | Failure) -> dict[str, Any]:
+    if isinstance(result, Failure):
+        return {"image": name, "error": result.reason}
+    return {"image": name, "caption": result.text, "confidence": result.confidence and round(result.confidence, 4)}

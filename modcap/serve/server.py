@@ -72,8 +72,14 @@ def prepared(settings: Settings) -> Iterator[tuple[uvicorn.Server, socket.socket
         app = create_app(settings, Uploads(batcher), review, token)
         # Unlike httptools, which uvicorn prefers where it is installed, h11 limits the size of a request's headers.
         server = Server(uvicorn.Config(app, log_level="warning", lifespan="off", ws="none", http="h11"))
-        name = socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
-        yield server, listener, f"http://{name}:{port}/" + (f"?token={token}" if token else "")
+        query = f"?token={token}" if token else ""
+        yield server, listener, f"http://{_host_in_url(host)}:{port}/{query}"
+
+
+def _host_in_url(host: str) -> str:
+    if host in ("0.0.0.0", "::"):
+        return socket.gethostname()
+    return f"[{host}]" if ":" in host else host
 
 
 def _listen(host: str, port: int) -> socket.socket:

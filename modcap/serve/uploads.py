@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
-from itertools import count
+from itertools import chain, count
 from typing import IO, NamedTuple
 
 from fastapi import HTTPException, Request
@@ -23,9 +23,9 @@ from modcap.inference.types import Caption, Item, Key, Options
 
 Results = list[Caption | ModcapError]
 
-_PATIENCE = 0.05  # Of the last batch's time.
 MAX_REQUESTS = 64  # In hand at once.
-MAX_FILES = 64
+MAX_FILES = 64  # In one request.
+_PATIENCE = 0.05  # How long the next batch waits to fill, as a share of the last batch's time.
 
 
 class _Request(NamedTuple):
@@ -107,7 +107,8 @@ class Batcher:
         keyed = [(request, {Key(next(numbers)): file for file in request.files}) for request in batch]
         items = (self._item(key, file) for _, files in keyed for key, file in files.items())
         try:
-            outcomes = {each.key: each.outcome for part in self._captioner.results(items, options) for each in part}
+            results = chain.from_iterable(self._captioner.results(items, options))
+            outcomes = {result.key: result.outcome for result in results}
         except Exception as error:
             if len(batch) == 1:
                 return [(batch[0], error)]
@@ -157,13 +158,14 @@ class Uploads:
         self._in_hand += 1
         form = FormData()
         try:
-            yield (form := await _form(request))
+            form = await _read_form(request)
+            yield form
         finally:
             self._in_hand -= 1
             await form.close()
 
 
-async def _form(request: Request) -> FormData:
+async def _read_form(request: Request) -> FormData:
     try:
         return await request.form()
     except ClientDisconnect as error:

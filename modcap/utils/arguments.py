@@ -10,8 +10,8 @@ from modcap.errors import ConfigError, suggest
 
 T = TypeVar("T")
 
-_MODULE = "torch.nn.modules.module"  # The constructor of nn.Module has **kwargs, and refuses them all.
-_PLAIN: dict[type, tuple[type, ...]] = {
+_TORCH_MODULE = "torch.nn.modules.module"  # The constructor of nn.Module has **kwargs, and refuses them all.
+_PLAIN_TYPES: dict[type, tuple[type, ...]] = {
     int: (int,),
     float: (int, float),
     bool: (bool,),
@@ -24,7 +24,7 @@ def parameters(target: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     """Give the named parameters of ``target``, with those that a class's ``**kwargs`` pass to its base."""
     found: dict[str, inspect.Parameter] = {}
     for owner in getattr(target, "__mro__", [target]):
-        if owner is object or owner.__module__ == _MODULE:
+        if owner is object or owner.__module__ == _TORCH_MODULE:
             break
         own = inspect.signature(owner).parameters.values()
         found |= {p.name: p for p in own if p.name not in found and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
@@ -36,7 +36,9 @@ def parameters(target: Callable[..., Any]) -> dict[str, inspect.Parameter]:
 def _takes_any_name(target: Callable[..., Any]) -> bool:
     """Tell whether ``**kwargs`` go somewhere other than a base class, so that their names cannot be known."""
     own, constructor = inspect.signature(target).parameters, getattr(target, "__init__", None)
-    is_open = any(p.kind is p.VAR_KEYWORD for p in own.values()) and getattr(constructor, "__module__", "") != _MODULE
+    is_open = (
+        any(p.kind is p.VAR_KEYWORD for p in own.values()) and getattr(constructor, "__module__", "") != _TORCH_MODULE
+    )
     return is_open and parameters(target).keys() <= own.keys()
 
 
@@ -61,7 +63,7 @@ def check_arguments(
         if typing.get_origin(annotation) is typing.Literal:
             if value not in (choices := typing.get_args(annotation)):
                 raise ConfigError(f"{where}.{name}: {value!r} is no choice. {suggest(str(value), choices)}")
-        elif all(o in _PLAIN for o in options) and not any(isinstance(value, _PLAIN[o]) for o in options):
+        elif all(o in _PLAIN_TYPES for o in options) and not any(isinstance(value, _PLAIN_TYPES[o]) for o in options):
             raise ConfigError(f"{where}.{name}: expected {inspect.formatannotation(annotation)}, not {value!r}.")
 
 
@@ -70,9 +72,9 @@ def construct(target: Callable[..., T], arguments: Mapping[str, Any], where: str
     check_arguments(target, arguments, where)
     known = parameters(target)
     arguments = {name: value for name, value in context.items() if name in known} | dict(arguments)
-    missing = [p.name for p in known.values() if p.default is p.empty and p.name not in arguments]
-    required = inspect.signature(target).parameters
-    if missing := [name for name in missing if name in required]:
+    own = inspect.signature(target).parameters
+    required = [name for name, parameter in known.items() if name in own and parameter.default is parameter.empty]
+    if missing := [name for name in required if name not in arguments]:
         raise ConfigError(f"{where}: {target.__name__} needs {' and '.join(missing)}.")
     try:
         return target(**arguments)

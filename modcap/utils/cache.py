@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from modcap.errors import DataError
-from modcap.utils.files import cache_dir, content_digest, digest, locked, read_json, write_json
+from modcap.utils.files import cache_dir, content_digest, digest, lock_file, locked, read_json, write_json
 
 _open_claims: dict[Path, set[str]] = {}  # This process's claims, each with the entries that it lists.
 
@@ -59,7 +59,7 @@ def claiming(run: Path) -> Iterator[None]:
     if (run / "metrics.json").exists():
         with suppress(OSError):
             claim.unlink()
-            claim.with_name(f".{claim.name}.lock").unlink()
+            lock_file(claim).unlink()
 
 
 def offer_run(stage: Path, run: Path) -> None:

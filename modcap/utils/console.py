@@ -13,7 +13,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextC
 T = TypeVar("T")
 S = TypeVar("S", bound=Sized)
 
-SECONDS_BETWEEN_LINES = 30
+_SECONDS_BETWEEN_LINES = 30
 FIRST_PROCESS = os.environ.get("RANK", "0") == "0"  # Of those that torchrun starts, only one speaks.
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")  # The last stand for bytes that are not UTF-8.
@@ -55,14 +55,14 @@ class ProgressBar(Progress):
 
     def advance(self, task_id: TaskID, advance: float = 1) -> None:
         super().advance(task_id, advance)
-        self._give_line(task_id)
+        self._log_progress(task_id)
 
     def update(self, task_id: TaskID, **changes: Any) -> None:
         super().update(task_id, **changes)
-        self._give_line(task_id)
+        self._log_progress(task_id)
 
-    def _give_line(self, task_id: TaskID) -> None:
-        if _console.is_terminal or self.get_time() - self._last_line < SECONDS_BETWEEN_LINES:
+    def _log_progress(self, task_id: TaskID) -> None:
+        if _console.is_terminal or self.get_time() - self._last_line < _SECONDS_BETWEEN_LINES:
             return
         self._last_line, task = self.get_time(), self._tasks[task_id]
         done = task.completed - self._completed_at_start[task_id]

@@ -87,11 +87,15 @@ def atomic(target: Path) -> Iterator[Path]:
         remove(partial)
 
 
+def lock_file(path: Path) -> Path:
+    return path.with_name(f".{path.name}.lock")
+
+
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
     """Let one process at a time make ``path``. The lock ends with its process, however that ends."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(path.with_name(f".{path.name}.lock"))
+    lock = FileLock(lock_file(path))
     try:
         lock.acquire(blocking=False)
     except Timeout:
@@ -116,9 +120,8 @@ def read_json(path: Path) -> Any:
     except ValueError as error:
         raise DataError(f"{path} is not valid JSON: {error}.") from error
     except RecursionError as error:
-        raise DataError(
-            f"{path} is JSON that is nested too deeply to read. Check that it is the right file."
-        ) from error
+        message = f"{path} is JSON that is nested too deeply to read. Check that it is the right file."
+        raise DataError(message) from error
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -83,9 +83,10 @@ class ModelBackend(Backend):
         """Hash what the model is made of, wherever it lies. A README or an output beside that does not count."""
         if not isinstance(self.source, Path):
             return self.source
-        paths = (path for path in sorted(self.source.iterdir()) if not path.name.startswith("."))
+        visible = (path for path in sorted(self.source.iterdir()) if not path.name.startswith("."))
         names = {"config.json", "vocabulary.json"}
-        return digest([content_digest(p) for p in paths if p.is_dir() or p.suffix == ".safetensors" or p.name in names])
+        parts = [path for path in visible if path.is_dir() or path.suffix == ".safetensors" or path.name in names]
+        return digest([content_digest(path) for path in parts])
 
     def prepare(self, options: Options) -> _Call:
         """Choose the call's decoder, search and backbones. Any option but the prompt goes to the search."""
@@ -121,9 +122,8 @@ class ModelBackend(Backend):
             "the model gave an empty caption. Relax --min-length or --no-repeat-ngram if they are set; "
             "if not, the model's training failed."
         )
-        return {
-            key: caption if caption.text.strip() else empty for key, caption in zip(pictures, captions, strict=True)
-        }
+        outcomes = [caption if caption.text.strip() else empty for caption in captions]
+        return dict(zip(pictures, outcomes, strict=True))
 
     @torch.no_grad()
     def _caption(self, inputs: list[_Input], call: _Call) -> list[Caption]:
@@ -175,9 +175,8 @@ def decode(
         best, *others = (_caption(vocabulary, *hypothesis, prefix, as_sentence) for hypothesis in hypotheses)
         looked = None
         if weights is not None:
-            by_word = [
-                weights[image, span.start : span.stop].mean(dim=0) for span in vocabulary.word_spans(own_tokens[0])
-            ]
+            spans = vocabulary.word_spans(own_tokens[0])
+            by_word = [weights[image, span.start : span.stop].mean(dim=0) for span in spans]
             looked = _attention(torch.stack(by_word) if by_word else weights[image, :0], visual, image)
         captions.append(replace(best, alternatives=tuple(other for other in others if other.text), attention=looked))
     return captions

@@ -47,8 +47,9 @@ class Sidecars:
                 check_folder(path.parent, str(path))
             except (ConfigError, OSError) as error:
                 self.refused[file] = f"{str(error).rstrip('.')}. Give --sidecar another folder."
-        for file in files_of.get(os.path.normcase(absolute(list_file)), []) if list_file else []:
-            self.refused[file] = f"{file} has no sidecar: {list_file} is also an input. Rename that."
+        if list_file:
+            for file in files_of.get(os.path.normcase(absolute(list_file)), []):
+                self.refused[file] = f"{file} has no sidecar: {list_file} is also an input. Rename that."
         for files in files_of.values():
             if len(set(map(absolute, files))) > 1:
                 for file in files:

@@ -28,9 +28,9 @@ if TYPE_CHECKING:
 
 Result = tuple[Item, Caption | str | None]  # As in `Store.add_captions`.
 
-_QUICK = 1.0  # Seconds.
-_AT_ONCE = 8
-_SIDE = 480
+_QUICK_SECONDS = 1.0
+_EMBEDDING_BATCH = 8
+_EMBEDDING_SIDE = 480
 
 
 class Background:
@@ -91,14 +91,15 @@ class Captioning:
 
         The batch size doubles only while batches are quick, so an upload never competes with a slow model for long.
         """
+        caption = self._tiles if self._tile else self._images
         batch_size = 1
         while waiting := self._waiting():
-            with closing((self._tiles if self._tile else self._images)(waiting, batch_size)) as results:
+            with closing(caption(waiting, batch_size)) as results:
                 while True:
                     start = time.monotonic()
                     if not (batch := list(islice(results, batch_size))):
                         break
-                    is_quick = time.monotonic() - start < _QUICK
+                    is_quick = time.monotonic() - start < _QUICK_SECONDS
                     # A file that was touched after its scan may have shown the model another picture.
                     sure = [(item.id, result) for item, result in batch if self._scanner.is_unchanged(item)]
                     self._store.add_captions(sure)
@@ -120,7 +121,8 @@ class Captioning:
 
         def pictures() -> Iterator[types.Item]:
             for number, item in enumerate(self._store.each(ids)):
-                in_hand[key := Key(number, self._folder / item.name)] = item
+                key = Key(number, self._folder / item.name)
+                in_hand[key] = item
                 yield types.Item(key, Picture(self._folder / item.name, self._captioner.rendering))
 
         for key, outcome in self._outcomes(pictures(), batch_size):
@@ -159,7 +161,8 @@ class SemanticSearch:
 
     def __init__(self, store: Store, pictures: Pictures, key: str, device: str | None, idle: threading.Event) -> None:
         self._store, self._pictures, self._key, self._device = store, pictures, key, device
-        self._state, self._done = "paused" if store.embedded(key) else "off", 0
+        self._state = "paused" if store.embedded(key) else "off"
+        self._done = 0
         self._work = Background(self._steps, idle)
 
     def start(self) -> None:
@@ -201,12 +204,12 @@ class SemanticSearch:
         ids, embedded = self._store.ids(), self._store.embedded(self._key)
         missing = [id for id in ids if id not in embedded]
         self._done = len(ids) - len(missing)
-        for first in range(0, len(missing), _AT_ONCE):
+        for first in range(0, len(missing), _EMBEDDING_BATCH):
             yield
             pictures = {}
-            for item in self._store.items(missing[first : first + _AT_ONCE]):
+            for item in self._store.items(missing[first : first + _EMBEDDING_BATCH]):
                 with suppress(DataError):  # Its card says what is wrong with it.
-                    pictures[item.id] = Picture(self._pictures.picture(item, _SIDE))
+                    pictures[item.id] = Picture(self._pictures.picture(item, _EMBEDDING_SIDE))
             vectors = model.embed_images(pictures.values()).numpy()
             self._store.add_embeddings(self._key, zip(pictures, vectors, strict=True))
             self._done += len(pictures)

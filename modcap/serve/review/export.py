@@ -22,7 +22,7 @@ from modcap.serve.settings import Settings
 from modcap.utils.console import printable
 from modcap.utils.files import digest
 
-GROUP_COLUMN = "area"  # Not "scene", which in an annotation table is the image's class.
+_GROUP_COLUMN = "area"  # Not "scene", which in an annotation table is the image's class.
 _PLAIN_ON_WINDOWS = re.compile(r"[\w./\\:=-]+")
 # Even between double quotes, cmd expands %NAME%, and PowerShell expands $NAME, obeys ` and ends at a curly quote.
 _UNQUOTABLE_ON_WINDOWS = re.compile(r'%.+%|\$(?!\\|$)|[`"“”„]')
@@ -58,11 +58,12 @@ def write_training_set(path: Path, items: Sequence[Item], pictures: Pictures) ->
     with ZipFile(path, "w") as archive:
         lines = []
         for item in items:
-            pictures.picture(item).save(png := io.BytesIO(), "PNG")
+            png = io.BytesIO()
+            pictures.picture(item).save(png, "PNG")
             archive.writestr(f"{item.id}.png", png.getvalue())
             source = printable(item.name)
             area = area_of[source, item.window] if item.window else source
-            row = {"image": f"{item.id}.png", "captions": [item.checked], "source": source, GROUP_COLUMN: area}
+            row = {"image": f"{item.id}.png", "captions": [item.checked], "source": source, _GROUP_COLUMN: area}
             lines.append(json.dumps(row, ensure_ascii=False))
         archive.writestr("captions.jsonl", "\n".join(lines) + "\n")
 
@@ -90,7 +91,7 @@ def _rectangles(windows: list[Window], max_tiles: int) -> list[list[Window]]:
     cuts = []
     for spans in ([(w.left, w.left + w.width) for w in windows], [(w.top, w.top + w.height) for w in windows]):
         ordered = sorted(zip(spans, windows, strict=True))
-        extent = ordered[-1][0][1] - ordered[0][0][0]
+        extent = max(spans)[1] - min(spans)[0]
         for count in range(1, len(ordered)):
             (start, end), (next_start, _) = ordered[count - 1][0], ordered[count][0]
             if next_start > start:
@@ -153,7 +154,7 @@ def next_commands(settings: Settings, config: str, file: str, hide_paths: bool) 
     if settings.tile:
         commands = [
             ["python", "-m", "zipfile", "--extract", file, name],
-            [*train, "--data", f"{name}/captions.jsonl", "--group-by", GROUP_COLUMN, "--work-dir", run],
+            [*train, "--data", f"{name}/captions.jsonl", "--group-by", _GROUP_COLUMN, "--work-dir", run],
             [*serve, "--tile", str(settings.tile)],
         ]
     else:

@@ -43,7 +43,8 @@ def pick(embeddings: np.ndarray, weight: np.ndarray, checked: np.ndarray, count:
     lack = (worth[:, :images] - worth[:, images:].max(axis=1, initial=0, keepdims=True)).clip(min=0)
     gains, picked = lack.sum(axis=0, dtype=np.float64), []
     for _ in range(min(count, images)):
-        picked.append(best := int(gains.argmax()))
+        best = int(gains.argmax())
+        picked.append(best)
         helped = lack[:, best].nonzero()[0]
         met = np.minimum(lack[helped], lack[helped, best, None])
         lack[helped] -= met
@@ -66,7 +67,8 @@ def by_worth(store: Store, found: Sequence[Summary]) -> list[int]:
             own = np.array([weight[id] for id in ids])
             first += [ids[row] for row in pick(embeddings, own, np.concatenate([embeddings[:0], *seen]), MAX_PICKS)]
         first += sorted(weight, key=lambda id: -weight[id])
-    return list(dict.fromkeys([*first, *sorted((item.id for item in found), key=done.__contains__)]))
+    checked_last = sorted((item.id for item in found), key=lambda id: id in done)
+    return list(dict.fromkeys([*first, *checked_last]))
 
 
 def _sample(items: list[T]) -> list[T]:

@@ -85,7 +85,8 @@ class Pictures:
 
 
 def as_jpeg(image: Image.Image) -> bytes:
-    image.save(content := io.BytesIO(), "JPEG", quality=85)
+    content = io.BytesIO()
+    image.save(content, "JPEG", quality=85)
     return content.getvalue()
 
 

@@ -82,7 +82,7 @@ class File(NamedTuple):
     fingerprint: str
 
 
-class FileRow(NamedTuple):
+class _FileRow(NamedTuple):
     """A row of the table ``files``."""
 
     id: int
@@ -137,10 +137,10 @@ class Scanner:
                 self.scan()
         return self._store.item(id)
 
-    def _rows(self) -> list[FileRow]:
+    def _rows(self) -> list[_FileRow]:
         query = """SELECT id, path, stamp, fingerprint, id IN (SELECT file FROM items WHERE checked IS NOT NULL)
             FROM files ORDER BY path, id DESC"""
-        return [FileRow(*row) for row in self._store.database.select(query)]
+        return [_FileRow(*row) for row in self._store.database.select(query)]
 
     def _file(self, path: Path, known: dict[tuple[bytes, str], str]) -> File:
         name, now = os.fsencode(path.relative_to(self._folder).as_posix()), stamp(path)
@@ -152,9 +152,9 @@ class Scanner:
                 return File(name, now, fingerprint(path))
         return File(name, now, _UNREADABLE + name.hex())
 
-    def _without_samples(self, rows: list[FileRow], new_files: list[File]) -> list[FileRow]:
+    def _without_samples(self, rows: list[_FileRow], new_files: list[File]) -> list[_FileRow]:
         """Give each row from format 1 the whole fingerprint of its file, if that is surely among ``new_files``."""
-        waiting: dict[str, list[FileRow]] = defaultdict(list)
+        waiting: dict[str, list[_FileRow]] = defaultdict(list)
         for row in rows:
             if row.fingerprint.startswith(SAMPLED):
                 waiting[row.fingerprint].append(row)
@@ -211,7 +211,7 @@ def _images_inside(folder: Path) -> Iterator[Path]:
         log(f"Passed over {outside:,} links to images outside {folder}.")
 
 
-def _save_files(connection: sqlite3.Connection, rows: Sequence[FileRow], files: Sequence[File]) -> dict[File, int]:
+def _save_files(connection: sqlite3.Connection, rows: Sequence[_FileRow], files: Sequence[File]) -> dict[File, int]:
     """Move each row to the file that has its content, add rows for the other files, and give every file's id."""
     matched = _match(rows, files)
     taken = {row.id for row in matched.values()}
@@ -231,13 +231,13 @@ def _save_files(connection: sqlite3.Connection, rows: Sequence[FileRow], files: 
     return ids
 
 
-def _match(rows: Sequence[FileRow], files: Sequence[File]) -> dict[File, FileRow]:
+def _match(rows: Sequence[_FileRow], files: Sequence[File]) -> dict[File, _FileRow]:
     """Give files the rows that have their content. Among copies, rows with checks go first, and keep their names."""
-    matched: dict[File, FileRow] = {}
+    matched: dict[File, _FileRow] = {}
 
-    def pair(candidates: Sequence[FileRow], key: Callable[[File | FileRow], Hashable]) -> None:
+    def pair(candidates: Sequence[_FileRow], key: Callable[[File | _FileRow], Hashable]) -> None:
         taken = {row.id for row in matched.values()}
-        free: dict[Hashable, deque[FileRow]] = defaultdict(deque)
+        free: dict[Hashable, deque[_FileRow]] = defaultdict(deque)
         for row in candidates:
             if row.id not in taken:
                 free[key(row)].append(row)

@@ -26,6 +26,15 @@ _ITEMS = f"""
 SELECT items.*, path, stamp, fingerprint, {_EARLIER} AS earlier
 FROM items JOIN files ON files.id = file WHERE place IS NOT NULL
 """
+_FILTERS = {
+    "all": "1",
+    "unchecked": "checked IS NULL",
+    "checked": "checked IS NOT NULL",
+    "failed": "error IS NOT NULL",
+    "changed": f"file IN (SELECT id FROM files WHERE replaces IS NOT NULL) AND {_EARLIER} IS NOT NULL",
+    "waiting": "model IS NULL",
+    "captioned": "coalesce(checked, caption) IS NOT NULL",
+}
 
 
 class Item(NamedTuple):
@@ -69,17 +78,6 @@ class Summary(NamedTuple):
 
 class ConflictError(ModcapError):
     """The item was changed by someone else since it was read."""
-
-
-SHOWN = {
-    "all": "1",
-    "unchecked": "checked IS NULL",
-    "checked": "checked IS NOT NULL",
-    "failed": "error IS NOT NULL",
-    "changed": f"file IN (SELECT id FROM files WHERE replaces IS NOT NULL) AND {_EARLIER} IS NOT NULL",
-    "waiting": "model IS NULL",
-    "captioned": "coalesce(checked, caption) IS NOT NULL",
-}
 
 
 class Store:
@@ -128,7 +126,7 @@ class Store:
 
     def counts(self) -> dict[str, int]:
         """Count the items of each kind that can be shown, and give the latest ``revision``."""
-        columns = ", ".join(f'count(*) FILTER (WHERE {condition}) AS "{name}"' for name, condition in SHOWN.items())
+        columns = ", ".join(f'count(*) FILTER (WHERE {condition}) AS "{name}"' for name, condition in _FILTERS.items())
         query = f"SELECT {columns}, coalesce(max(revision), 0) AS revision FROM items WHERE +place IS NOT NULL"
         return dict(self.database.select(query)[0])
 
@@ -202,7 +200,7 @@ class Store:
 
 
 def _where(shown: str, file: int | None) -> str:
-    return f"place IS NOT NULL AND {SHOWN[shown]}" + ("" if file is None else f" AND file = {file:d}")
+    return f"place IS NOT NULL AND {_FILTERS[shown]}" + ("" if file is None else f" AND file = {file:d}")
 
 
 def _add_embedding(connection: sqlite3.Connection, id: int, model: str, vector: np.ndarray | None) -> None:
