@@ -100,15 +100,15 @@ def gate(monkeypatch):
     class Gate:
         opened, reached, sizes = threading.Event(), threading.Event(), []
 
-    stream = Captioner.stream
+    results = Captioner.results
 
-    def held(self, images, **options):
-        if not options.get("embedding") and (images := list(images)):
-            Gate.sizes.append(len(images))
+    def held(self, items, options):
+        if not options.embedding and (items := list(items)):
+            Gate.sizes.append(len(items))
             Gate.reached.set()
             assert Gate.opened.wait(60)
-        return stream(self, images, **options)
+        return results(self, items, options)
 
-    monkeypatch.setattr(Captioner, "stream", held)
+    monkeypatch.setattr(Captioner, "results", held)
     yield Gate
     Gate.opened.set()

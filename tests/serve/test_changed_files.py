@@ -122,15 +122,15 @@ def test_a_picture_that_changes_under_the_server_loses_its_check_until_it_return
 
 
 def test_a_swap_during_captioning_gives_each_picture_its_own_caption(start, folder, captioner, monkeypatch):
-    stream, reached, go = Captioner.stream, threading.Event(), threading.Event()
+    results, reached, go = Captioner.results, threading.Event(), threading.Event()
 
-    def held(self, images, **options):
-        if options.get("embedding"):
+    def held(self, items, options):
+        if options.embedding:
             reached.set()
             go.wait(60)
-        return stream(self, images, **options)
+        return results(self, items, options)
 
-    monkeypatch.setattr(Captioner, "stream", held)
+    monkeypatch.setattr(Captioner, "results", held)
     client = start(folder)
     assert reached.wait(60)
     rename(folder, "00>x 05>00 x>05")

@@ -70,9 +70,9 @@ def test_a_download_that_lacks_captions_says_so_in_its_name(start, folder, monke
     def name(answer):
         return answer.headers["Content-Disposition"].split('"')[1]
 
-    stream, go = Captioner.stream, threading.Event()
+    results, go = Captioner.results, threading.Event()
     monkeypatch.setattr(
-        Captioner, "stream", lambda *a, **k: (not k.get("embedding") or go.wait(60)) and stream(*a, **k)
+        Captioner, "results", lambda *given: (not given[2].embedding or go.wait(60)) and results(*given)
     )
     (folder / "broken.png").write_bytes(b"words")
     client = start(folder)

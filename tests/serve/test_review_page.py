@@ -236,9 +236,9 @@ def test_a_save_that_fails_says_so_and_can_be_repeated(visit, client):
 def test_the_gallery_fills_as_it_is_captioned_a_page_at_a_time(visit, start, folder, monkeypatch):
     for number in range(12, 61):
         os.link(folder / "00.png", folder / f"{number}.png")
-    stream, go = Captioner.stream, threading.Event()
+    results, go = Captioner.results, threading.Event()
     monkeypatch.setattr(
-        Captioner, "stream", lambda *a, **k: (not k.get("embedding") or go.wait(60)) and stream(*a, **k)
+        Captioner, "results", lambda *given: (not given[2].embedding or go.wait(60)) and results(*given)
     )
     page = visit(client := start(folder))
     expect(page.get_by_text("Waiting for its caption")).to_have_count(60)

@@ -108,15 +108,15 @@ def test_a_request_that_fails_its_batch_fails_alone(captioner, gate, images):
 
 
 def test_an_upload_is_answered_while_a_batch_of_the_folder_is_stuck(start, folder, images, monkeypatch):
-    stream, stuck, release = Captioner.stream, threading.Event(), threading.Event()
+    results, stuck, release = Captioner.results, threading.Event(), threading.Event()
 
-    def slow(self, sources, **options):
-        if options.get("embedding"):
+    def slow(self, items, options):
+        if options.embedding:
             stuck.set()
             release.wait(60)
-        return stream(self, sources, **options)
+        return results(self, items, options)
 
-    monkeypatch.setattr(Captioner, "stream", slow)
+    monkeypatch.setattr(Captioner, "results", slow)
     client = start(folder)
     assert stuck.wait(60)
     status, waiting = client.upload(images[0]).status_code, client.get("api/progress").json()["waiting"]
@@ -152,9 +152,8 @@ def test_background_work_waits_while_an_upload_is_in_hand(captioner, gate, image
         ({"type": "Sampling"}, {}),
     ],
 )
-def test_alternatives_never_widen_the_search(captioner, monkeypatch, search, options):
-    monkeypatch.setattr(captioner, "search", search)
-    assert with_alternatives(captioner) == options
+def test_alternatives_never_widen_the_search(search, options):
+    assert with_alternatives(search) == search | options
 
 
 def test_other_hosts_and_other_sites_pages_are_refused(start, images):
