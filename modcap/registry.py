@@ -70,7 +70,7 @@ class Registry(mmengine.Registry):
         self.supplied, self.default_type = supplied, default_type
 
     def parts(self) -> dict[str, type]:
-        """Every registered part by name, installed plugins included."""
+        """Give every registered part by name, installed plugins included."""
         for location in self._locations:
             importlib.import_module(location)
         import_installed()
@@ -80,7 +80,7 @@ class Registry(mmengine.Registry):
         return self.parts().get(key)
 
     def find(self, spec: Any, where: str) -> Any:
-        """The class that ``spec`` names."""
+        """Give the class that ``spec`` names."""
         name = spec.get("type", self.default_type) if isinstance(spec, Mapping) else None
         if name is None:
             raise ConfigError(f'{where}: expected dict(type="...", ...) naming one of the {self.name}, not {spec!r}.')
@@ -231,7 +231,7 @@ def find_task(name: str) -> Any:
 
 
 def plugin_parts(config: Any) -> Iterator[tuple[str, type]]:
-    """The parts that ``config`` names by a ``type``, at any depth, which are not modcap's own."""
+    """Find the parts that ``config`` names by a ``type``, at any depth, which are not modcap's own."""
     for spec in filter(is_spec, walk(config)):
         for registry in REGISTRIES.values():
             part = None if registry is TASKS else registry.get(str(spec["type"]))

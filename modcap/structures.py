@@ -1,4 +1,4 @@
-"""The tensors that travel between layers."""
+"""These named tuples carry tensors between the parts of a model."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -55,7 +55,7 @@ class Visual(NamedTuple):
         return features
 
     def merge(self, other: "Visual") -> "Visual":
-        """This, with the grid, the regions and the embedding that ``other`` has."""
+        """Copy this, with the grid, the regions and the embedding of ``other`` wherever it has them."""
         grid = self if other.grid is None else other
         regions = self if other.regions is None else other
         embedding = self.embedding if other.embedding is None else other.embedding

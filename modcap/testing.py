@@ -1,4 +1,4 @@
-"""Contract checks for parts: the ones that sweep modcap's own registries.
+"""These functions check that a part keeps its contract. modcap's own parts pass the same checks.
 
 Each builds a part small, and raises ``AssertionError`` with the broken promise.
 """
@@ -52,7 +52,7 @@ _CAPTIONS = (("one red boat", "one boat on water"), ("two green planes on water"
 
 
 def random_visual(images: int = 3, dim: int = 32, grid: bool = True, regions: bool = False) -> Visual:
-    """Encoded features: a 2 x 3 grid, and four regions of which image ``i`` has ``i % 4 + 1`` real ones."""
+    """Make encoded features: a 2 x 3 grid, and four regions of which image ``i`` has ``i % 4 + 1`` real ones."""
     visual = Visual(torch.randn(images, 6, dim), 2, 3) if grid else Visual()
     if not regions:
         return visual
@@ -63,7 +63,7 @@ def random_visual(images: int = 3, dim: int = 32, grid: bool = True, regions: bo
 
 @torch.random.fork_rng(devices=[])
 def check_encoder_block(spec: Spec, dim: int = 32) -> None:
-    """Shapes on any grid, a batch of one, gradients, images kept apart, and saving and loading."""
+    """Check a block: shapes on any grid, a batch of one, gradients, images kept apart, and saving and loading."""
     torch.manual_seed(0)
     block = ENCODER_BLOCKS.build(spec, dim=dim).train()
     for batch, height, width in [(1, 7, 7), (2, 1, 1), (3, 2, 5)]:
@@ -81,7 +81,7 @@ def check_encoder_block(spec: Spec, dim: int = 32) -> None:
 
 @torch.random.fork_rng(devices=[])
 def check_encoder(spec: Spec, dim: int = 32, grid: bool = True, regions: bool = False) -> None:
-    """The width of its result, gradients, images kept apart, masks, and saving and loading."""
+    """Check an encoder: the width of its result, gradients, images kept apart, masks, and saving and loading."""
     torch.manual_seed(0)
     # An encoder that takes no `dim` cannot change the features' width.
     width = dim + 16 if "dim" in parameters(ENCODERS.find(spec, "encoder")) else dim
@@ -121,7 +121,7 @@ def check_decoder(
     vocabulary: Vocabulary | None = None,
     earlier_layers: int = 0,
 ) -> None:
-    """Shapes, gradients, causality, image-major rows, masks, cached steps, and saving and loading.
+    """Check a decoder: shapes, gradients, causality, image-major rows, masks, cached steps, and saving and loading.
 
     The decoder gets a vocabulary of a few words, unless it needs another ``vocabulary``; and the results of
     that many ``earlier_layers`` of an encoder.
@@ -170,7 +170,7 @@ def _check_steps(decoder: Decoder, visual: Visual, tokens: Tensor, logits: Tenso
 @torch.random.fork_rng(devices=[])
 @torch.no_grad()
 def check_backbone(spec: Spec) -> None:
-    """Any size of image, the shapes in ``Visual``, images kept apart, and rebuilding from a model folder."""
+    """Check a backbone: any size of image, the shapes in ``Visual``, images kept apart, and saving and rebuilding."""
     torch.manual_seed(0)
     backbone = BACKBONES.build(spec).eval()
     noise = np.random.default_rng(0)
@@ -197,7 +197,7 @@ def check_backbone(spec: Spec) -> None:
 @torch.random.fork_rng(devices=[])
 @torch.no_grad()
 def check_search(spec: Spec) -> None:
-    """Shapes, one end token per caption, no special token as a word, true log-probabilities, and seeds."""
+    """Check a search: shapes, one end token per caption, no special token as a word, log-probabilities, and seeds."""
     torch.manual_seed(0)
     decoder = DECODERS.build({"type": "Transformer"}, dim=32, vocab_size=_VOCAB_SIZE).eval()
     visual = random_visual()
@@ -222,12 +222,12 @@ def check_search(spec: Spec) -> None:
 
 @cache
 def _scratch() -> TemporaryDirectory[str]:
-    """It lasts as long as the process."""
+    """Give a temporary folder that lasts as long as the process."""
     return TemporaryDirectory()
 
 
 def _image(number: int) -> Path:
-    """A file of noise, for a reward that looks at its records' images."""
+    """Write a file of noise, for a reward that looks at its records' images."""
     path = Path(_scratch().name, f"{number}.png")
     Image.fromarray(np.random.default_rng(number).integers(256, size=(16, 16, 3), dtype=np.uint8)).save(path)
     return path
@@ -243,7 +243,7 @@ def _training_data(dim: int) -> tuple[Words, list[Record], Batch]:
 
 @torch.random.fork_rng(devices=[])
 def check_loss(spec: Spec, dim: int = 32) -> None:
-    """Finite, named terms on a batch with a row of padding, a gradient for the model, and its mode left as it was."""
+    """Check a loss: finite, named terms on a batch with padding, a gradient for the model, and its mode kept."""
     torch.manual_seed(0)
     vocabulary, records, batch = _training_data(dim)
     # The batch has the features, so the backbone only gives their width, and reads no file.
@@ -265,7 +265,7 @@ def check_loss(spec: Spec, dim: int = 32) -> None:
 
 @torch.random.fork_rng(devices=[])
 def check_reward(spec: Spec, dim: int = 32) -> None:
-    """One finite number per token, nothing for padding, no gradient, and image-major rows that are kept apart."""
+    """Check a reward: one finite number per token, nothing for padding, no gradient, and image-major rows."""
     torch.manual_seed(0)
     vocabulary, records, batch = _training_data(dim)
     reward = REWARDS.build(spec, vocabulary=vocabulary, records=records).train()

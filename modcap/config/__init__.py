@@ -1,1 +1,1 @@
-"""From a config file and its options to a stage: one config that trains one model."""
+"""This package turns a config file and its options into a stage: one config that trains one model."""

@@ -1,4 +1,4 @@
-"""Reading a config: its file and bases, the options that override it, and the references inside it.
+"""This module reads a config: its file and bases, the options that override it, and the references inside it.
 
 ``"${a.b}"`` stands for the value of that key, and ``"@name"`` for the prerequisite of that name. Both are resolved
 after bases and options are merged, so that overriding a variable reaches every use of it.
@@ -69,7 +69,7 @@ def shipped_configs() -> list[str]:
 
 
 def find_config(name: str, folders: list[Path]) -> Path:
-    """The file ``name`` in the first of ``folders`` that has it; or else the shipped config of that name."""
+    """Find the file ``name`` in the first of ``folders`` that has it; or else the shipped config of that name."""
     shipped = name.removeprefix("configs/").removesuffix(".py")
     for path in (*(folder / name for folder in folders), CONFIGS / f"{shipped}.py"):
         if path.is_file():
@@ -78,7 +78,7 @@ def find_config(name: str, folders: list[Path]) -> Path:
 
 
 def config_name(path: Path) -> str:
-    """``pcsftr/ucm`` for a shipped config, and the file's stem for any other."""
+    """Name a config: as in ``pcsftr/ucm`` if it is shipped, and else by the file's stem."""
     return path.relative_to(CONFIGS).with_suffix("").as_posix() if path.is_relative_to(CONFIGS) else path.stem
 
 
@@ -105,7 +105,7 @@ def read_shipped(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _copy_with_located_bases(path: Path, scratch: Path, sources: dict[Path, str]) -> Path:
-    """A copy of ``path`` whose ``_base_`` names such copies of its bases.
+    """Copy ``path`` and its bases into ``scratch``, with each ``_base_`` rewritten to name the copies.
 
     MMEngine knows no ``modcap::`` prefix, and finds ``mmdet::`` through ``pkg_resources``, which setuptools dropped.
     """
@@ -126,7 +126,7 @@ def _copy_with_located_bases(path: Path, scratch: Path, sources: dict[Path, str]
 
 
 def _locate(base: str, child: Path) -> Path:
-    """A base beside ``child``, or one such as ``modcap::pcsftr/ucm.py`` that an installed package ships."""
+    """Find a base beside ``child``, or one such as ``modcap::pcsftr/ucm.py`` that an installed package ships."""
     if not (shipped := re.fullmatch(r"(\w+)::(.+)", base)):
         return (child.parent / base).resolve()
     package, name = shipped.groups()
@@ -138,7 +138,7 @@ def _locate(base: str, child: Path) -> Path:
 
 
 class Resolver:
-    """Resolves values against ``config``, and notes in ``read`` which of its keys they refer to."""
+    """A resolver replaces ``"${key}"`` and ``"@name"`` in a value, and notes in ``read`` the keys that it used."""
 
     def __init__(self, config: dict[str, Any], prerequisite: Callable[[str], Any]) -> None:
         self.config, self.prerequisite = config, prerequisite

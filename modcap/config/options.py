@@ -1,4 +1,4 @@
-"""Options: dotted keys with values, which override a config."""
+"""An option is a dotted key with a value, which overrides a config."""
 
 import ast
 import re
@@ -16,7 +16,7 @@ _QUOTED = re.compile("'[^']*'|\"[^\"]*\"")
 
 
 def parse_options(options: Sequence[str]) -> dict[str, Any]:
-    """``KEY=VALUE`` pairs. A value is as in MMEngine, or a mapping such as ``{type: PMSA, num_heads: 4}``."""
+    """Parse ``KEY=VALUE`` pairs. A value is as in MMEngine, or a mapping such as ``{type: PMSA, num_heads: 4}``."""
     parsed = {}
     for option in options:
         key, equals, text = option.partition("=")

@@ -31,7 +31,7 @@ _INHERITED = ("dataset", "precision", "rendering")  # A prerequisite has these o
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """A config with its options and defaults. It never changes: ``engine.plan`` makes copies that have the last four.
+    """A config with its options and defaults. It never changes: ``engine.plan`` adds the data and keys to a copy.
 
     Attributes:
         config: Where the file said ``"@name"``, it holds that prerequisite's stage.
@@ -94,7 +94,7 @@ def resolve(name: str | Path, options: Mapping[str, Any]) -> Stage:
 
 
 class _Resolution:
-    """Resolves one config file. ``parent`` resolves the config that needs it."""
+    """This turns one config file into a stage. ``parent`` is the resolution of the config that needs it."""
 
     def __init__(self, path: Path, options: Mapping[str, Any], parent: "_Resolution | None") -> None:
         self.path = path
@@ -129,7 +129,7 @@ class _Resolution:
         return Stage(config_name(self.path), config)
 
     def _prerequisite(self, label: str) -> Stage:
-        """The stage that ``"@label"`` stands for."""
+        """Resolve the stage that ``"@label"`` stands for."""
         if label not in self.needs:
             declared = self.values.get("prerequisites") or {}
             options = {key: self.values[key] for key in _INHERITED if key in self.values}
@@ -142,13 +142,13 @@ class _Resolution:
         return self.needs[label]
 
     def _folders(self, name: str) -> list[Path]:
-        """Where a relative path starts from: the folder of the file that spells it out, which may be a base."""
+        """List where a relative path may start: first beside the file that spells it out, which may be a base."""
         quoted = re.compile(rf"[\"']{re.escape(name)}[\"']")
         naming = [path for each in self.lineage for path, text in each.file.sources.items() if quoted.search(text)]
         return [path.parent for path in (*naming, self.path, *self.file.sources)]
 
     def _import_plugins(self) -> list[str]:
-        """Import ``custom_imports``: modules, or files beside the config. Gives names that work from any folder."""
+        """Import ``custom_imports``, modules or files beside the config, and give names that work from any folder."""
         names = self.values.get("custom_imports")
         names = names.get("imports") if isinstance(names, Mapping) else names
         found = []
@@ -161,14 +161,14 @@ class _Resolution:
 
 
 def _copy(value: Any) -> Any:
-    """New dicts and lists, which later options may change, around the same stages."""
+    """Copy the dicts and lists, which later options may change, and keep the same stages in them."""
     return map_leaves(lambda leaf: leaf, value)
 
 
 def _sort_options(
     options: Mapping[str, Any], values: Mapping[str, Any]
 ) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
-    """The options for the config itself, and those for each of its prerequisites by label.
+    """Split the options into those for the config itself, and those for each of its prerequisites by label.
 
     A config that goes on from a prerequisite's model, and describes none itself, has that one. Options about the
     model then go to the prerequisite.

@@ -1,4 +1,4 @@
-"""From a stage to a scored run: its plan, its task, MMEngine's Runner and the run's folder."""
+"""The engine turns a stage into a scored run: it plans the stage, trains its task, and fills the run's folder."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

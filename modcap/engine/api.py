@@ -1,4 +1,4 @@
-"""``modcap.train``: its arguments, which are also the command's flags, and its result. It imports torch when called."""
+"""The arguments of ``modcap.train`` are also the command's flags. It imports torch only when it is called."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

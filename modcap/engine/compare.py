@@ -1,4 +1,4 @@
-"""Finished runs side by side."""
+"""``modcap compare`` sets the scores of finished runs side by side."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -40,7 +40,7 @@ class _Result(NamedTuple):
 
 
 def compare(runs: Sequence[RunFolder], split: str) -> list[Comparison]:
-    """A table for each set of references, with a row for each recipe: runs that differ in their seed alone.
+    """Make a table for each set of references. Runs that differ in their seed alone share a row.
 
     A cross-validated run counts once, with its folds pooled. A title says if the splits of its dataset's runs differ.
     """
@@ -95,6 +95,7 @@ def _scored_images(run: RunFolder, split: str) -> list[Record]:
 
 
 def _rows(recipes: list[list[_Result]]) -> list[dict[str, str]]:
+    """Make a table row from each variant's runs, and test each row's CIDEr against the first row's."""
     # A seed that was run twice is one observation.
     recipes = [list({result.seed: result for result in results}.values()) for results in recipes]
     names = [results[0].name for results in recipes]

@@ -110,6 +110,7 @@ def complete_folds(
 
 
 def _refit_stage(stage: Stage, folds: Sequence[Stage], run: RunFolder) -> Stage:
+    """Give the stage that trains on all the images, for as many epochs as the folds chose."""
     # Tasks need a validation split. These images are trained on too, and decide nothing.
     splits = {"train": as_split("train", chain(*stage.splits.values())), "val": folds[0].splits["val"]}
     stage = keyed(fitted_to_data(with_fixed_epochs(with_division(stage, splits), run.folds())))
@@ -164,6 +165,7 @@ def _with_needs(stage: Stage) -> Iterator[Stage]:
 
 @on_rank_zero
 def _publish_refit(stage: Stage, run: RunFolder, scores: Scores) -> None:
+    """Write the folds' scores into the refitted model's card, and make that model the run's."""
     count = len(run.folds())
     how = f"{count}-fold cross-validation" if count > 1 else "a run on the training split alone"
     note = f"This model was trained on every image, so these are not its own scores. They are those of {how}."

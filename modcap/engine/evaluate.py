@@ -1,4 +1,4 @@
-"""Scoring a run's model folder, so that the scores are those of what the user is given."""
+"""A run is scored from its saved model folder, so that the scores are those of the model that the user gets."""
 
 from functools import partial
 from pathlib import Path
@@ -30,7 +30,7 @@ from modcap.utils.overwriting import check_may_write, keep_receipt
 
 
 class Scored(NamedTuple):
-    """``captions`` and the count of ``parameters`` are a captioner's only."""
+    """One split's scores. Only a captioner has ``captions`` and a count of ``parameters``."""
 
     scores: dict[str, float]
     captions: tuple[Caption, ...] = ()
@@ -46,6 +46,7 @@ def score(
     output: Path | None,
     attention: bool = False,
 ) -> Scored:
+    """Score the run's model on ``split``, and write a captioner's predictions to ``output``, if that is given."""
     compute = Compute(device, config["precision"])
     batch_size = config["val_dataloader"].get("batch_size", BATCH_SIZE)
     if not issubclass(kind := find_task(config["task"]), CaptionerTask):

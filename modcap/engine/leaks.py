@@ -1,4 +1,4 @@
-"""Held-out images that a model has been trained on: keeping them out where modcap splits, and counting the rest."""
+"""A leak is a held-out image that a model was trained on. modcap's own splits avoid leaks, and others are counted."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -30,7 +30,7 @@ def inherited_images(config: Mapping[str, Any], task: type[Task]) -> TrainingIma
 
 
 def trained_on_earlier(final: Stage) -> frozenset[str]:
-    """The digests of the images that the models which a run starts from have learned."""
+    """Give the digests of the images that a run's starting models were trained on."""
     return frozenset().union(*(inherited_images(stage.config, stage.task).digests for stage in final.in_order()))
 
 

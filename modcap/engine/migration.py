@@ -1,4 +1,4 @@
-"""Resuming a run folder of format 1.
+"""This module resumes a run folder of format 1.
 
 Its ``run.json`` has no fingerprint, but one hash of the config and the data. It has no options, and names each
 prerequisite only by its folder in the cache. And its split may part a file from its copies.
@@ -38,6 +38,7 @@ def stage_with_key(stage: Stage, record: dict[str, Any]) -> Stage | None:
 
 
 def _key(stage: Stage) -> str:
+    """Compute the hash that format 1 stored for this stage."""
     defaults = stage.task.all_defaults()
     config = {
         key: value
@@ -76,7 +77,7 @@ def stored_stage(record: dict[str, Any], requested: Stage, options: Mapping[str,
 
 
 def _with_prerequisites(record: dict[str, Any], requested: Stage, found: dict[str, Stage]) -> Stage:
-    """A prerequisite is read from its own record. Where the cache has lost that, it is the requested one."""
+    """Build a record's stage. A prerequisite is read from its own record, or is the requested one if that is lost."""
     for need, path in paired_leaves(requested.config, record["config"]):
         if isinstance(need, Stage) and isinstance(path, str) and path not in found:
             run = RunFolder(Path(path).parent)

@@ -1,4 +1,4 @@
-"""Making a stage ready to run: checking it, giving it its data, and finding its place in the cache."""
+"""Planning makes a stage ready to run: it checks the config, reads the data, and finds the stage's cache folder."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -82,7 +82,7 @@ def fitted_to_data(final: Stage) -> Stage:
 
 
 def keyed(final: Stage, folders: Mapping[Stage, Path] | None = None) -> Stage:
-    """Give each stage its fingerprint, its cache key and its folder. ``folders`` has some in place of today's."""
+    """Give each stage its fingerprint, its cache key and its cache folder, or the folder that ``folders`` names."""
     done: dict[Stage, Stage] = {}
     for original in final.in_order():
         stage = replace(original, config=original.config_with(done.__getitem__))
@@ -94,7 +94,7 @@ def keyed(final: Stage, folders: Mapping[Stage, Path] | None = None) -> Stage:
 
 
 def _fingerprint(stage: Stage) -> dict[str, Any]:
-    """A key that has its default is left out, so that a release which adds a key changes no fingerprint."""
+    """Collect all that decides a stage's model. Keys at their defaults are left out, so a new key changes nothing."""
     defaults = stage.task.all_defaults()
     config = {key: value for key, value in stage.config.items() if key not in INCIDENTAL_KEYS}
     if "train_dataloader" in config and not config.get("augmentation"):  # Then loaders draw no random numbers.
@@ -109,7 +109,7 @@ def _fingerprint(stage: Stage) -> dict[str, Any]:
 
 
 def with_file_digests(config: dict[str, Any], stage: Stage) -> dict[str, Any]:
-    """Copy a stage's config, with the hash of what lies there in place of each path."""
+    """Copy a stage's config, with each path replaced by the hash of that file or folder."""
 
     def content(value: Any) -> Any:
         if isinstance(value, str) and (path := Path(value).expanduser()).exists():

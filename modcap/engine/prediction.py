@@ -1,4 +1,4 @@
-"""Running a model over a split, from stored features."""
+"""These functions run a model over a split, from stored features."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -25,7 +25,7 @@ T = TypeVar("T")
 def model_batches(
     backend: ModelBackend, records: Sequence[Record], compute: Compute, to_caption: bool = False
 ) -> Batches:
-    """Stored features for the model's frozen backbones, and pixels for one that it trains.
+    """Give batches with stored features for the model's frozen backbones, and pixels for one that it trains.
 
     ``to_caption`` adds the images' embeddings, if the search needs them.
     """
@@ -38,7 +38,7 @@ def model_batches(
 
 
 def with_live_features(model: CaptionModel, batch: Batch) -> Batch:
-    """``batch`` with the features of a backbone that is being trained, in fp32 as stored features are."""
+    """Add to ``batch`` the features of a backbone that is being trained, in fp32 as stored features are."""
     if model.backbone is None or batch.pixels is None:
         return batch
     return batch._replace(visual=batch.visual.merge(in_fp32(model.backbone(batch.pixels))))
@@ -52,7 +52,7 @@ def caption_batch(backend: ModelBackend, batch: Batch, attention: bool = False) 
 
 @torch.no_grad()
 def predict_all(predict: Callable[[Batch], list[T]], batches: Batches, compute: Compute, batch_size: int) -> list[T]:
-    """One result per image, in order and in every process."""
+    """Give one result per image, in order. The processes share the work, and each gets all the results."""
     results = []
     for indices in track_batches(shard(torch.arange(len(batches)).split(batch_size)), "Predicting images"):
         batch = map_tensors(compute.put, batches.__getitems__(indices.tolist()))

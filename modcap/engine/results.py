@@ -1,4 +1,4 @@
-"""Finishing a run: its scores, or those of its folds together, and the files that readers and ``compare`` need."""
+"""This module finishes a run: it scores the model or pools the folds, and writes the report and the other results."""
 
 import gzip
 import json
@@ -95,6 +95,7 @@ def check_scores_hold(run: RunFolder, splits: Splits) -> None:
 
 @on_rank_zero
 def _write_results(stage: Stage, run: RunFolder, results: dict[str, Scored], effort: dict[str, Any]) -> None:
+    """Write a captioner's summary, references, model card and report, and then any run's scores."""
     config = stage.settings
     scores = {split: result.scores for split, result in results.items()}
     notes = leak_notes([(stage.splits, run.model)])
@@ -165,7 +166,7 @@ def pool(run: RunFolder, stages: Sequence[Stage]) -> dict[str, dict[str, float]]
 
 
 def _take_results(run: RunFolder, only: RunFolder) -> dict[str, dict[str, float]]:
-    """One fold has nothing to be pooled with, so its results are the run's."""
+    """Copy the results of a run's only fold into the run, as there is nothing to pool them with."""
     for file in only.results(only.splits()):
         if file.is_file() and file != only.metrics:
             with atomic(run.folder / file.name) as copy:

@@ -1,4 +1,4 @@
-"""Finding what ``--resume`` goes on with.
+"""This module decides whether ``--resume`` may continue a run, and with which stage.
 
 A run's ``run.json`` has the fingerprint of its stage, by which a later command is checked. It also has the resolved
 configs, from which the run goes on if a later release has changed a shipped one.
@@ -63,6 +63,7 @@ def _differences(before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
 
 
 def _changed_keys(before: Any, now: Any, key: str) -> Iterator[str]:
+    """Name the dotted keys, at or below ``key``, whose values differ between two configs."""
     if _is_fingerprint(before) and _is_fingerprint(now):
         yield from (f"{difference} of a prerequisite" for difference in _differences(before, now))
     elif isinstance(before, dict) and isinstance(now, dict):
@@ -110,7 +111,7 @@ def stored_stage(run: RunFolder, requested: Stage, options: Mapping[str, Any]) -
         return None
 
     def with_todays_keys(stage: Stage) -> Stage:
-        """The dataset's files may have moved, and config keys may have been added since."""
+        """Add the config keys that are new since the run began, and follow a dataset whose files have moved."""
         stage = Stage(stage.name, stage.task.all_defaults() | stage.config)
         is_same_dataset = stage.config["dataset"] == stored.config["dataset"]
         return stage.with_keys(dataset=requested.config["dataset"]) if is_same_dataset else stage
@@ -120,6 +121,7 @@ def stored_stage(run: RunFolder, requested: Stage, options: Mapping[str, Any]) -
 
 
 def _recorded_stage(record: dict[str, Any]) -> Stage:
+    """Rebuild the stage that ``request_record`` described."""
     stages: dict[str, Stage] = {}
     for place, entry in enumerate(record["stages"]):
         config = map_leaves(lambda value: stages.get(value, value), entry["config"])

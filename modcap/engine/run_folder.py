@@ -1,4 +1,4 @@
-"""A run's folder."""
+"""``RunFolder`` names the files of a run, and writes and replaces them without touching the user's."""
 
 import os
 from collections.abc import Iterable
@@ -45,11 +45,11 @@ class RunFolder:
         self._subfolders = [folder / "folds", folder / "refit"]
 
     def fold(self, number: int) -> "RunFolder":
-        """Folds count from 1."""
+        """Give the run folder of a fold. Folds count from 1."""
         return RunFolder(self.folder / "folds" / str(number))
 
     def folds(self) -> list["RunFolder"]:
-        """None in a run with neither ``--folds`` nor ``--refit``."""
+        """List the folds' run folders. A run with neither ``--folds`` nor ``--refit`` has none."""
         count = read_json(self.record).get("folds", 0) if self.is_run() else 0
         return [self.fold(number) for number in range(1, count + 1)]
 
@@ -61,7 +61,7 @@ class RunFolder:
         return self.folder / ("predictions.json" if split == "test" else f"predictions_{split}.json")
 
     def results(self, splits: Iterable[str]) -> list[Path]:
-        """All that a run on these splits writes, besides its record and its logs. ``metrics.json`` is the last."""
+        """List all that a run on these splits writes, besides its record and its logs, with ``metrics.json`` last."""
         predictions = [self.predictions(split) for split in splits if split != "train"]
         others = [self.checkpoint, self.history, self.model, self.report, self.split, self.references, self.summary]
         return [*others, *predictions, self.metrics]
@@ -70,7 +70,7 @@ class RunFolder:
         return list(read_json(self.split)) if self.split.exists() else []
 
     def splits_digest(self) -> str:
-        """A hash of which images are in which split."""
+        """Hash which images are in which split."""
         return digest({split: sorted(map(str, ids)) for split, ids in read_json(self.split).items()})
 
     def is_run(self) -> bool:
@@ -78,11 +78,12 @@ class RunFolder:
 
     @on_rank_zero
     def has_model(self) -> bool:
-        """``model/`` may be there with none, if it holds files of the user's from an earlier run."""
+        """Tell whether the model is saved. ``model/`` alone proves nothing, as it may hold only the user's files."""
         return (self.model / "config.json").is_file()
 
     @on_rank_zero
     def has_work(self) -> bool:
+        """Tell whether the run or one of its folds has a checkpoint, a model or scores."""
         own = self.is_run() and (self.metrics.exists() or self.checkpoint.exists() or self.has_model())
         return own or any(fold.has_work() for fold in self.folds())
 
@@ -125,7 +126,7 @@ class RunFolder:
 
     @on_rank_zero
     def write_split(self, splits: Splits) -> None:
-        """``modcap test`` follows it, as the dataset may since have grown, and a fold has splits of its own."""
+        """Save each split's image ids for ``modcap test``, as the dataset may grow, and a fold has its own splits."""
         write_json(self.split, {split: [record.id for record in records] for split, records in splits.items()})
 
     @on_rank_zero
@@ -134,11 +135,11 @@ class RunFolder:
 
     @on_rank_zero
     def note(self, **notes: Any) -> None:
-        """Add to the record."""
+        """Add keys to ``run.json``."""
         write_json(self.record, read_json(self.record) | notes)
 
     def score_notes(self) -> list[str]:
-        """What must be said beside the run's scores."""
+        """Give the warnings that belong beside the run's scores, such as of leaked test images."""
         return read_json(self.record).get("score_notes", [])
 
     def _remove_folds(self) -> None:
@@ -165,7 +166,7 @@ class RunFolder:
                 _remove_if_empty(path)
 
     def read(self) -> dict[str, Any]:
-        """The record. Config keys that were added after it was written have their defaults."""
+        """Read ``run.json``. Config keys that were added after it was written get their defaults."""
         if not self.is_run():
             raise ConfigError(f"{self.folder} is no run folder: it has no run.json. Name the folder around model/.")
         record = read_json(self.record)
@@ -177,7 +178,7 @@ class RunFolder:
 
     @property
     def replacement(self) -> "RunFolder":
-        """Where ``--overwrite`` trains, so that the old run stays until the new one is whole."""
+        """The subfolder where ``--overwrite`` trains, so that the old run stays until the new one is whole."""
         return RunFolder(self.folder / ".partial-run")
 
     @on_rank_zero

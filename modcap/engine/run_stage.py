@@ -1,4 +1,4 @@
-"""Running a stage: its missing prerequisites, its own training, and its scores."""
+"""This module runs a stage: it trains the missing prerequisites and then the stage's model, and scores that."""
 
 import shutil
 
@@ -38,7 +38,7 @@ def _action(run: RunFolder) -> str:
 
 
 def complete(stage: Stage, run: RunFolder, device: torch.device, started: float, pooled: bool = False) -> None:
-    """Do all that ``run`` still lacks. It has been begun.
+    """Train and score ``run``, which has been begun, and skip whatever it has done already.
 
     Args:
         started: When the work on it began, by ``time.monotonic``.

@@ -1,4 +1,4 @@
-"""A run from its start to its end: planning it, choosing its folder, and training it or each of its folds."""
+"""This module carries out ``modcap.train``: it plans a run, chooses its folder, and trains it or each of its folds."""
 
 import time
 from collections.abc import Mapping
@@ -40,7 +40,7 @@ class Request:
 
     @property
     def fold_count(self) -> int:
-        """A refit alone has the dataset's own splits as its one fold. A plain run has none."""
+        """The number of folds: 0 for a plain run, and 1 for a refit alone, which uses the dataset's own splits."""
         return self.folds or int(self.refit)
 
 
@@ -122,6 +122,7 @@ def _resume(requested: Stage, request: Request, begun: list[RunFolder]) -> tuple
 
 
 def _plan_for(run: RunFolder, stage: Stage, request: Request) -> tuple[Stage, list[Stage]]:
+    """Plan ``stage`` as the continuation of ``run``, or raise ``OtherRunError`` if it is not."""
     if len(run.folds()) != request.fold_count:
         raise OtherRunError(run.folder, ["the number of folds"])
     stage, parts = _plan(stage, request, run if run.read()["format_version"] == 1 else None)

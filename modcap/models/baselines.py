@@ -22,12 +22,12 @@ _LEAST_CHANCE = 1e-4
 
 
 def image_keys(visual: Visual) -> Tensor:
-    """Unit vectors ``(images, dim)`` by which images are compared."""
+    """Give the unit vectors ``(images, dim)`` by which images are compared."""
     return F.normalize(visual.leading.mean(dim=1), dim=-1)
 
 
 class CandidateDecoder(Decoder):
-    """Says the neighbours' caption that agrees most with their other captions.
+    """This decoder says the neighbours' caption that agrees most with their other captions.
 
     Each token's probability is that agreement, from 0 to 1, and the rest goes to the unknown token.
 
@@ -55,7 +55,7 @@ class CandidateDecoder(Decoder):
         return by_image, DocumentFrequency(list(by_image))
 
     def _consensus(self, images: Tensor) -> tuple[Tensor, float]:
-        """These images' caption with the greatest mean TF-IDF cosine (plain CIDEr) with the rest, and that mean."""
+        """Give these images' caption with the best mean TF-IDF cosine (plain CIDEr) with the rest, and that mean."""
         words, frequency = self._corpus
         tokens, candidates = self.captions[images].flatten(0, 1), np.concatenate(words[images.tolist()])
         agreement = np.zeros(len(candidates))

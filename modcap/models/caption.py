@@ -58,5 +58,5 @@ class CaptionModel(nn.Module):
         return self
 
     def forward(self, visual: Visual, tokens: Tensor) -> Tensor:
-        """Logits ``(rows, length, vocabulary)`` from the backbones' features and ``tokens``, ``(rows, length)``."""
+        """Give logits ``(rows, length, vocabulary)`` for the backbones' features and ``tokens``, ``(rows, length)``."""
         return self.decoder(self.encoder(visual), tokens)

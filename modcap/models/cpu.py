@@ -1,4 +1,4 @@
-"""Layers that are fast on CPUs, and the one place that chooses a matrix library.
+"""These layers are fast on CPUs, and this is the one place that chooses a matrix library.
 
 Only this module calls what torch keeps private. With a torch that lacks any of that, the layers are torch's own.
 """
@@ -33,7 +33,7 @@ _LEAST_PACKED = 2**16  # The same, for a packed matrix's number of weights.
 
 
 def packs_weights(x: Tensor) -> bool:
-    """Whether oneDNN can multiply ``x`` by packed weights. ``torch.backends.mkldnn.enabled`` turns that off.
+    """Tell whether oneDNN can multiply ``x`` by packed weights. ``torch.backends.mkldnn.enabled`` turns that off.
 
     MKL, which torch's own products go to, lays its weights out again for each. With few rows, that is most of its time.
     """
@@ -41,7 +41,7 @@ def packs_weights(x: Tensor) -> bool:
 
 
 def uses_onednn(x: Tensor) -> bool:
-    """Whether oneDNN is the faster even without packed weights.
+    """Tell whether oneDNN is the faster even without packed weights.
 
     MKL leaves AVX-512 unused on some processors, and then reaches less than half the rate. With AVX2 alone, it leads.
     """
@@ -49,7 +49,7 @@ def uses_onednn(x: Tensor) -> bool:
 
 
 def attends_by_onednn(query: Tensor) -> bool:
-    """Whether oneDNN's products beat torch's fused attention on a long sequence. Where there is AMX, they do not."""
+    """Tell whether oneDNN's products beat torch's fused attention on a long sequence. With AMX, they do not."""
     return uses_onednn(query) and not _MATRIX_UNITS
 
 
@@ -71,6 +71,7 @@ class PackedWeights:
         return PackedWeights, (list(self._weights.values()),)  # oneDNN's tensors can be neither copied nor pickled.
 
     def get(self, weight: Tensor, dtype: torch.dtype, transposed: bool = False) -> Tensor:
+        """Give the packed copy of ``weight``, and make it first if it is missing or out of date."""
         key = id(weight), dtype, transposed
         if key not in self._copies or self._copies[key][0] != weight._version:  # `load_state_dict` may change it.
             plain = (weight.T if transposed else weight).detach().to(dtype).contiguous()
@@ -78,7 +79,7 @@ class PackedWeights:
         return self._copies[key][1]
 
     def rebuilt(self, network: nn.Module, rebuild: Callable[[nn.Module], nn.Module]) -> nn.Module:
-        """``rebuild(network)``, made once; or ``network`` itself, if some of its weights are not among these."""
+        """Give ``rebuild(network)``, made once; or ``network`` itself, if some of its weights are not among these."""
         if not hasattr(Tensor, "_version") or not all(weight in self for weight in network.parameters()):
             return network
         versions = [own._version for own in (*network.parameters(), *network.buffers())]
@@ -119,6 +120,7 @@ class Linear(nn.Linear):
         return super().forward(x)
 
     def _packed(self, x: Tensor) -> PackedWeights | None:
+        """Give the packed weights in use, if this layer can multiply ``x`` by them."""
         packed, weight = packed_in_use(), self.weight
         if not packed or weight not in packed or weight.numel() < _LEAST_PACKED:
             return None
@@ -139,13 +141,13 @@ class LinearWithGELU(Linear):
 
 
 def _gelu_in_place(x: Tensor) -> Tensor:
-    """The tanh form, by ``(1 + tanh(u)) / 2 = sigmoid(2u)``. With AVX2, a sigmoid is far quicker than a tanh."""
+    """Apply GELU's tanh form by ``(1 + tanh(u)) / 2 = sigmoid(2u)``. With AVX2, a sigmoid is far quicker."""
     slope = math.sqrt(8 / math.pi)
     return x.mul_(torch.addcmul(x.new_tensor(slope), x, x, value=0.044715 * slope).mul_(x).sigmoid_())
 
 
 def product(x: Tensor, weight: Tensor, bias: Tensor | None = None, gelu: bool = False) -> Tensor:
-    """``x @ weight.T + bias`` by oneDNN, with no gradient."""
+    """Compute ``x @ weight.T + bias`` by oneDNN, with no gradient."""
     then, form = ("gelu", "tanh") if gelu else ("none", "")
     return torch.ops.mkldnn._linear_pointwise(x, weight, None if bias is None else bias.to(x.dtype), then, [], form)
 
@@ -188,7 +190,7 @@ def _compute_dtype(x: Tensor) -> torch.dtype:
 
 
 def _rounded_rows(x: Tensor) -> Tensor:
-    """``x`` as a matrix, with up to a sixteenth more rows of zeros.
+    """Flatten ``x`` to a matrix, and pad it with up to a sixteenth more rows of zeros.
 
     oneDNN compiles and keeps a kernel for each shape. One for each batch's count of tokens would cost gigabytes.
     """
@@ -213,7 +215,7 @@ def use_fast_linear_layers(network: nn.Module) -> None:
 
 
 def use_fast_attention(tower: Any) -> None:
-    """Give a vision tower ``attend_head_by_head``."""
+    """Make a ``transformers`` vision tower attend head by head, where that is faster."""
     from transformers import AttentionInterface
 
     AttentionInterface.register("modcap_head_by_head", attend_head_by_head)
@@ -223,7 +225,7 @@ def use_fast_attention(tower: Any) -> None:
 def attend_head_by_head(
     layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, *, scaling: float, **options: Any
 ) -> tuple[Tensor, None]:
-    """An attention function of ``transformers``. It gives a long sequence's heads to oneDNN, where that is faster."""
+    """Attend for a ``transformers`` layer, and give a long sequence's heads to oneDNN where that is faster."""
     from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
     # oneDNN can add one number to each key's scores, as token merging asks, and knows no other mask.
@@ -237,7 +239,7 @@ def attend_head_by_head(
 
 
 def with_folded_norms(network: nn.Module) -> nn.Module:
-    """A copy of ``network``, in which each batch norm must take the output of the convolution listed before it."""
+    """Copy ``network``, with each batch norm folded into the convolution listed before it, which must be its input."""
     folded = copy.deepcopy(network)
     for module in list(folded.modules()):
         for (name, convolution), (norm_name, norm) in pairwise(list(module.named_children())):

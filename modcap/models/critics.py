@@ -1,4 +1,4 @@
-"""The networks that judge captions: the learned rewards, and the value of an unfinished one.
+"""These networks judge captions: they give the learned rewards, and the value of an unfinished caption.
 
 They read the backbones' features or SigLIP's as they are, so they suit any encoder and decoder.
 """
@@ -24,14 +24,14 @@ class MeanFeatures(nn.ModuleList):
         super().__init__(nn.Sequential(nn.LayerNorm(w), nn.Dropout(dropout), Linear(w, dim)) for w in widths)
 
     def forward(self, visual: Visual) -> list[Tensor]:
-        """One ``(images, dim)`` for each."""
+        """Give one ``(images, dim)`` for the grid and one for the regions."""
         sources = [(x, mask) for x, mask in ((visual.grid, None), (visual.regions, visual.mask)) if x is not None]
         return [project(masked_mean(*source)) for project, source in zip(self, sources, strict=True)]
 
 
 @MODELS.register_module()
 class RewardNetwork(nn.Module):
-    """Images and captions in one space, where their cosine is the reward (A2C, eq. 13 to 15)."""
+    """Embed images and captions in one space, where their cosine is the reward (A2C, eq. 13 to 15)."""
 
     def __init__(
         self,
@@ -50,11 +50,11 @@ class RewardNetwork(nn.Module):
         self.text = Linear(dim, dim)
 
     def embed_images(self, visual: Visual) -> Tensor:
-        """Unit vectors ``(images, dim)``."""
+        """Give unit vectors ``(images, dim)``."""
         return F.normalize(torch.stack(self.image(visual)).mean(dim=0).float(), dim=-1)
 
     def embed_prefixes(self, tokens: Tensor) -> Tensor:
-        """Unit vectors ``(rows, length, dim)`` of the caption up to each token; padding repeats the last.
+        """Give unit vectors ``(rows, length, dim)`` of the caption up to each token; padding repeats the last.
 
         ``tokens`` has words and the end token. A prefix is the mean of its tokens' semantics.
         """
@@ -63,7 +63,7 @@ class RewardNetwork(nn.Module):
         return F.normalize(packing.unpack(self.text(semantics)).float().cumsum(dim=1), dim=-1)
 
     def forward(self, visual: Visual, tokens: Tensor) -> Tensor:
-        """The cosine ``(rows, length)`` of each prefix with its image. Rows are image-major."""
+        """Give the cosine ``(rows, length)`` of each prefix with its image. Rows are image-major."""
         images = self.embed_images(visual).repeat_interleave(len(tokens) // visual.images, dim=0)
         return (self.embed_prefixes(tokens) * images[:, None]).sum(dim=-1)
 
@@ -82,7 +82,7 @@ class SigLIPHeads(nn.Module):
         self.image, self.text = (nn.Parameter(torch.zeros(dim, dim)) for _ in range(2))
 
     def embed_images(self, embeddings: Tensor) -> Tensor:
-        """SigLIP's ``(..., dim)``, as unit vectors of that shape."""
+        """Map SigLIP's image embeddings, ``(..., dim)``, to tuned unit vectors of that shape."""
         return F.normalize(embeddings + embeddings @ self.image, dim=-1)
 
     def embed_texts(self, embeddings: Tensor) -> Tensor:
@@ -91,7 +91,7 @@ class SigLIPHeads(nn.Module):
 
 @MODELS.register_module()
 class ValueNetwork(nn.Module):
-    """The reward still to come, from the image and the words so far (A2C, section 3.3)."""
+    """Predict the reward still to come, from the image and the words so far (A2C, section 3.3)."""
 
     def __init__(
         self, vocab_size: int, grid_dim: int | None = None, region_dim: int | None = None, dim: int = 512
@@ -103,7 +103,7 @@ class ValueNetwork(nn.Module):
         self.head = nn.Sequential(Linear((len(self.image) + 1) * dim, dim), nn.ReLU(), Linear(dim, 1))
 
     def forward(self, visual: Visual, tokens: Tensor) -> Tensor:
-        """The value ``(rows, length)`` after each of ``tokens``, which begin with the start token."""
+        """Give the value ``(rows, length)`` after each of ``tokens``, which begin with the start token."""
         with torch.autocast(tokens.device.type, enabled=False):  # Advantages are small differences of values.
             image = [x.repeat_interleave(len(tokens) // len(x), dim=0) for x in self.image(visual)]
             hidden = image[0].tanh()[None]

@@ -1,4 +1,4 @@
-"""Several captioners as one, which any search can decode."""
+"""An ensemble joins several captioners into one, which any search can decode."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,7 +16,7 @@ from modcap.text.vocabulary import Vocabulary
 
 
 class MixtureDecoder(Decoder):
-    """The mean of the members' word probabilities. It reads the backbones' features, as each has its own encoder."""
+    """Average the members' word probabilities. It reads the backbones' features, as each member has its own encoder."""
 
     def __init__(self, members: Iterable[tuple[nn.Module, Decoder]]) -> None:
         super().__init__()
@@ -72,7 +72,7 @@ class Ensemble(CaptionModel):
 
 
 def joint_architecture(members: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """The arguments of an ``Ensemble`` of models with these configs. It has the first one's backbones."""
+    """Give the arguments of an ``Ensemble`` of models with these configs. It has the first one's backbones."""
     backbones = {name: members[0][name] for name in BACKBONE_PARTS if members[0].get(name)}
     return backbones | {"members": [{key: own.get(key) for key in ("dim", "encoder", "decoder")} for own in members]}
 

@@ -1,4 +1,4 @@
-"""The model folder: all that a trained model needs, as JSON and safetensors. Loading runs no code from it."""
+"""A model folder holds all that a trained model needs, as JSON and safetensors. Loading runs no code from it."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -76,7 +76,7 @@ def save_model(
 
 
 def _separate_tensors(model: nn.Module) -> dict[str, Tensor]:
-    """The weights as safetensors takes them: contiguous, on the CPU, and with tied ones copied."""
+    """Give the weights as safetensors takes them: contiguous, on the CPU, and with tied ones copied."""
     weights, storages = {}, set()
     for name, value in model.state_dict().items():
         value = value.cpu().contiguous()
@@ -87,7 +87,7 @@ def _separate_tensors(model: nn.Module) -> dict[str, Tensor]:
 
 
 def build_model(spec: Mapping[str, Any], vocabulary: Vocabulary | None = None) -> Any:
-    """The model that ``spec`` describes, with no weights loaded."""
+    """Build the model that ``spec`` describes, with no weights loaded."""
     supplied = {} if vocabulary is None else {"vocabulary": vocabulary, "vocab_size": len(vocabulary)}
     return MODELS.build(spec, "model", **supplied)
 
@@ -111,7 +111,7 @@ class ModelFolder:
             )
 
     def vocabulary(self, settings: Mapping[str, Any] | None = None) -> Vocabulary:
-        """The stored vocabulary, with those of ``settings`` that its kind takes, such as ``min_count``."""
+        """Load the stored vocabulary, with those of ``settings`` that its kind takes, such as ``min_count``."""
         self._check_plugins()
         spec = self.config.get("vocabulary", {})
         with self._blaming_config():
@@ -129,7 +129,7 @@ class ModelFolder:
         return vocabulary
 
     def outlier_detector(self) -> OutlierDetector | None:
-        """The record of its training images, which the first release's folders lack."""
+        """Load the detector of images unlike its training images, or give ``None`` if the folder has none."""
         if not (self.path / OUTLIERS_FILE).exists():
             return None
         try:
@@ -138,7 +138,7 @@ class ModelFolder:
             raise self._damaged(f"{OUTLIERS_FILE} cannot be read") from error
 
     def training_images(self) -> TrainingImages | None:
-        """The hashes of the images that it has learned from, which older folders lack."""
+        """Read the hashes of the images that it was trained on, or give ``None`` if the folder has none."""
         if not (self.path / TRAINING_IMAGES_FILE).exists():
             return None
         try:
@@ -147,7 +147,7 @@ class ModelFolder:
             raise self._damaged(f"{TRAINING_IMAGES_FILE} cannot be read") from error
 
     def commits(self) -> dict[str, str]:
-        """The commit of each model on the Hub that its weights started from."""
+        """Give the commit of each model on the Hub that its weights started from."""
         return self.config.get("commits", {})
 
     def _check_plugins(self) -> None:
@@ -157,7 +157,7 @@ class ModelFolder:
                 raise ModelFolderError(f'{self.path} needs "{name}" from the plugin {source}. {cure}.')
 
     def architecture(self) -> dict[str, Any]:
-        """The ``model`` config, once it is known that building it needs no missing plugin and runs no code."""
+        """Give the ``model`` config, after checking that building it needs no missing plugin and runs no code."""
         self._check_plugins()
         with self._blaming_config():
             for spec in filter(is_spec, walk(self.config["model"])):  # At any depth, as in an ensemble's members.
@@ -167,7 +167,7 @@ class ModelFolder:
         return self.config["model"]
 
     def model(self) -> Any:
-        """The model with its weights, on the CPU and in evaluation mode."""
+        """Load the model with its weights, on the CPU and in evaluation mode."""
         spec = self.architecture()
         has_words = {"search", "vocabulary"} & self.config.keys() or (self.path / "vocabulary.json").exists()
         vocabulary = self.vocabulary() if has_words else None

@@ -1,4 +1,4 @@
-"""Pieces that encoders and decoders share."""
+"""Encoders and decoders share these layers and attention functions."""
 
 from collections.abc import Iterable, Iterator
 from typing import Generic, TypeVar, cast
@@ -21,17 +21,17 @@ def check_heads(dim: int, num_heads: int) -> None:
 
 
 def split_heads(x: Tensor, num_heads: int) -> Tensor:
-    """``(batch, length, dim)`` to ``(batch, heads, length, dim / heads)``."""
+    """Reshape ``(batch, length, dim)`` to ``(batch, heads, length, dim / heads)``."""
     return x.unflatten(-1, (num_heads, -1)).transpose(1, 2)
 
 
 def merge_heads(x: Tensor) -> Tensor:
-    """The inverse of ``split_heads``."""
+    """Undo ``split_heads``."""
     return x.transpose(1, 2).flatten(2)
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, visible: Tensor | None = None) -> Tensor:
-    """Scaled dot-product attention. ``visible`` is ``True`` for the keys that a query may see."""
+    """Compute scaled dot-product attention. ``visible`` is ``True`` for the keys that a query may see."""
     scale, width = query.shape[-1] ** -0.5, value.shape[-1]
     if visible is None and _is_step_of_search(query):
         return ((query * scale) @ key.mT).softmax(dim=-1) @ value
@@ -50,27 +50,27 @@ def _fused_attention(query: Tensor, key: Tensor, value: Tensor, visible: Tensor 
 
 
 def _is_step_of_search(query: Tensor) -> bool:
-    """Whether a CPU has a few queries in fp32. The fused kernel then spends its time on setting up each head."""
+    """Tell whether a CPU has a few queries in fp32. The fused kernel then spends its time on setting up each head."""
     in_fp32 = query.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     return query.is_cpu and in_fp32 and not torch.is_grad_enabled() and query.shape[-2] <= _FEW_QUERIES
 
 
 def attention_weights(query: Tensor, key: Tensor, visible: Tensor | None = None) -> Tensor:
-    """The heads' mean attention ``(batch, queries, keys)``, which ``attend`` does not give."""
+    """Compute the heads' mean attention ``(batch, queries, keys)``, which ``attend`` does not give."""
     scores = query @ key.mT / query.shape[-1] ** 0.5
     scores = scores if visible is None else scores.where(visible, -torch.inf)
     return scores.softmax(dim=-1).mean(dim=1)
 
 
 def sinusoids(positions: Tensor, dim: int) -> Tensor:
-    """The Transformer's fixed encoding of ``positions``, with ``dim`` as a new last axis."""
+    """Give the Transformer's fixed encoding of ``positions``, with ``dim`` as a new last axis."""
     rates = 10_000 ** (-torch.arange(0, dim, 2, device=positions.device) / dim)
     angles = positions[..., None] * rates
     return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(-2)[..., :dim]
 
 
 def masked_mean(x: Tensor, mask: Tensor | None) -> Tensor:
-    """The mean of ``(batch, positions, dim)`` over the positions where ``mask`` is ``True``; 0 if none is."""
+    """Average ``(batch, positions, dim)`` over the positions where ``mask`` is ``True``; give 0 if none is."""
     if mask is None:
         return x.mean(dim=1)
     return x.where(mask[..., None], 0).sum(dim=1) / mask.sum(dim=1, keepdim=True).clamp(min=1)

@@ -1,4 +1,4 @@
-"""Telling an image that is unlike a model's training images, by the distance to the nearest (Sun et al. 2022)."""
+"""An outlier is an image that is far from the nearest of a model's training images (Sun et al. 2022)."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +17,7 @@ _FALSE_ALARMS = 0.01
 
 
 def summaries(visual: Visual) -> Tensor:
-    """One unit vector for each image, ``(images, dim)``: the mean of its grid, or else of its regions."""
+    """Give one unit vector for each image, ``(images, dim)``: the mean of its grid, or else of its regions."""
     mask = visual.mask if visual.grid is None else None
     return F.normalize(masked_mean(visual.leading.float(), mask), dim=-1).cpu()
 
@@ -43,6 +43,7 @@ class OutlierDetector(NamedTuple):
         return cls(known, cosines[cosines > -1].quantile(_FALSE_ALARMS, interpolation="lower") - 1e-3)
 
     def unfamiliar(self, visual: Visual) -> list[bool]:
+        """Tell for each image whether it is an outlier."""
         with torch.autocast("cpu", enabled=False):
             return ((summaries(visual) @ self.known.T).amax(dim=1) < self.least_cosine).tolist()
 

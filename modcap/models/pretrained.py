@@ -1,4 +1,4 @@
-"""The life cycle of a part whose weights were trained elsewhere, and the loading of those weights."""
+"""``Pretrained`` is the life cycle of a part whose weights were trained elsewhere. The helpers load those weights."""
 
 from pathlib import Path
 from typing import Any, ClassVar
@@ -27,14 +27,14 @@ class Pretrained(nn.Module):
     loading_arguments: ClassVar[tuple[str, ...]] = ("weights",)
 
     def downloads(self) -> list[Resource]:
-        """The files that ``load_pretrained`` needs."""
+        """List the files that ``load_pretrained`` needs."""
         return []
 
     def load_pretrained(self) -> None:
         """Load the weights that training starts from."""
 
     def portable_spec(self) -> dict[str, Any]:
-        """The config that builds this architecture again on another machine."""
+        """Give the config that builds this architecture again on another machine."""
         return {key: value for key, value in self.spec.items() if key not in self.loading_arguments}
 
     @classmethod
@@ -49,7 +49,7 @@ def load_published(part: Pretrained) -> dict[str, str]:
 
 
 def pretrained_parts(model: nn.Module) -> dict[str, Pretrained]:
-    """A model's backbones and its other pretrained parts, each under its name in the model and in its config."""
+    """Give a model's backbones and its other pretrained parts, each under its name in the model and in its config."""
     return {name: part for name, part in model.named_children() if isinstance(part, Pretrained)}
 
 

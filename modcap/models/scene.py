@@ -1,4 +1,4 @@
-"""PCSFTr's first stage."""
+"""PCSFTr's first stage tunes its backbone with this scene classifier."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -21,5 +21,5 @@ class SceneClassifier(nn.Module):
         self.head = nn.Linear(backbone.dim, len(classes))
 
     def forward(self, pixels: Tensor) -> Tensor:
-        """Logits ``(batch, classes)``."""
+        """Give logits ``(batch, classes)``."""
         return self.head(self.backbone(pixels).grid.mean(dim=1))

@@ -1,4 +1,4 @@
-"""Images and texts in one space, where a cosine says how well a text fits an image: a pretrained SigLIP."""
+"""A pretrained SigLIP embeds images and texts in one space, where a cosine says how well a text fits an image."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
@@ -80,22 +80,22 @@ class ImageText:
         return int(self._config.get("vision_config", {}).get("hidden_size", 768))
 
     def embed_images(self, pictures: Iterable[Picture]) -> Tensor:
-        """Of images that need not be files, such as a scene's tiles. Nothing is stored."""
+        """Embed images that need not be files, such as a large image's tiles. Nothing is stored."""
         return self._joined(list(map(self.see, read_ahead(self.image_tower.read, pictures, _IMAGES_AT_ONCE))))
 
     def stored_images(self, images: Sequence[Path], rendering: Rendering | None = None) -> Tensor:
-        """Of image files. Each is embedded once, and kept in the feature store."""
+        """Give the embeddings of image files. Each is computed once, and kept in the feature store."""
         return self._read(self.image_store(images, rendering or Rendering()))
 
     def embed_texts(self, texts: Sequence[str]) -> Tensor:
-        """Of texts in any letter case. Only the first 63 tokens of each count, which are about 50 words."""
+        """Embed texts in any letter case. Only the first 63 tokens of each count, which are about 50 words."""
         places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
         distinct = list(places)
         batches = [self._embed(distinct[n : n + _TEXTS_AT_ONCE]) for n in range(0, len(distinct), _TEXTS_AT_ONCE)]
         return self._joined(batches)[[places[text] for text in texts]]
 
     def stored_texts(self, texts: Sequence[str]) -> Tensor:
-        """Of texts that will be needed again, such as references. Each is embedded once, and kept."""
+        """Give the embeddings of texts that come again, such as references. Each is computed once, and kept."""
         names = list(map(digest, self._tokens(texts)))  # Texts that SigLIP cannot tell apart share a file.
         folder = cache_entry("features", f"SigLIP-texts-{self._text_key}")
         files = [folder / name[:2] / f"{name}.safetensors" for name in names]
@@ -103,7 +103,7 @@ class ImageText:
         return self._read(FeatureStore(files))
 
     def image_store(self, images: Sequence[Path], rendering: Rendering) -> FeatureStore:
-        """Where ``stored_images`` reads from. One process may call it alone, as the one that scores a run does."""
+        """Fill and give the store of these images' embeddings. One process may call it alone, as when scoring a run."""
         tower = self.image_tower
         folder = features_folder(tower, self.compute, rendering)
         files = [feature_file(folder, tower, image, 0) for image in images]
@@ -115,7 +115,7 @@ class ImageText:
         return FeatureStore(files)
 
     def see(self, pixels: Sequence[Tensor]) -> Visual:
-        """The ``embedding``, on the device, of images as ``image_tower.read`` gives them."""
+        """Embed images as ``image_tower.read`` gives them. The result's ``embedding`` is on the device."""
         with torch.no_grad(), self.compute.autocast(), self._packed_image_tower.in_use():
             return as_stored(self.image_tower(self.compute.put(torch.stack(list(pixels)))))
 
@@ -180,7 +180,7 @@ class ImageText:
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:
-        """SigLIP reads its embedding at the last position and masks nothing, so every text is padded in full."""
+        """The tokeniser. It pads every text in full, as SigLIP reads the last position and masks nothing."""
         length = self._text_tower.config.max_position_embeddings
         tokenizer = Tokenizer.from_str(read_text(self._file("tokenizer.json")))
         padding = read_json(self._file("tokenizer_config.json"))["pad_token"]
@@ -208,12 +208,12 @@ def _fill(folder: Path, sources: Mapping[Path, T], embed: Callable[[list[T]], Vi
 
 
 def prompted(captions: Iterable[str]) -> list[str]:
-    """Captions as scores, rewards and searches embed them: after CLIPScore's prompt."""
+    """Put CLIPScore's prompt before each caption, as scores, rewards and searches do before they embed it."""
     return [f"A photo depicts {caption}" for caption in captions]
 
 
 def image_text(weights: str | None = None, compute: Compute | None = None) -> ImageText:
-    """The SigLIP of this name on the Hugging Face Hub, or in this folder. All who ask for one share it.
+    """Give the SigLIP of this name on the Hugging Face Hub, or in this folder. All who ask for one share it.
 
     Args:
         weights: By default ``google/siglip-base-patch16-224``, which is 0.8 GB.

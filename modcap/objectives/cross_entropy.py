@@ -1,4 +1,4 @@
-"""Teacher-forced training."""
+"""Cross-entropy trains a captioner by teacher forcing."""
 
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -26,6 +26,7 @@ class CrossEntropy(nn.Module):
 
 
 def cross_entropy(decoder: Decoder, encoded: Visual, batch: Batch, label_smoothing: float = 0.0) -> Tensor:
+    """Give the mean loss of the batch's tokens, in which a repeated caption counts as often as it occurs."""
     inputs, targets = batch.tokens[:, :-1], batch.tokens[:, 1:]
     keep = targets != PAD
     logits = decoder.logits_at(encoded, inputs, keep)

@@ -78,7 +78,7 @@ class PolicyGradient(nn.Module, ABC):
     def advantages(
         self, rollouts: Rollouts, batch: Batch, decoder: Decoder, encoded: Visual
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        """Each token's advantage ``(rows, length)``, and any further terms."""
+        """Give each token's advantage ``(rows, length)``, and any further terms."""
 
     def forward(self, model: CaptionModel, batch: Batch) -> dict[str, Tensor]:
         # Without dropout, the policy that is updated is the one that drew the samples.
@@ -111,7 +111,7 @@ class PolicyGradient(nn.Module, ABC):
         }
 
     def _log_policy(self, decoder: Decoder, encoded: Visual, rollouts: Rollouts) -> Tensor:
-        """Log-probabilities ``(tokens, vocabulary)`` under the rules that the sampling kept."""
+        """Give log-probabilities ``(tokens, vocabulary)`` under the rules that the sampling kept."""
         logits = decoder.logits_at(encoded, rollouts.inputs, rollouts.real).float() / self.sampling.temperature
         # Each step's rule, with the words that came before it. Any number stands for the scores of allowed tokens.
         scores = logits.new_zeros(len(rollouts.inputs), logits.shape[1])
@@ -120,7 +120,7 @@ class PolicyGradient(nn.Module, ABC):
         return logits.masked_fill(banned, -1e9).log_softmax(dim=-1)
 
     def mean_of_others(self, values: Tensor) -> Tensor:
-        """For each of ``values``, ``(rows,)``, the mean over the other samples of its image."""
+        """Give, for each of ``values``, ``(rows,)``, the mean over the other samples of its image."""
         by_image = values.view(-1, self.samples)
         return ((by_image.sum(dim=1, keepdim=True) - by_image) / (self.samples - 1)).flatten()
 
@@ -206,12 +206,12 @@ def _frozen_copy(model: CaptionModel | None) -> nn.Module:
 
 
 def discounted_sums(values: Tensor, factor: float) -> Tensor:
-    """For each step of ``(rows, length)``: its value, plus ``factor`` times the next step's sum."""
+    """Give, for each step of ``(rows, length)``, its value plus ``factor`` times the next step's sum."""
     steps = torch.arange(values.shape[1], device=values.device)
     powers = (factor ** (steps - steps[:, None]).clamp(min=0)).triu()
     return (values[:, None] * powers).sum(dim=-1)
 
 
 def explained_variance(values: Tensor, returns: Tensor) -> Tensor:
-    """1 for a critic that foresees the returns, and 0 for one that does no better than their mean."""
+    """Give 1 for a critic that foresees the returns, and 0 for one that does no better than their mean."""
     return 1 - (returns - values).var(correction=0) / returns.var(correction=0).clamp(min=1e-8)

@@ -1,4 +1,4 @@
-"""What reinforcement learning pays a caption: the learned cosine, CIDEr-D, SigLIP's judgement, or a sum of them.
+"""A reward pays a caption in reinforcement learning: the learned cosine, CIDEr-D, SigLIP's cosine, or a sum of them.
 
 A reward maps a batch and captions ``(rows, length)`` of its images (words, the end token, padding) to what each
 token earns, ``(rows, length)``. A caption's reward is the sum of its row.
@@ -34,7 +34,7 @@ _IMAGES_AT_ONCE = 256
 
 
 def trained_network(network: str | Path | nn.Module, vocabulary: Vocabulary | None) -> nn.Module:
-    """A reward or value network, built or from the model folder of its stage."""
+    """Load a reward or value network from the model folder of its stage, unless it is built already."""
     if isinstance(network, nn.Module):
         return network
     folder = ModelFolder(network)
@@ -44,7 +44,7 @@ def trained_network(network: str | Path | nn.Module, vocabulary: Vocabulary | No
 
 
 def reward_of_references(reward: Any, batch: Batch) -> Tensor:
-    """What ``batch.tokens`` earn after their start token, as if a policy had written them."""
+    """Give what ``batch.tokens`` earn after their start token, as if a policy had written them."""
     if hasattr(reward, "of_references"):
         return reward.of_references(batch)
     return reward(batch, batch.tokens[:, 1:])
@@ -126,7 +126,7 @@ class CiderReward(nn.Module):
         return (tokens == END) * self.scores(batch.indices.tolist(), tokens).float().to(tokens.device)[:, None]
 
     def of_references(self, batch: Batch) -> Tensor:
-        """Each of the batch's captions is scored against its image's others, as a policy's would be against all."""
+        """Score each of the batch's captions against its image's others, as a policy's would be against all."""
         images, tokens = batch.indices.tolist(), batch.tokens[:, 1:]
         similarities = self._similarities(images, tokens)
         rows = tokens.unflatten(0, (len(images), -1)).tolist()
@@ -139,12 +139,12 @@ class CiderReward(nn.Module):
         return (tokens == END) * (similarities.sum(dim=-1) / others[:, None]).reshape(-1, 1).float().to(tokens.device)
 
     def scores(self, images: Sequence[int], tokens: Tensor) -> Tensor:
-        """CIDEr-D ``(rows,)`` of image-major captions of the records numbered ``images``."""
+        """Give the CIDEr-D ``(rows,)`` of image-major captions of the records numbered ``images``."""
         counts = torch.tensor([len(self.references[image]) for image in images])
         return (self._similarities(images, tokens).sum(dim=-1) / counts[:, None]).flatten()
 
     def _similarities(self, images: Sequence[int], tokens: Tensor) -> Tensor:
-        """``(images, captions, references)``: CIDEr-D against each reference alone, and 0 against padding."""
+        """Give ``(images, captions, references)``: CIDEr-D against each reference alone, and 0 against padding."""
         references = [self.references[image] for image in images]
         # Axes: image, caption, reference, position.
         words = self.words.of_tokens(tokens)
@@ -154,7 +154,7 @@ class CiderReward(nn.Module):
 
 
 def _stacked(tables: Sequence[np.ndarray]) -> np.ndarray:
-    """Each image's rows, one for each of its captions, as ``(images, captions, columns)`` with padding."""
+    """Stack the images' tables, which have a row for each caption, as ``(images, captions, columns)`` with padding."""
     count, length = (max(table.shape[axis] for table in tables) for axis in (0, 1))
     stack = np.full((len(tables), count, length), PAD, tables[0].dtype)
     for place, table in zip(stack, tables, strict=True):
@@ -199,7 +199,7 @@ class SigLIPReward(nn.Module):
         return self._pay(batch, tokens, _embedded_once(self.siglip, tuple(self._captions(tokens))))
 
     def of_references(self, batch: Batch) -> Tensor:
-        """True captions come again in every epoch and every run, so their embeddings are stored."""
+        """Pay the true captions from stored embeddings, as they come again in every epoch and every run."""
         tokens = batch.tokens[:, 1:]
         return self._pay(batch, tokens, self.siglip.stored_texts(self._captions(tokens)))
 
@@ -212,7 +212,7 @@ class SigLIPReward(nn.Module):
         return (tokens == END) * scores.reshape(-1, 1).to(tokens.device)
 
     def scores(self, images: Tensor, texts: Tensor) -> Tensor:
-        """``(images, captions)``, for the records numbered ``images`` and ``texts``, ``(images, captions, dim)``."""
+        """Score ``texts``, ``(images, captions, dim)``, against the records numbered ``images``: one number each."""
         return (texts * self.images[images, None]).sum(dim=-1)
 
 
@@ -242,12 +242,12 @@ class SigLIPRankReward(SigLIPReward):
 
 @lru_cache(maxsize=1)
 def _embedded_once(siglip: ImageText, texts: tuple[str, ...]) -> Tensor:
-    """The rewards in a ``WeightedSum`` ask for the same captions in turn."""
+    """Embed texts and keep the last result, as the rewards in a ``WeightedSum`` ask for the same captions in turn."""
     return siglip.embed_texts(texts)
 
 
 def siglip_files(config: Any) -> list[Resource]:
-    """The files of each SigLIP that the rewards in ``config`` name. A tuned one's are listed by its own stage."""
+    """List the files of each SigLIP that the rewards in ``config`` name. A tuned one's own stage lists its files."""
     specs = (spec for spec in filter(is_spec, walk(config)) if spec.get("network") is None)
     own = (spec for spec in specs if issubclass(REWARDS.get(str(spec["type"])) or object, SigLIPReward))
     return [file for spec in own for file in image_text(spec.get("weights")).downloads()]

@@ -86,7 +86,7 @@ class Search(ABC):
         """Caption the encoded ``visual``."""
 
     def allowed(self, log_probs: Tensor, words: Tensor) -> Tensor:
-        """``log_probs``, ``(rows, vocabulary)``, with ``-inf`` for each token that may not come next.
+        """Give ``log_probs``, ``(rows, vocabulary)``, with ``-inf`` for each token that may not come next.
 
         ``words`` are the tokens so far, ``(rows, length)``. The limits count words, whatever the tokens are.
         """
@@ -117,12 +117,12 @@ class Search(ABC):
             scores[:, END] = -torch.inf
 
     def count_words(self, tokens: Tensor) -> Tensor | int:
-        """The words in each of some unfinished captions, ``(..., length)``."""
+        """Count the words in each of some unfinished captions, ``(..., length)``."""
         return tokens.shape[-1] if self._pieces is None else self._pieces.word_starts(tokens).sum(dim=-1)
 
 
 def length_for(captions: Iterable[str], vocabulary: Vocabulary, at_least: int) -> int:
-    """The ``max_length`` that cuts none of ``captions`` short, with a quarter to spare where ``at_least`` would."""
+    """Give a ``max_length`` that cuts none of ``captions`` short, with a quarter to spare where ``at_least`` would."""
     longest = 0
     for caption in set(captions):
         if len(tokens := vocabulary.encode(caption)) > max(longest, at_least):  # A word has one token or more.
@@ -131,7 +131,7 @@ def length_for(captions: Iterable[str], vocabulary: Vocabulary, at_least: int) -
 
 
 def needs_embedding(search: object) -> bool:
-    """Whether a search, or its class, asks for ``Visual.embedding`` by setting ``needs_embedding = True``."""
+    """Tell whether a search, or its class, asks for ``Visual.embedding`` by setting ``needs_embedding = True``."""
     return getattr(search, "needs_embedding", False)
 
 
@@ -169,7 +169,7 @@ def forbid_repeats(scores: Tensor, tokens: Tensor, pieces: Pieces, n: int) -> No
 
 
 def _followers(words: list[bytes], n: int) -> set[bytes]:
-    """The words that have followed the last ``n - 1`` before. Punctuation alone is no word."""
+    """Find the words that have followed the last ``n - 1`` before. Punctuation alone is no word."""
     words = [word for word in words if word]
     context = words[len(words) - n + 1 :]
     return {words[start + n - 1] for start in range(len(words) - n + 1) if words[start : start + n - 1] == context}
@@ -198,6 +198,6 @@ def end_with_the_sentence(
 
 
 def _ends_sentence(word: str) -> bool:
-    """The scorer's tokeniser keeps the full stop of an abbreviation, as in "St. Paul"."""
+    """Tell whether a word ends a sentence. An abbreviation, as in "St. Paul", keeps its stop when it is tokenised."""
     is_abbreviation = any(token.endswith(".") for token in tokenize(f"{word} and"))
     return re.search(r"[.!?。！？][\"')”’]*$", word) is not None and not is_abbreviation  # noqa: RUF001

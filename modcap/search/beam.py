@@ -89,5 +89,5 @@ class _Finished:
 
 
 def _take(captions: Tensor, which: Tensor) -> Tensor:
-    """From ``(images, captions, length)``, each image's captions numbered ``which``, ``(images, chosen)``."""
+    """Pick from ``(images, captions, length)`` each image's captions numbered ``which``, ``(images, chosen)``."""
     return captions.gather(1, which[..., None].expand(-1, -1, captions.shape[2]))

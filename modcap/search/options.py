@@ -1,4 +1,4 @@
-"""A model's search, changed for one call."""
+"""These functions change a model's search for one call."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +13,7 @@ _ALTERNATIVES = 3  # With the best.
 
 
 def with_options(spec: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
-    """The config of the search that ``options`` ask for. It keeps what it can of ``spec``, such as length limits."""
+    """Give the config of the search that ``options`` ask for. It keeps what it can of ``spec``, such as its lengths."""
     given = dict(options)
     if given.pop("prompt", None) is not None:  # A model's fewest words are for its own prompt. An answer may be one.
         spec = {key: value for key, value in spec.items() if key != "min_length"}

@@ -1,4 +1,4 @@
-"""Searches that choose among a beam's captions: by their consensus, or by how well each fits the image."""
+"""These searches choose among a beam's captions: by their consensus, or by how well each fits the image."""
 
 from typing import Any
 
@@ -56,7 +56,7 @@ class Consensus(Search):
 
 
 def _agreement(words: np.ndarray) -> Tensor:
-    """CIDEr-D of each caption against each other. With no corpus at hand, all n-grams weigh the same."""
+    """Give the CIDEr-D of each caption against each other. With no corpus at hand, all n-grams weigh the same."""
     return torch.from_numpy(cider_d(words[:, None], words[None], norms(words, None)[None], None))
 
 

@@ -1,4 +1,4 @@
-"""Drawing captions at random."""
+"""``Sampling`` draws captions at random."""
 
 from typing import Any
 
@@ -48,7 +48,7 @@ class Sampling(Search):
 
     @torch.no_grad()
     def draw(self, decoder: Decoder, visual: Visual) -> Hypotheses:
-        """The captions in the order drawn."""
+        """Sample each image's captions, and give them in the order drawn."""
         state = decoder.start(visual).repeat(self.n_best)
         token = torch.full((visual.images * self.n_best,), START, device=visual.device)
         words, totals = token.new_empty(len(token), 0), torch.zeros(len(token), device=token.device)

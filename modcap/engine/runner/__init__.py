@@ -1,1 +1,1 @@
-"""All that adapts MMEngine: its Runner, hooks, optimiser and their config keys."""
+"""This package adapts MMEngine: its Runner, its hooks, its optimiser wrapper and their config keys."""

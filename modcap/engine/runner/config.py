@@ -1,4 +1,4 @@
-"""The config keys that go to MMEngine's Runner."""
+"""This module checks the config keys that go to MMEngine's Runner, and translates them for it."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -39,12 +39,12 @@ _TRACKERS = {
 
 
 def hook_configs(hooks: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
-    """``custom_hooks``, with ours in place of MMEngine's ``EMAHook``."""
+    """Give ``custom_hooks``, with ``TrainedWeightsEMAHook`` in place of MMEngine's ``EMAHook``."""
     return [{**hook, "type": TrainedWeightsEMAHook.__name__} if hook["type"] == "EMAHook" else hook for hook in hooks]
 
 
 def schedule(train_cfg: Mapping[str, int], updates_per_epoch: float) -> dict[str, int]:
-    """MMEngine's ``train_cfg``. Without ``max_epochs``, epochs reach ``min_updates`` and ``min_epochs``."""
+    """Give MMEngine's ``train_cfg``. With no ``max_epochs``, train until ``min_updates`` and ``min_epochs`` are met."""
     given = {key: value for key, value in train_cfg.items() if key not in ("min_updates", "min_epochs", STOP_AT)}
     if "max_epochs" in given or "min_updates" not in train_cfg:
         return given
@@ -53,7 +53,7 @@ def schedule(train_cfg: Mapping[str, int], updates_per_epoch: float) -> dict[str
 
 
 def last_epoch(train_cfg: Mapping[str, Any], updates_per_epoch: float) -> int | None:
-    """The validated epoch that is nearest to ``stop_at``, or ``None`` if validation is to choose."""
+    """Give the validated epoch that is nearest to ``stop_at``, or ``None`` if validation is to choose."""
     if STOP_AT not in train_cfg:
         return None
     if train_cfg[STOP_AT] == 0:  # The folds kept the model that they started from.
@@ -65,7 +65,7 @@ def last_epoch(train_cfg: Mapping[str, Any], updates_per_epoch: float) -> int | 
 
 
 def wrapper_config(section: Mapping[str, Any]) -> dict[str, Any]:
-    """``optim_wrapper``, with ours in place of MMEngine's plain wrapper."""
+    """Give ``optim_wrapper``, with ``Updater`` in place of MMEngine's plain wrapper."""
     kind = section.get("type", "OptimWrapper")
     return {**section, "type": Updater.__name__ if kind == "OptimWrapper" else kind}
 
@@ -143,6 +143,7 @@ def _section(config: Mapping[str, Any], key: str) -> dict[str, Any]:
 
 
 def _check_part(parts: Any, spec: Any, where: str, ignore: Sequence[str] = ()) -> None:
+    """Check that ``spec`` names a class in one of MMEngine's registries, and only arguments that it takes."""
     name = str(spec.get("type")) if isinstance(spec, dict) else str(spec)
     if name not in parts.module_dict or not isinstance(spec, dict):
         raise ConfigError(f'{where}: "{name}" is no {parts.name} type. {suggest(name, parts.module_dict)}')

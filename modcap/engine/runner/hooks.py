@@ -1,4 +1,4 @@
-"""Hooks that make a run visible, repeatable and safe to kill."""
+"""These hooks show a run's progress, and make it repeatable and safe to kill."""
 
 import io
 import math
@@ -74,7 +74,7 @@ class ValidateStartHook(Hook):
 
 
 class ProgressHook(Hook):
-    """A bar with the time left, a line per validation, and the ``history`` of both."""
+    """Show a progress bar, log a line for each validation, and keep the losses and scores in ``history``."""
 
     POINTS_PER_EPOCH = 10
 
@@ -202,7 +202,7 @@ class CheckpointHook(Hook):
 
 
 def _plain(state: dict[str, Any]) -> dict[str, Any]:
-    """Without the functions that a scheduler keeps. It makes them anew, and the safe loader would refuse them."""
+    """Drop the functions from a scheduler's state. It makes them anew, and the safe loader would refuse them."""
     return {name: value for name, value in state.items() if not callable(value)}
 
 
@@ -215,7 +215,7 @@ def _averages(runner: Runner) -> list[torch.nn.Module]:
 
 
 def _pending_gradients(model: torch.nn.Module) -> dict[str, torch.Tensor]:
-    """An epoch can end in the middle of an accumulation, when the processes have not yet averaged theirs."""
+    """Average the processes' gradients, as an epoch can end in the middle of a gradient accumulation."""
     shares = gather({name: p.grad.cpu() for name, p in model.named_parameters() if p.grad is not None})
     names = set().union(*shares)
     return {name: torch.stack([own[name] for own in shares if name in own]).sum(dim=0) / len(shares) for name in names}

@@ -1,4 +1,4 @@
-"""Updating the weights, and averaging them over the updates."""
+"""``Updater`` takes the optimiser's steps, and ``TrainedWeightsEMAHook`` keeps a moving average of the weights."""
 
 import sys
 from collections import defaultdict
@@ -24,7 +24,7 @@ default_constructor.mmcv_full_available = _uses_mmcv_operators
 
 @OPTIM_WRAPPERS.register_module()
 class Updater(optim.OptimWrapper):
-    """MMEngine's wrapper, with two more things.
+    """MMEngine's ``OptimWrapper``, with gradient clipping by group and with loss scaling.
 
     It clips each ``clip_group`` of ``paramwise_cfg`` apart, lest the critic's gradient shrink the policy's.
     And once ``scaler`` is an enabled one, it scales the loss, as fp16 needs. ``AmpOptimWrapper`` refuses a CPU.
@@ -59,7 +59,7 @@ class Updater(optim.OptimWrapper):
 
 @HOOKS.register_module()
 class TrainedWeightsEMAHook(EMAHook):
-    """MMEngine's ``EMAHook`` on the weights that are trained. Its own copies and averages the frozen ones too."""
+    """Average only the weights that are trained. MMEngine's ``EMAHook`` copies and averages the frozen ones too."""
 
     def before_run(self, runner: Runner) -> None:
         self.src_model = _module_of(runner.task.learned_state(keep_vars=True))
@@ -67,7 +67,7 @@ class TrainedWeightsEMAHook(EMAHook):
 
 
 def _module_of(tensors: dict[str, Tensor]) -> nn.Module:
-    """A module that shares the buffers and the trained parameters among ``tensors``, under their dotted names."""
+    """Build a module that shares the buffers and the trained parameters among ``tensors``, under their dotted names."""
     root = nn.Module()
     for name, tensor in tensors.items():
         *path, last = name.split(".")

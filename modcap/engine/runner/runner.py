@@ -1,4 +1,4 @@
-"""Training a task with MMEngine's Runner."""
+"""``fit`` trains a task with MMEngine's Runner."""
 
 import io
 import logging
@@ -37,7 +37,7 @@ from modcap.utils.distributed import gather_shards, on_rank_zero
 
 
 class Runner(mmengine.runner.Runner):
-    """MMEngine's Runner on the task's own device, resuming from our checkpoint."""
+    """MMEngine's Runner, changed to use the task's own device and to resume from ``CheckpointHook``'s file."""
 
     def wrap_model(self, model_wrapper_cfg: Any, model: Task) -> nn.Module:
         self.task = model.to(model.compute.device)
@@ -55,14 +55,14 @@ class Runner(mmengine.runner.Runner):
         next(hook for hook in self.hooks if isinstance(hook, CheckpointHook)).restore(self)
 
     def dump_config(self) -> None:
-        """The run's ``run.json`` has the config."""
+        """Write nothing, as the run's ``run.json`` has the config."""
 
     def _log_env(self, env_cfg: Any) -> None:
         """Skip MMEngine's survey of the machine, which starts compilers to ask their versions."""
 
 
 class _Sampler(DefaultSampler):
-    """A seeded order for each epoch, optionally cut short."""
+    """Give each epoch a seeded order of the images, cut short after ``limit`` of them."""
 
     def __init__(self, batches: Batches, shuffle: bool, seed: int, limit: int | None) -> None:
         super().__init__(batches, shuffle=shuffle, seed=seed, round_up=shuffle)
@@ -106,7 +106,7 @@ class _Validation(BaseMetric):
         self.results.extend(data_samples)
 
     def evaluate(self, size: int) -> dict[str, float]:
-        """MMEngine's would pass the results through pickle files in the current folder."""
+        """Gather and score the results. MMEngine's own method passes them through files in the current folder."""
         results, self.results = gather_shards(self.results), []
         return self.compute_metrics(results)
 

@@ -1,1 +1,1 @@
-"""What a stage trains, chosen by a config's ``task``."""
+"""A task says what a stage trains, and how. A config chooses one by its ``task`` key."""

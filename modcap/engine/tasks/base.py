@@ -1,4 +1,4 @@
-"""The task: MMEngine's model, around ours."""
+"""``Task`` wraps a modcap model as the model that MMEngine's Runner trains."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -27,7 +27,7 @@ from modcap.utils.devices import Compute
 
 
 class Task(BaseModel):
-    """A model with its data, its loss and its validation.
+    """A task joins a model to its data, its loss and its validation.
 
     A subclass builds ``model`` and sets ``stored`` in its constructor. Like any part, it may declare which of its
     config's keys are ``part_arguments`` and ``path_arguments``.
@@ -65,12 +65,12 @@ class Task(BaseModel):
 
     @classmethod
     def all_defaults(cls) -> dict[str, Any]:
-        """The optional config keys, those of every task included."""
+        """Give the optional config keys with their defaults, those of every task included."""
         return RUNNER_DEFAULTS | cls.defaults
 
     @classmethod
     def required_keys(cls) -> list[str]:
-        """The config keys that have no default."""
+        """List the config keys that have no default."""
         return ["dataset", "model", "optim_wrapper", "train_cfg"] if cls.trains else ["dataset", "model"]
 
     @classmethod
@@ -80,25 +80,25 @@ class Task(BaseModel):
 
     @abstractmethod
     def batches(self, split: str) -> Batches:
-        """The data of one split."""
+        """Give the data of one split."""
 
     @abstractmethod
     def loss(self, batch: Batch) -> dict[str, Tensor]:
-        """Terms with ``loss`` in their name are summed; the others are only logged."""
+        """Give a batch's named terms. Those with ``loss`` in their name are summed; the others are only logged."""
 
     @abstractmethod
     def predict(self, batch: Batch) -> list[Any]:
-        """One result per image."""
+        """Give one result per image."""
 
     @abstractmethod
     def score(self, results: Sequence[Any], records: Sequence[Record]) -> dict[str, float]:
-        """The validation scores, ``best_by`` among them."""
+        """Give the validation scores of what ``predict`` gave, with ``best_by`` among them."""
 
     def store_features(self, splits: Splits) -> None:
         """Run the frozen backbones, if there are any, on every split. So a damaged input is found before training."""
 
     def forward(self, *fields: Any, mode: str) -> dict[str, Tensor] | list[Any]:
-        """MMEngine hands over the batch field by field."""
+        """Call ``loss`` or ``predict`` on a batch, which MMEngine hands over field by field."""
         with self.compute.autocast(), self._frozen_weights.in_use():
             return (self.predict if mode == "predict" else self.loss)(Batch(*fields))
 
@@ -110,7 +110,7 @@ class Task(BaseModel):
         """Do nothing: the Runner would otherwise initialise pretrained weights again."""
 
     def learned_state(self, keep_vars: bool = False) -> dict[str, Tensor]:
-        """The weights and buffers that training can change."""
+        """Give the weights and buffers that training can change."""
         frozen = tuple(
             f"{name}."
             for name, module in self.named_modules()
@@ -120,14 +120,14 @@ class Task(BaseModel):
         return {name: value for name, value in state.items() if not name.startswith(frozen)}
 
     def reader(self, backbone: Backbone, split: str) -> Callable[[Picture], Tensor]:
-        """Reads the input of a backbone that is being trained, with the config's augmentation."""
+        """Give the function that reads an image for a backbone in training, with the config's augmentation."""
         # Loader processes may be spawned, which pickles this. A lambda would fail.
         return partial(
             _augmented, backbone, build_augmentation(self.config["augmentation"] if split == "train" else [])
         )
 
     def context(self, split: str) -> dict[str, Any]:
-        """What a loss or a reward on this split is supplied with."""
+        """Give the arguments that are supplied to a loss or a reward on this split."""
         seeing = {"rendering": self.rendering, "compute": self.compute}
         return {"vocabulary": self.vocabulary, "records": self.splits[split], **seeing}
 

@@ -1,4 +1,4 @@
-"""The tasks that train nothing: a pretrained captioner as it was published, and the nearest-neighbour baseline."""
+"""These tasks train nothing: a pretrained captioner as it was published, and the nearest-neighbour baseline."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar

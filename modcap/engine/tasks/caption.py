@@ -1,4 +1,4 @@
-"""Making a captioner: what it starts from, how it is validated, and its training by an objective."""
+"""These tasks make a captioner: they choose its starting weights, train it by an objective, and validate it."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -99,6 +99,7 @@ class CaptionerTask(Task):
             self.outlier_detector = OutlierDetector.fit(self._summaries("train"), self._summaries("val"))
 
     def _summaries(self, split: str) -> Tensor:
+        """Give the outlier detector's vector for up to ``MAX_IMAGES`` evenly spaced images of a split."""
         records = self.splits[split][:: math.ceil(len(self.splits[split]) / MAX_IMAGES)]
         batches = model_batches(self.backend, records, self.compute)
 
@@ -111,7 +112,7 @@ class CaptionerTask(Task):
         return model_batches(self.backend, self.splits[split], self.compute, to_caption=split != "train")
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
-        """A captioner that is ready once it is built has none."""
+        """Give no terms, as a captioner that is ready once it is built has no loss."""
         return {}
 
     def predict(self, batch: Batch) -> list[str]:
@@ -123,7 +124,7 @@ class CaptionerTask(Task):
 
 
 def _given_search(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The config's search. ``max_length=None`` takes back the length that a base config has set."""
+    """Give the config's search. ``max_length=None`` takes back the length that a base config has set."""
     spec = config["search"]
     if not isinstance(spec, Mapping):
         raise ConfigError(f'search: expected dict(type="BeamSearch", ...), not {spec!r}.')
@@ -198,7 +199,7 @@ def _lora(config: Mapping[str, Any], model: CaptionModel) -> LoRA | None:
 
 
 def starting_vocabulary(config: Mapping[str, Any], records: Sequence[Record]) -> Vocabulary:
-    """The training captions' vocabulary. A model that goes on from another has that one's, which may ``grow``."""
+    """Fit a vocabulary to the captions. A model that starts from another takes that one's, which may ``grow``."""
     spec, source = config["vocabulary"], config["init_from"].get("model")
     vocabulary = ModelFolder(source).vocabulary(spec) if source else VOCABULARIES.build(spec, "vocabulary")
     if not source or vocabulary.grow:
@@ -210,7 +211,7 @@ def starting_vocabulary(config: Mapping[str, Any], records: Sequence[Record]) ->
 
 
 def load_starting_weights(model: CaptionModel, vocabulary: Vocabulary, init_from: Mapping[str, str]) -> dict[str, str]:
-    """Load them, and give the commit of each model on the Hub that they come from."""
+    """Load the published weights and those of ``init_from``, and give the commit of each Hub model behind them."""
     commits: dict[str, str] = {}
     for part in _published_parts(model, init_from):
         commits |= load_published(part)
@@ -227,7 +228,7 @@ def load_starting_weights(model: CaptionModel, vocabulary: Vocabulary, init_from
 
 
 def untrained_model(config: Mapping[str, Any]) -> CaptionModel:
-    """The config's model, with a vocabulary that has seen no captions: enough to find the config's mistakes."""
+    """Build the config's model with a vocabulary that has seen no captions, which is enough to find mistakes."""
     model = build_model(config["model"], VOCABULARIES.build(config["vocabulary"], "vocabulary"))
     for name, part in pretrained_parts(model).items():
         try:
@@ -238,7 +239,7 @@ def untrained_model(config: Mapping[str, Any]) -> CaptionModel:
 
 
 def starting_files(model: CaptionModel, config: Mapping[str, Any]) -> list[Resource]:
-    """The files that the vocabulary and the weights need, apart from prerequisites' models."""
+    """List the files that the vocabulary and the weights need, apart from prerequisites' models."""
     init_from = config["init_from"]
     check_keys(init_from, ["model", *BACKBONE_PARTS], "init_from")
     files: list[Resource] = [local_file(source) for source in init_from.values() if isinstance(source, str)]
@@ -248,7 +249,7 @@ def starting_files(model: CaptionModel, config: Mapping[str, Any]) -> list[Resou
 
 
 def _published_parts(model: CaptionModel, init_from: Mapping[str, Any]) -> list[Pretrained]:
-    """The pretrained parts whose weights come from no earlier model."""
+    """List the pretrained parts whose weights come from no earlier model."""
     if "model" in init_from:
         return []
     return [part for name, part in pretrained_parts(model).items() if name not in init_from]

@@ -1,4 +1,4 @@
-"""Training the networks that judge captions: the reward network, the value network and SigLIP's heads."""
+"""These tasks train the networks that judge captions: the reward network, the value network and SigLIP's heads."""
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -28,7 +28,7 @@ from modcap.utils.distributed import batch_mean
 
 
 class ContrastiveTask(Task):
-    """A two-way contrastive loss: each caption must find its image, and each image its captions.
+    """Train by a two-way contrastive loss: each caption must find its image, and each image its captions.
 
     A subclass has the config key ``temperature``.
     """
@@ -38,7 +38,10 @@ class ContrastiveTask(Task):
 
     @abstractmethod
     def embed(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        """Unit vectors ``(images, dim)`` and ``(images, captions, dim)``, and ``True`` for each real caption."""
+        """Embed images, ``(images, dim)``, and captions, ``(images, captions, dim)``, as unit vectors.
+
+        The third result is ``True`` for each real caption.
+        """
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         images, captions, real = self.embed(batch)
@@ -51,7 +54,7 @@ class ContrastiveTask(Task):
         return [(image.cpu(), own[real].cpu()) for image, own, real in zip(*self.embed(batch), strict=True)]
 
     def score(self, results: Sequence[tuple[Tensor, Tensor]], records: Sequence[Record]) -> dict[str, float]:
-        """Recall within galleries of 1,000 images and all their captions. Ties count against."""
+        """Measure recall within galleries of 1,000 images and all their captions. A tie counts as a wrong answer."""
         to_text, to_image = [], []
         for start in range(0, max(1, len(results) - self.GALLERY + 1), self.GALLERY):
             images, captions = zip(*results[start : start + self.GALLERY], strict=True)

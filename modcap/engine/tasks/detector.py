@@ -1,4 +1,4 @@
-"""Training an mmdet detector on a dataset's boxes."""
+"""This task trains an mmdet detector on a dataset's boxes."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -63,7 +63,7 @@ class DetectorTask(Task):
         ]
 
     def score(self, results: Sequence[list[Box]], records: Sequence[Record]) -> dict[str, float]:
-        """An object is found by one detection of its class, with an IoU of at least 0.5."""
+        """Give recall, precision and F1. An object is found by one detection of its class, at an IoU from 0.5."""
         hits = 0
         for found, record in zip(results, records, strict=True):
             unfound = set(range(len(record.boxes)))
@@ -80,7 +80,7 @@ class DetectorTask(Task):
 
 
 class _Initializer(BaseModule):
-    """Gives a detector its first weights. As the outermost module, the detector would log every tensor."""
+    """Give a detector its first weights. As the outermost module, the detector would log every tensor."""
 
     def __init__(self, detector: BaseModule) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Gathering trained captioners into one model folder, which takes the place of training."""
+"""This task joins trained captioners into one model folder, and trains nothing."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -62,6 +62,6 @@ class EnsembleTask(CaptionerTask):
 
 
 def _image_features(member: ModelFolder) -> list[object]:
-    """What decides the features that a member gets of an image: its rendering and its backbones."""
+    """List what decides the features that a member gets of an image: its rendering and its backbones."""
     backbones = [(backbone.image_size, weights_digest(backbone)) for backbone in member.model().backbones()]
     return [member.config.get("rendering", {}), backbones]

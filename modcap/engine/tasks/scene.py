@@ -1,4 +1,4 @@
-"""Tuning a backbone on scene classification."""
+"""This task tunes a backbone on scene classification."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
@@ -22,6 +22,7 @@ from modcap.utils.devices import Compute
 
 
 def has_scenes(splits: Splits) -> bool:
+    """Tell whether the training images have two scene labels or more, and some validation image has a label."""
     scenes = {split: {record.scene for record in records} - {None} for split, records in splits.items()}
     return len(scenes["train"]) > 1 and bool(scenes["val"])
 

@@ -1,4 +1,4 @@
-"""The backbone contract, and what backbones of regions share."""
+"""``Backbone`` is the contract of the backbones. The helpers here prepare pixels and pad regions."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -28,25 +28,25 @@ class Backbone(Pretrained, ABC):
     image_size: int = 224
 
     def read(self, picture: Picture) -> Tensor:
-        """One image's input to ``forward``: by default ``(3, image_size, image_size)`` bytes."""
+        """Turn a picture into its input to ``forward``: by default ``(3, image_size, image_size)`` bytes."""
         return channels_first(picture.rgb.resize((self.image_size, self.image_size), Image.Resampling.BICUBIC))
 
     def identify(self, image: Path) -> str:
-        """What the stored features of ``image`` depend on, apart from this backbone: its bytes."""
+        """Give a text for all that an image's stored features depend on besides the backbone: by default its hash."""
         return content_digest(image)
 
     @abstractmethod
     def forward(self, pixels: Tensor) -> Visual:
-        """The features of a stack of what ``read`` gives."""
+        """Compute the features of a batch, which is a stack of what ``read`` gives."""
 
 
 def channels_first(image: Image.Image) -> Tensor:
-    """A colour image as bytes ``(channels, height, width)``. torchvision has the same, and is slow to import."""
+    """Turn a colour image into bytes ``(channels, height, width)``. torchvision can too, but is slow to import."""
     return torch.from_numpy(np.array(image)).permute(2, 0, 1)
 
 
 def normalize(pixels: Tensor, mean: Sequence[float], std: Sequence[float]) -> Tensor:
-    """Bytes ``(batch, 3, height, width)`` as standardised floats, in the layout fastest for convolutions."""
+    """Turn bytes ``(batch, 3, height, width)`` into standardised floats, in the layout fastest for convolutions."""
     centre, spread = (torch.tensor(v, device=pixels.device).view(3, 1, 1) * 255 for v in (mean, std))
     return (pixels.contiguous(memory_format=torch.channels_last) - centre) / spread
 

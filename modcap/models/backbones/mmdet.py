@@ -82,7 +82,7 @@ class MMDetRegions(Backbone):
                 raise DataError(f"{file} does not fit the detector: it lacks {summarize(missing, 3)}.")
 
     def read(self, picture: Picture) -> Tensor:
-        """``(4, image_size, image_size)``: red, green and blue, and a band that is 0 on the padding."""
+        """Give ``(4, image_size, image_size)``: red, green and blue, and a band that is 0 on the padding."""
         side = self.image_size
         pixels = channels_first(resize_longest(picture.rgb, side, Image.Resampling.BILINEAR).convert("RGBA"))
         return F.pad(pixels, (0, side - pixels.shape[2], 0, side - pixels.shape[1]))
@@ -101,7 +101,7 @@ class MMDetRegions(Backbone):
         return pad_detections([Detections(x, f.bboxes / e, f.labels, f.scores) for x, f, e in images], self.max_regions)
 
     def loss(self, pixels: Tensor, boxes: Sequence[Tensor], labels: Sequence[Tensor]) -> dict[str, Any]:
-        """mmdet's training losses, for each image's ``boxes`` in fractions of the image."""
+        """Compute mmdet's training losses, for each image's ``boxes`` in fractions of the image."""
         with torch.autocast(pixels.device.type, enabled=False):
             inputs, samples, extents = self._prepare(pixels)
             for sample, extent, own_boxes, own_labels in zip(samples, extents, boxes, labels, strict=True):
@@ -109,7 +109,7 @@ class MMDetRegions(Backbone):
             return self.detector.loss(inputs, samples)
 
     def _prepare(self, pixels: Tensor) -> tuple[Tensor, list[Any], Tensor]:
-        """The detector's input, its notes on each image, and each image's width, height, width, height."""
+        """Give the detector's input, its notes on each image, and each image's width, height, width, height."""
         from mmdet.structures import DetDataSample
 
         real = pixels[:, 3:] > 0
@@ -125,6 +125,7 @@ class MMDetRegions(Backbone):
         return heads[-1] if isinstance(heads, torch.nn.ModuleList) else heads
 
     def _roi_features(self, maps: Sequence[Tensor], boxes: list[Tensor]) -> Sequence[Tensor]:
+        """Give each image's region features: what the detector's last classifier reads for its ``boxes``."""
         from mmdet.structures.bbox import bbox2roi
 
         head, rois = self.detector.roi_head, bbox2roi(boxes)

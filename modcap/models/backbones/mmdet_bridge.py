@@ -1,4 +1,4 @@
-"""Importing mmdet with no compiler, and building its detectors from configs that nobody has vouched for."""
+"""This module imports mmdet without its compiled operators, and reads untrusted configs and checkpoints safely."""
 
 import sys
 from collections import OrderedDict
@@ -43,7 +43,7 @@ class _Operators(ModuleType):
 
 
 def mmdet_configs() -> Path:
-    """The configs in mmdet's wheel."""
+    """Give the folder of the configs in mmdet's wheel."""
     require("det", "an mmdet detector")
     spec = find_spec("mmdet")
     assert spec and spec.origin
@@ -52,7 +52,7 @@ def mmdet_configs() -> Path:
 
 @cache
 def _import_mmdet() -> bool:
-    """Whether the compiled operators are there."""
+    """Import mmdet, and tell whether mmcv has its compiled operators."""
     require("det", "an mmdet detector")
     try:
         compiled = find_spec("mmcv._ext") is not None
@@ -74,6 +74,7 @@ def _import_mmdet() -> bool:
 
 
 def build_detector(spec: Mapping[str, Any]) -> Any:
+    """Build an mmdet detector, and refuse a config that names anything but mmdet's own parts."""
     compiled = _import_mmdet()
     from mmcv.ops import RoIAlign
     from mmdet.registry import MODELS
@@ -98,7 +99,7 @@ def _names(spec: Any) -> Iterator[str]:
 
 
 def _safe_names() -> set[str]:
-    """MMEngine imports any other name as a module, and mmcv passes the name of an NMS to ``eval``."""
+    """Give the types that a config may name. MMEngine imports any other, and mmcv passes an NMS's name to ``eval``."""
     from mmdet.registry import MODELS, TASK_UTILS
 
     parts = MODELS.parent.module_dict | MODELS.module_dict | TASK_UTILS.module_dict
@@ -108,7 +109,7 @@ def _safe_names() -> set[str]:
 
 
 def published_checkpoint(config: object) -> Download:
-    """The checkpoint that mmdet's model zoo lists for one of its configs. The zoo gives no checksums."""
+    """Find the checkpoint that mmdet's model zoo lists for one of its configs. The zoo gives no checksums."""
     index = mmdet_configs() / Path(str(config)).parent / "metafile.yml" if isinstance(config, str) else None
     for model in yaml.safe_load(index.read_bytes())["Models"] if index and index.is_file() else []:
         if model.get("Config") == f"configs/{config}" and (address := model.get("Weights")):
@@ -171,6 +172,7 @@ def _read_old_format(path: Path) -> Any:
 
 
 def read_checkpoint(path: Path) -> dict[str, Tensor]:
+    """Read a detector's weights from a safetensors or a torch file, without running code from it."""
     try:
         if path.suffix == ".safetensors":
             return safetensors.torch.load_file(path)

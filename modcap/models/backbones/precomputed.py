@@ -1,4 +1,4 @@
-"""Regions that others have extracted, so that no detector is run: bottom-up TSV, VinVL TSV and folders of ``.npz``."""
+"""This backbone reads regions that others have extracted: bottom-up TSV, VinVL TSV and folders of ``.npz``."""
 
 import base64
 import filecmp
@@ -26,7 +26,7 @@ _SCANNING = threading.Lock()  # Images are read in threads, and the files need s
 
 
 class StoredRegions(NamedTuple):
-    """``features`` is ``(regions, dim)``; ``boxes`` is in pixels of an image of ``size``, width by height."""
+    """One image's regions: ``features``, ``(regions, dim)``, and ``boxes`` in pixels of ``size``, width by height."""
 
     features: np.ndarray
     boxes: np.ndarray | None = None
@@ -120,7 +120,7 @@ class PrecomputedRegions(Backbone):
         return f"{self._digest} {image.name} {super().identify(image)}"
 
     def read(self, picture: Picture) -> Tensor:
-        """``(max_regions, dim + 6)``: each region's feature, box and score, and 1 if it is real."""
+        """Give ``(max_regions, dim + 6)``: each region's feature, box and score, and 1 if it is real."""
         if picture.path is None:
             raise DataError("precomputed regions are found by file name, so the image must be given as a path.")
         features, boxes, scores, size = self.files[picture.path]
@@ -147,7 +147,7 @@ def _scan_table(file: Path) -> Iterator[tuple[str, _Place]]:
 
 
 def _floats(text: str | bytes, rows: int, *widths: int) -> np.ndarray:
-    """Base64 as ``(rows, width)``, for the first of ``widths`` that fits."""
+    """Decode base64 as ``(rows, width)``, for the first of ``widths`` that fits."""
     values = np.frombuffer(base64.b64decode(text, validate=True), np.float32)
     for width in widths:
         if values.size == rows * width:
@@ -156,7 +156,7 @@ def _floats(text: str | bytes, rows: int, *widths: int) -> np.ndarray:
 
 
 def _vinvl_features(text: str | bytes, count: int, dim: int) -> StoredRegions:
-    """Six values may follow each feature: its box's edges, width and height, in fractions of the image."""
+    """Decode VinVL's features. Six values may follow each: its box's edges, width and height, as fractions."""
     values = _floats(text, count, dim, dim + 6)
     if values.shape[1] == dim:
         return StoredRegions(values)

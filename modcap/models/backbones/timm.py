@@ -110,7 +110,7 @@ class Timm(Backbone):
         return Visual(grid.flatten(1, 2), *grid.shape[1:3])
 
     def _features(self, pixels: Tensor) -> Any:
-        """A frozen ResNet on a CPU has its norms folded. In a lower precision, that would change the features."""
+        """Run the network. A frozen ResNet on a CPU has its norms folded in fp32, where that changes no feature."""
         packed, learns = packed_in_use(), self.network.training or torch.is_grad_enabled()
         is_fp32_on_cpu = pixels.is_cpu and not torch.is_autocast_enabled("cpu")
         if not packed or learns or not is_fp32_on_cpu or not self._is_resnet:
@@ -120,7 +120,7 @@ class Timm(Backbone):
         return torch.cat([folded.forward_features(batch) for batch in pixels.split(at_once)])
 
     def _as_grid(self, features: Any) -> Tensor | None:
-        """``(batch, height, width, channels)``, from a feature map or from the tokens of a square of patches."""
+        """Reshape a feature map, or the tokens of a square of patches, to ``(batch, height, width, channels)``."""
         if not isinstance(features, Tensor) or features.ndim not in (3, 4):
             return None
         if features.ndim == 4:

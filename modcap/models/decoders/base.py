@@ -38,14 +38,14 @@ class Decoder(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, visual: Visual, tokens: Tensor) -> Tensor:
-        """Logits ``(rows, length, vocabulary)`` of the word after each of ``tokens``, ``(rows, length)``."""
+        """Give the logits ``(rows, length, vocabulary)`` of the word after each of ``tokens``, ``(rows, length)``."""
 
     def logits_at(self, visual: Visual, tokens: Tensor, keep: Tensor) -> Tensor:
-        """``forward(visual, tokens)[keep]``, where ``keep`` is ``True`` on a prefix of each row."""
+        """Give ``forward(visual, tokens)[keep]``, where ``keep`` is ``True`` on a prefix of each row."""
         return self(visual, tokens)[keep]
 
     def start(self, visual: Visual) -> State:
-        """The state before the start token, with one row per image."""
+        """Give the state before the start token, with one row per image."""
         return State(visual, torch.empty(visual.images, 0, dtype=torch.long, device=visual.device))
 
     def step(self, state: State, token: Tensor) -> tuple[Tensor, State]:
@@ -54,12 +54,12 @@ class Decoder(nn.Module, ABC):
         return self(state.shared, tokens)[:, -1], State(state.shared, tokens)
 
     def attention(self, visual: Visual, tokens: Tensor) -> Tensor | None:
-        """Where the decoder looks after each token, ``(rows, length, grid positions + regions)``, if it can tell."""
+        """Give where the decoder looks after each token, ``(rows, length, grid positions + regions)``, if it can."""
         return None
 
 
 def all_features(visual: Visual) -> tuple[Tensor, Tensor | None]:
-    """The grid, then the regions, as one sequence; and its mask, unless every position is real."""
+    """Join the grid and then the regions into one sequence. Give its mask too, or ``None`` if there is only a grid."""
     if visual.regions is None or visual.mask is None:
         assert visual.grid is not None
         return visual.grid, None
@@ -70,7 +70,7 @@ def all_features(visual: Visual) -> tuple[Tensor, Tensor | None]:
 
 
 def with_features(visual: Visual, features: Tensor) -> Visual:
-    """``visual`` with a new grid and new regions, from one sequence in the order of ``all_features``."""
+    """Copy ``visual`` with a new grid and new regions, from one sequence in the order of ``all_features``."""
     cells = 0 if visual.grid is None else visual.grid.shape[1]
     return visual._replace(
         grid=None if visual.grid is None else features[:, :cells],

@@ -1,4 +1,4 @@
-"""Decoders that compute on real tokens only: their attention to earlier words and to the image, and their base class.
+"""A packed decoder computes on real tokens only. This module has its base class and its attention layers.
 
 Teacher forcing and stepping are one computation, so that they cannot drift apart.
 """
@@ -28,7 +28,7 @@ Past = tuple[list[KeysValues], Tensor]  # Each layer's keys and values, and each
 
 
 class Packing(NamedTuple):
-    """Moves between ``(rows, length, ...)`` and a flat list of the tokens that are not padding.
+    """A packing moves between ``(rows, length, ...)`` and a flat list of the tokens that are not padding.
 
     Linear layers, which are most of the arithmetic, run on the list. Only attention needs the rows.
     """
@@ -67,7 +67,7 @@ class MaskMHA(nn.Module):
         self.out = Linear(dim, dim)
 
     def begin(self, prefix: Tensor) -> KeysValues:
-        """The past before any word: keys and values of ``prefix``, ``(rows, length >= 0, dim)``."""
+        """Give the past before any word: keys and values of ``prefix``, ``(rows, length >= 0, dim)``."""
         _, key, value = self._heads(self.qkv(prefix))
         return key, value
 
@@ -97,7 +97,7 @@ class CausalTransformer(nn.Module):
         self.norm = nn.LayerNorm(dim)
 
     def begin(self, rows: int) -> Past:
-        """The past before any word."""
+        """Give the past before any word."""
         nothing = self.norm.weight.new_zeros(rows, 0, len(self.norm.weight))
         return [layer.begin(nothing) for layer in self.attentions], nothing.new_zeros(rows, 1, dtype=torch.long)
 
@@ -127,7 +127,7 @@ class CrossMHA(nn.Module):
         self.out = Linear(dim, dim)
 
     def remember(self, features: Tensor) -> KeysValues:
-        """Keys and values of ``features``, ``(images, positions, dim)``."""
+        """Compute the keys and values of ``features``, ``(images, positions, dim)``."""
         key, value = self.key_value(features).chunk(2, dim=-1)
         # Every step reads them, which is faster with each head's in one piece.
         return split_heads(key, self.num_heads).contiguous(), split_heads(value, self.num_heads).contiguous()
@@ -155,7 +155,7 @@ class PackedDecoder(Decoder):
     def read(
         self, state: State, tokens: Tensor, packing: Packing, maps: list[Tensor] | None = None
     ) -> tuple[Tensor, State]:
-        """Packed logits ``(tokens, vocabulary)`` for ``tokens``, ``(rows, length)``, and the state after them.
+        """Give packed logits ``(tokens, vocabulary)`` for ``tokens``, ``(rows, length)``, and the state after them.
 
         ``maps``, if given, gains the weights of each attention to the image, ``(rows, length, positions)``.
         """
@@ -170,7 +170,7 @@ class PackedDecoder(Decoder):
         return self.read(state, token[:, None], Packing(len(token), 1))
 
     def attention_maps(self, visual: Visual, tokens: Tensor) -> list[Tensor]:
-        """The weights of each attention to the image, in the order of their use."""
+        """Give the weights of each attention to the image, in the order of their use."""
         maps: list[Tensor] = []
         self._teacher_forced(visual, tokens, Packing(*tokens.shape), maps)
         return maps

@@ -64,7 +64,7 @@ class Transformer(PackedDecoder):
         self.classifier = Linear(dim, vocab_size)
 
     def prefix(self, features: Tensor, mask: Tensor | None) -> Tensor:
-        """What self-attention sees before the first word, ``(images, length, dim)``: nothing."""
+        """Give what self-attention sees before the first word, ``(images, length, dim)``. Here that is nothing."""
         return features[:, :0]
 
     def start(self, visual: Visual) -> State:
@@ -95,5 +95,5 @@ class SemanticTransformer(Transformer):
     """PCSFTr's decoder: with SMaskMHA, every word also attends to the image's mean feature (eq. 12 to 16)."""
 
     def prefix(self, features: Tensor, mask: Tensor | None) -> Tensor:
-        """The global token ``g``, which joins the keys and values and asks no query."""
+        """Give the global token ``g``, which joins the keys and values and asks no query."""
         return masked_mean(features, mask)[:, None]

@@ -1,4 +1,4 @@
-"""The encoder: features brought to the model's width, and layers of blocks over the grid."""
+"""The encoder brings features to the model's width, and runs layers of blocks over the grid."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -100,7 +100,7 @@ def _projection(in_dim: int | None, dim: int, dropout: float) -> nn.Module:
 
 
 def grid_positions(height: int, width: int, dim: int, device: torch.device) -> Tensor:
-    """``(height * width, dim)``: half the channels encode the row, and half the column."""
+    """Encode each cell's place as ``(height * width, dim)``: half the channels for the row, and half for the column."""
     index = torch.arange(height * width, device=device)
     return torch.cat([sinusoids(index // width, dim // 2), sinusoids(index % width, dim - dim // 2)], dim=-1)
 

@@ -1,4 +1,4 @@
-"""Families of vision-language models: what differs from one to the next."""
+"""A family holds what differs from one kind of vision-language model to the next."""
 
 import re
 from abc import ABC, abstractmethod
@@ -35,11 +35,11 @@ class Family(ABC):
 
     @abstractmethod
     def vision_modules(self, model: Any) -> dict[str, nn.Module]:
-        """The modules of a ``transformers`` model that ``image_tokens`` needs, by any names."""
+        """Give the modules of a ``transformers`` model that ``image_tokens`` needs, by any names."""
 
     @abstractmethod
     def image_tokens(self, modules: nn.ModuleDict, config: Any, pixels: Tensor) -> Tensor:
-        """What the language model reads of standardised ``pixels``: ``(batch, side * side, dim)``, row by row."""
+        """Turn standardised ``pixels`` into the language model's input: ``(batch, side * side, dim)``, row by row."""
 
     def merge_tokens(self, modules: nn.ModuleDict, share: float) -> None:
         """Make the tower merge this share of its patches. A family need not be able to."""
@@ -111,7 +111,7 @@ class LLaVA(Family):
             )
 
     def fits_chat_template(self, source: str | None) -> bool:
-        """Models of this type are built on many language models, so one with no chat template is unknown."""
+        """Require a matching chat template, as models of this type are built on many language models."""
         return source is not None and _has_words_of(source, self)
 
     def resizing(self, processor: ImageProcessor, side: int) -> Resizing:

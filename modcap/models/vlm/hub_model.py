@@ -1,4 +1,4 @@
-"""A ``transformers`` language or vision-language model, built from a config that nobody has vouched for."""
+"""``HubModel`` builds a ``transformers`` language or vision-language model safely from an untrusted config."""
 
 import inspect
 from collections.abc import Mapping
@@ -81,7 +81,7 @@ class HubModel:
         return None
 
     def json(self, name: str) -> dict[str, Any]:
-        """One of its files, or nothing for random weights."""
+        """Read one of the model's JSON files, or give ``{}`` for a model with random weights."""
         fetch_all(files := model_files(self.weights, self.revision, name))
         return read_json(files[0].fetch()) if files else {}
 
@@ -89,21 +89,21 @@ class HubModel:
         return model_files(self.weights, self.revision, "config.json", *self._weight_files())
 
     def _weight_files(self) -> list[str]:
-        """A large model's weights are in several files, which an index lists."""
+        """Name the weight files. A large model has several, which an index lists."""
         whole, index = "model.safetensors", "model.safetensors.index.json"
         if has_file(self.weights, self.revision, whole) or not has_file(self.weights, self.revision, index):
             return [whole]
         return [index, *sorted({Path(name).name for name in self.json(index)["weight_map"].values()})]
 
     def build(self) -> Any:
-        """The whole model. Weights that are to be loaded are left unset, which costs neither time nor memory."""
+        """Build the whole model. Weights that are to be loaded are left unset, which costs neither time nor memory."""
         from transformers.initialization import no_init_weights
 
         with no_init_weights() if self.weights else nullcontext():
             return self._auto_class().from_config(self.config)
 
     def load(self) -> Any:
-        """The whole model with its published weights, in their own precision."""
+        """Load the whole model with its published weights, in their own precision."""
         fetch_all(files := self.downloads())
         with suppress(DataError):  # The card gives the licence, and a model works without one.
             optional_file(self.weights, self.revision, "README.md")
@@ -117,7 +117,7 @@ class HubModel:
 
 
 def _family(settings: Mapping[str, Any], name: str) -> Family | None:
-    """The model's family. Every type of network in it must be one that is known to work."""
+    """Find the model's family, or ``None`` for text alone, and refuse a type of network that is not known to work."""
     kind, text, vision = (
         section.get("model_type")
         for section in (settings, settings.get("text_config") or {}, settings.get("vision_config") or {})

@@ -1,4 +1,4 @@
-"""What a published model's image processor does to a picture, read from its settings without running its code."""
+"""This module resizes and standardises images as a published model's processor does, without running its code."""
 
 import math
 import re
@@ -66,7 +66,7 @@ class ImageProcessor:
 
     @classmethod
     def read(cls, weights: str | None, revision: str | None) -> Self:
-        """Read those of a model on the Hub or in a folder. transformers 5 saves them inside the whole processor's."""
+        """Read the settings of a model on the Hub or in a folder. transformers 5 puts them in the whole processor's."""
         if weights is None:
             return cls({})
         whole = optional_file(weights, revision, "processor_config.json")

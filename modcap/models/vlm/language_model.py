@@ -125,7 +125,7 @@ class LanguageModel(Decoder, Pretrained):
         return super().portable_spec() | settings
 
     def with_prompt(self, prompt: str) -> "LanguageModel":
-        """A decoder that shares these weights and is asked ``prompt``."""
+        """Give a decoder that shares these weights and is asked ``prompt``."""
         steered = copy.copy(self)
         steered.prompt = prompt
         return steered
@@ -145,7 +145,7 @@ class LanguageModel(Decoder, Pretrained):
         return F.normalize(on_image, p=1, dim=-1).reshape(*tokens.shape, -1)
 
     def start(self, visual: Visual) -> State:
-        """``shared`` has the prefix's keys and values, and which of its tokens are real. ``own`` has each row's."""
+        """Read the prefix. ``shared`` has its keys and values, and which tokens are real; ``own`` has each row's."""
         features, mask = all_features(visual)
         before, after = (torch.tensor(part, dtype=torch.long, device=visual.device) for part in self._prompt_tokens())
         # The prompt's last token stands in for the start token.
@@ -181,7 +181,7 @@ class LanguageModel(Decoder, Pretrained):
         return self._after_prefix(state, line.line_up(tokens), line.positions, line.visible, memory)
 
     def _after_prefix(self, state: State, tokens: Tensor, positions: Tensor, visible: Tensor, memory: Memory) -> Tensor:
-        """The last layer's output for ``tokens``, ``(images, tokens)``, which see the prefix and the ``visible``."""
+        """Give the last layer's output for ``tokens``, ``(images, tokens)``. They see the prefix and ``visible``."""
         _, real, start = state.shared
         visible = torch.cat([real[:, None].expand(-1, tokens.shape[1], -1), visible], dim=2)
         embeddings = self._embed(tokens.where(tokens != START, start))
@@ -197,7 +197,7 @@ class LanguageModel(Decoder, Pretrained):
         return self.network.get_input_embeddings()((tokens - len(SPECIAL)).clamp(min=0))
 
     def _logits(self, hidden: Tensor) -> Tensor:
-        """``(tokens, vocabulary)``, in which the model's end markers have become the end token."""
+        """Give logits ``(tokens, vocabulary)``, in which the model's end markers have become the end token."""
         logits = F.pad(
             self.classifier(hidden)[:, : len(self.vocabulary) - len(SPECIAL)], (len(SPECIAL), 0), value=_NEVER
         )
@@ -216,7 +216,7 @@ class LanguageModel(Decoder, Pretrained):
         return sorted({token + len(SPECIAL) for token in (own if isinstance(own, list) else [own])})
 
     def _prompt_tokens(self) -> tuple[list[int], list[int]]:
-        """The tokens before the image, and those after it."""
+        """Give the tokens before the image, and those after it."""
         text = self.template.removeprefix("{bos}").replace("{prompt}", self.prompt.replace("<image>", ""))
         if (image := self.vocabulary.marker("<image>")) is None:
             before, after = map(self.vocabulary.encode_prompt, text.split("<image>", 1))
@@ -232,7 +232,7 @@ class LanguageModel(Decoder, Pretrained):
 
 
 def _text_modules(model: Any) -> tuple[Any, nn.Module]:
-    """A ``transformers`` model's stack of language layers, and its output layer."""
+    """Give a ``transformers`` model's stack of language layers, and its output layer."""
     return model.get_decoder(), model.get_output_embeddings()
 
 
@@ -244,7 +244,7 @@ def _share_prefixes(network: Any) -> None:
 
 
 def _projection(dim: int, width: int) -> nn.Module:
-    """It starts small, near the size of a word's embedding, where an encoder's output is ten times that."""
+    """Make a linear layer whose output starts near the size of a word's embedding, a tenth of an encoder's output."""
     layer = nn.Linear(dim, width)
     nn.init.normal_(layer.weight, std=0.1 / dim**0.5)
     return layer

@@ -32,7 +32,7 @@ class Memory:
 def attend_with_memory(
     layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, visible: Tensor, *, memory: Memory, **options: Any
 ) -> tuple[Tensor, None]:
-    """An attention function of ``transformers``. ``visible``, ``(images, 1, queries, keys)``, is the mask."""
+    """Attend to ``memory`` and these keys, for ``transformers``. ``visible`` is a mask ``(images, 1, queries, keys)``."""
     key = key.to(value.dtype)  # Under autocast, the rotary encoding has widened the keys.
     pieces = [*(memory.earlier[len(memory.made)] if memory.earlier else []), (key, value)]
     memory.made.append((key, value))
@@ -69,10 +69,10 @@ class CaptionsInLine:
 
 
 def by_image(x: Tensor, images: int) -> Tensor:
-    """Keys or values ``(rows, heads, length, width)`` as ``(images, heads, rows of an image * length, width)``."""
+    """Regroup keys or values ``(rows, heads, length, width)`` as ``(images, heads, own rows * length, width)``."""
     return x.unflatten(0, (images, -1)).transpose(1, 2).flatten(2, 3)
 
 
 def by_row(x: Tensor) -> Tensor:
-    """Each row's new key or value: ``(images, heads, rows of an image, width)`` as ``(rows, heads, 1, width)``."""
+    """Regroup each row's new key or value, ``(images, heads, own rows, width)``, as ``(rows, heads, 1, width)``."""
     return x.transpose(1, 2).flatten(0, 1)[:, :, None]

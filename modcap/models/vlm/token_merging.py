@@ -47,7 +47,7 @@ class MergingLayers(nn.Module):
 
 
 def group_alike(keys: Tensor, count: int) -> Tensor:
-    """Each token's number among ``count`` groups, ``(images, tokens)``, by its ``keys``, ``(images, tokens, dim)``.
+    """Put the tokens in ``count`` groups by their ``keys``, ``(images, tokens, dim)``, and give each token's group.
 
     Every even token picks the odd one that is most like it, and the closest of these pairs are joined.
     """
@@ -60,7 +60,7 @@ def group_alike(keys: Tensor, count: int) -> Tensor:
 
 
 def _means(tokens: Tensor, sizes: Tensor, groups: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Each group's mean over its patches, and how many those are."""
+    """Give each group's mean over its patches, and how many those are."""
     totals = sizes.new_zeros(len(tokens), count).scatter_add(1, groups, sizes)
     sums = tokens.new_zeros(len(tokens), count, tokens.shape[2])
     sums = sums.scatter_add(1, groups[..., None].expand_as(tokens), tokens * sizes[..., None])
