@@ -38,6 +38,10 @@ __all__ = [
     "Inner",
 ]
 
+PATH_NAMES = ("weights", "path", "config", "init_from", "policy", "network", "critic", "members")
+_WIDTHS = ("grid_dim", "region_dim")
+_DATA = ("vocabulary", "records", "rendering", "compute")
+
 
 class Inner(NamedTuple):
     """An argument that holds a part, or a list of them.
@@ -132,51 +136,6 @@ class Registry(mmengine.Registry):
         super()._register_module(module, names, force)
 
 
-def _arguments(spec: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in spec.items() if key != "type"}
-
-
-def _as_list(value: Any) -> Sequence[Any]:
-    if value is None:
-        return []
-    return value if isinstance(value, list | tuple) else [value]
-
-
-def _needs_building(value: Any) -> bool:
-    """Python code may pass a part that it has built. A bare name is a slip, which ``find`` explains."""
-    return isinstance(value, Mapping | str)
-
-
-def _build_inner(inner: Inner, value: Any, where: str, context: Mapping[str, Any]) -> Any:
-    if isinstance(value, list | tuple):
-        return type(value)(_build_inner(inner, item, where, context) for item in value)
-    if not _needs_building(value):
-        return value
-    supplied = {name: context[name] for name in inner.registry.supplied if name in context}
-    if inner.factory:
-        inner.registry.check(value, where)
-        return partial(inner.registry.build, value, where, **supplied)
-    return inner.registry.build(value, where, **supplied)
-
-
-def map_paths(function: Callable[[Any], Any], config: Any, task: type | None = None) -> Any:
-    """Copy a ``task``'s config, or any part of it, with ``function(value)`` for each value that may be a path."""
-    if isinstance(config, list | tuple):
-        return type(config)(map_paths(function, item) for item in config)
-    if not isinstance(config, Mapping):
-        return config
-    owners = [task, *(registry.get(str(config["type"])) for registry in REGISTRIES.values() if "type" in config)]
-    names = {*PATH_NAMES, *(name for owner in owners for name in getattr(owner, "path_arguments", ()))}
-    return {
-        key: map_leaves(function, value) if key in names else map_paths(function, value)
-        for key, value in config.items()
-    }
-
-
-PATH_NAMES = ("weights", "path", "config", "init_from", "policy", "network", "critic", "members")
-_WIDTHS = ("grid_dim", "region_dim")
-_DATA = ("vocabulary", "records", "rendering", "compute")
-
 BACKBONES = Registry(
     "backbones",
     [
@@ -237,3 +196,44 @@ def plugin_parts(config: Any) -> Iterator[tuple[str, type]]:
             part = None if registry is TASKS else registry.get(str(spec["type"]))
             if part is not None and origin(part) != "modcap":
                 yield spec["type"], part
+
+
+def map_paths(function: Callable[[Any], Any], config: Any, task: type | None = None) -> Any:
+    """Copy a ``task``'s config, or any part of it, with ``function(value)`` for each value that may be a path."""
+    if isinstance(config, list | tuple):
+        return type(config)(map_paths(function, item) for item in config)
+    if not isinstance(config, Mapping):
+        return config
+    owners = [task, *(registry.get(str(config["type"])) for registry in REGISTRIES.values() if "type" in config)]
+    names = {*PATH_NAMES, *(name for owner in owners for name in getattr(owner, "path_arguments", ()))}
+    return {
+        key: map_leaves(function, value) if key in names else map_paths(function, value)
+        for key, value in config.items()
+    }
+
+
+def _arguments(spec: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in spec.items() if key != "type"}
+
+
+def _as_list(value: Any) -> Sequence[Any]:
+    if value is None:
+        return []
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _needs_building(value: Any) -> bool:
+    """Python code may pass a part that it has built. A bare name is a slip, which ``find`` explains."""
+    return isinstance(value, Mapping | str)
+
+
+def _build_inner(inner: Inner, value: Any, where: str, context: Mapping[str, Any]) -> Any:
+    if isinstance(value, list | tuple):
+        return type(value)(_build_inner(inner, item, where, context) for item in value)
+    if not _needs_building(value):
+        return value
+    supplied = {name: context[name] for name in inner.registry.supplied if name in context}
+    if inner.factory:
+        inner.registry.check(value, where)
+        return partial(inner.registry.build, value, where, **supplied)
+    return inner.registry.build(value, where, **supplied)

@@ -26,7 +26,7 @@ from modcap.models.decoders.base import Decoder, all_features, with_features
 from modcap.models.folder import build_model
 from modcap.models.siglip import image_text
 from modcap.registry import BACKBONES, DECODERS, ENCODER_BLOCKS, ENCODERS, LOSSES, REWARDS, SEARCHES
-from modcap.search.base import needs_embedding
+from modcap.search.base import Hypotheses, needs_embedding
 from modcap.structures import Batch, Visual, map_tensors
 from modcap.text.vocabulary import END, PAD, SPECIAL, START, UNKNOWN, Vocabulary
 from modcap.text.words import Words
@@ -69,9 +69,8 @@ def check_encoder_block(spec: Spec, dim: int = 32) -> None:
     for batch, height, width in [(1, 7, 7), (2, 1, 1), (3, 2, 5)]:
         x = torch.randn(batch, height * width, dim, requires_grad=True)
         result = block(x, height, width)
-        _expect(
-            result.shape == x.shape, f"a block must keep the shape {tuple(x.shape)}, not give {tuple(result.shape)}"
-        )
+        shape = tuple(x.shape)
+        _expect(result.shape == shape, f"a block must keep the shape {shape}, not give {tuple(result.shape)}")
         _expect(result.isfinite().all(), f"the result on {batch} x {height} x {width} is not finite")
     _check_gradients(block, result, x)
     block.eval()
@@ -85,11 +84,8 @@ def check_encoder(spec: Spec, dim: int = 32, grid: bool = True, regions: bool = 
     torch.manual_seed(0)
     # An encoder that takes no `dim` cannot change the features' width.
     width = dim + 16 if "dim" in parameters(ENCODERS.find(spec, "encoder")) else dim
-    context: dict[str, Any] = {
-        "dim": dim,
-        "grid_dim": width if grid else None,
-        "region_dim": width if regions else None,
-    }
+    context: dict[str, Any] = {"dim": dim}
+    context |= {"grid_dim": width if grid else None, "region_dim": width if regions else None}
     encoder, visual = ENCODERS.build(spec, **context).eval(), random_visual(3, width, grid, regions)
     visual.leading.requires_grad_()
 
@@ -157,16 +153,6 @@ def check_decoder(
     _check_reload(decoder, DECODERS.build(spec, **context), lambda part: part(visual, tokens))
 
 
-def _check_steps(decoder: Decoder, visual: Visual, tokens: Tensor, logits: Tensor) -> None:
-    state, rows = decoder.start(visual).repeat(2), torch.arange(6)
-    for position in range(tokens.shape[1]):
-        if position == 2:  # As in beam search: the second image leaves, and the others' rows swap or double.
-            rows = torch.tensor([1, 0, 5, 5])
-            state = state.select(rows, images=torch.tensor([0, 2]))
-        stepped, state = decoder.step(state, tokens[rows, position])
-        _same(stepped, logits[rows, position], f"step {position} must equal teacher forcing")
-
-
 @torch.random.fork_rng(devices=[])
 @torch.no_grad()
 def check_backbone(spec: Spec) -> None:
@@ -204,10 +190,12 @@ def check_search(spec: Spec) -> None:
     if needs_embedding(SEARCHES.find(spec, "search")):
         visual = visual._replace(embedding=nn.functional.normalize(torch.randn(3, image_text().dim), dim=1))
     vocabulary = _training_data(32)[0]
-    (tokens, log_probs), (again, _) = (
-        SEARCHES.build(spec, vocabulary=vocabulary, generator=torch.Generator().manual_seed(0))(decoder, visual)
-        for _ in range(2)
-    )
+
+    def search() -> Hypotheses:
+        return SEARCHES.build(spec, vocabulary=vocabulary, generator=torch.Generator().manual_seed(0))(decoder, visual)
+
+    tokens, log_probs = search()
+    again = search().tokens
     _expect(torch.equal(tokens, again), "a search must draw its random numbers from the generator that it is given")
     _expect(tokens.ndim == 3 and tokens.shape[:2] == log_probs.shape and len(tokens) == 3, "see Hypotheses for shapes")
     best = tokens[:, 0]
@@ -218,27 +206,6 @@ def check_search(spec: Spec) -> None:
     inputs = nn.functional.pad(best[:, :-1], (1, 0), value=START)
     chosen = decoder(visual, inputs).log_softmax(dim=-1).gather(2, best[..., None])[..., 0]
     _same(log_probs[:, 0], (chosen * (best != PAD)).sum(dim=1), "log_probs must be those of the decoder")
-
-
-@cache
-def _scratch() -> TemporaryDirectory[str]:
-    """Give a temporary folder that lasts as long as the process."""
-    return TemporaryDirectory()
-
-
-def _image(number: int) -> Path:
-    """Write a file of noise, for a reward that looks at its records' images."""
-    path = Path(_scratch().name, f"{number}.png")
-    Image.fromarray(np.random.default_rng(number).integers(256, size=(16, 16, 3), dtype=np.uint8)).save(path)
-    return path
-
-
-def _training_data(dim: int) -> tuple[Words, list[Record], Batch]:
-    records = [Record(number, _image(number), captions, "train") for number, captions in enumerate(_CAPTIONS)]
-    vocabulary = Words()
-    vocabulary.fit(caption for captions in _CAPTIONS for caption in captions)
-    rows = caption_rows([list(map(vocabulary.encode, captions)) for captions in _CAPTIONS])
-    return vocabulary, records, Batch(torch.arange(len(records)), random_visual(len(records), dim), None, *rows)
 
 
 @torch.random.fork_rng(devices=[])
@@ -327,6 +294,37 @@ def check_writer(suffix: str) -> None:
 
     for fields in ({}, tile, detail):
         _expect(written('猫, "a" <b>', fields) != written("two planes", fields), "the file must hold the captions")
+
+
+@cache
+def _scratch() -> TemporaryDirectory[str]:
+    """Give a temporary folder that lasts as long as the process."""
+    return TemporaryDirectory()
+
+
+def _image(number: int) -> Path:
+    """Write a file of noise, for a reward that looks at its records' images."""
+    path = Path(_scratch().name, f"{number}.png")
+    Image.fromarray(np.random.default_rng(number).integers(256, size=(16, 16, 3), dtype=np.uint8)).save(path)
+    return path
+
+
+def _training_data(dim: int) -> tuple[Words, list[Record], Batch]:
+    records = [Record(number, _image(number), captions, "train") for number, captions in enumerate(_CAPTIONS)]
+    vocabulary = Words()
+    vocabulary.fit(caption for captions in _CAPTIONS for caption in captions)
+    rows = caption_rows([list(map(vocabulary.encode, captions)) for captions in _CAPTIONS])
+    return vocabulary, records, Batch(torch.arange(len(records)), random_visual(len(records), dim), None, *rows)
+
+
+def _check_steps(decoder: Decoder, visual: Visual, tokens: Tensor, logits: Tensor) -> None:
+    state, rows = decoder.start(visual).repeat(2), torch.arange(6)
+    for position in range(tokens.shape[1]):
+        if position == 2:  # As in beam search: the second image leaves, and the others' rows swap or double.
+            rows = torch.tensor([1, 0, 5, 5])
+            state = state.select(rows, images=torch.tensor([0, 2]))
+        stepped, state = decoder.step(state, tokens[rows, position])
+        _same(stepped, logits[rows, position], f"step {position} must equal teacher forcing")
 
 
 def _check_gradients(part: nn.Module, result: Tensor, source: Tensor) -> None:

@@ -60,19 +60,19 @@ def train(
     Args:
         config: A config file, or a shipped config such as ``pcsftr/ucm``.
         data: An annotation file to train on, in place of the config's dataset.
-        images: The folder of its images; by default the file's own.
-        columns: The names of its columns by role, where they are not recognised: ``image``, ``caption``, ``id``,
-            ``split``, ``scene`` and ``group``.
-        skip_missing: Leave out its images that are not found.
+        images: The folder of the annotation file's images; by default the file's own folder.
+        columns: The annotation file's column names by role, where they are not recognised: ``image``, ``caption``,
+            ``id``, ``split``, ``scene`` and ``group``.
+        skip_missing: Leave out the annotated images that are not found.
         group_by: Keep the images that have one value in this column in one split.
         bands: The bands to show as red, green and blue, from 1.
         stretch: The values to show as black and white, in images of more than 8 bits. By default they are fitted.
         init_from: A model to fine-tune. It learns any new words.
-        seed: By default the config's, which is 0.
+        seed: The random seed; by default the config's, which is 0.
         options: Values that override the config's, by dotted keys such as ``train_cfg.max_epochs``.
         work_dir: The run's folder; by default ``runs/CONFIG-seedN``.
-        device: Such as cpu or cuda:1. By default a CUDA GPU if there is one, and else the CPU.
-        precision: By default the config's. 16 bits pay on GPUs, and bf16 also on a CPU that has it.
+        device: Where to train, such as cpu or cuda:1. By default a CUDA GPU if there is one, and else the CPU.
+        precision: The number format; by default the config's. 16 bits pay on GPUs, and bf16 also on a CPU that has it.
         plugins: One-file plugins to import.
         resume: Go on from the last validation. A finished run is left as it is.
         overwrite: Replace the run that the folder holds, once the new one is whole.
@@ -117,13 +117,8 @@ def _own_data(
             )
         return {}
     annotations, folder = (str(Path(name).expanduser().absolute()) if name else None for name in (data, images))
-    arguments = {
-        "annotations": annotations,
-        "images": folder,
-        "columns": dict(columns or {}),
-        "skip_missing": skip_missing,
-    }
-    return {"dataset": {"type": "Custom", **arguments}}
+    dataset = {"type": "Custom", "annotations": annotations, "images": folder}
+    return {"dataset": dataset | {"columns": dict(columns or {}), "skip_missing": skip_missing}}
 
 
 def _fine_tuning(folder: str | Path | None) -> dict[str, Any]:

@@ -70,8 +70,8 @@ def compare(runs: Sequence[RunFolder], split: str) -> list[Comparison]:
 
     tables_of = Counter(dataset for dataset, _, _ in tables)
     comparisons = []
-    for (dataset, images, _), recipes in tables.items():
-        results = list(chain(*recipes.values()))
+    for (dataset, images, _), variants in tables.items():
+        results = list(chain(*variants.values()))
         title = f"{dataset}, {split} split, {images} images"
         if counts := sorted({result.folds for result in results} - {0, 1}):
             title += f", pooled over {' or '.join(map(str, counts))} folds"
@@ -82,7 +82,7 @@ def compare(runs: Sequence[RunFolder], split: str) -> list[Comparison]:
         for note in dict.fromkeys(note for result in results for note in result.notes):
             folders = [result.folder for result in results if note in result.notes]
             title += f". {note.rstrip('.')}" + (f" ({summarize(folders)})" if len(folders) < len(results) else "")
-        comparisons.append(Comparison(title, _rows(list(recipes.values()))))
+        comparisons.append(Comparison(title, _rows(list(variants.values()))))
     return comparisons
 
 
@@ -94,15 +94,15 @@ def _scored_images(run: RunFolder, split: str) -> list[Record]:
     return select_split(records, split, run.folder)
 
 
-def _rows(recipes: list[list[_Result]]) -> list[dict[str, str]]:
+def _rows(variants: list[list[_Result]]) -> list[dict[str, str]]:
     """Make a table row from each variant's runs, and test each row's CIDEr against the first row's."""
     # A seed that was run twice is one observation.
-    recipes = [list({result.seed: result for result in results}.values()) for results in recipes]
-    names = [results[0].name for results in recipes]
-    shared = [name for name in _SCORES if all(name in result.scores for results in recipes for result in results)]
-    samples = [np.mean([result.resampled for result in results], axis=0) for results in recipes]
+    variants = [list({result.seed: result for result in results}.values()) for results in variants]
+    names = [results[0].name for results in variants]
+    shared = [name for name in _SCORES if all(name in result.scores for results in variants for result in results)]
+    samples = [np.mean([result.resampled for result in results], axis=0) for results in variants]
     rows = []
-    for results, resampled in zip(recipes, samples, strict=True):
+    for results, resampled in zip(variants, samples, strict=True):
         first = results[0]
         row = {
             "run": first.name if names.count(first.name) == 1 else f"{first.name} ({first.folder})",
@@ -112,14 +112,14 @@ def _rows(recipes: list[list[_Result]]) -> list[dict[str, str]]:
         row |= {display_name(name): _mean_and_spread([r.scores[name] for r in results]) for name in shared}
         row["CIDEr 95 %"] = "{:.1f} to {:.1f}".format(*np.percentile(100 * resampled, [2.5, 97.5]))
         row |= {"CIDEr vs first": "", "p vs first": ""}
-        if results is not recipes[0]:
-            gain = fmean(r.cider for r in results) - fmean(r.cider for r in recipes[0])
+        if results is not variants[0]:
+            gain = fmean(r.cider for r in results) - fmean(r.cider for r in variants[0])
             low, high = np.percentile(100 * (resampled - samples[0]), [2.5, 97.5])
             row["CIDEr vs first"] = f"{100 * gain:+.1f} ({low:+.1f} to {high:+.1f})"
             row["p vs first"] = f"{paired_p_value(resampled, samples[0]):.3f}"
-        rows.append(
-            row | {f"{name} %": f"{100 * fmean(r.scores[name] for r in results):.0f}" for name in ("distinct", "novel")}
-        )
+        for name in ("distinct", "novel"):
+            row[f"{name} %"] = f"{100 * fmean(r.scores[name] for r in results):.0f}"
+        rows.append(row)
     return rows
 
 

@@ -41,7 +41,8 @@ def check_is_captioner(stage: Stage) -> None:
 def divide(stage: Stage, count: int, as_format_1: bool = False) -> list[Stage]:
     """Copy a stage for each of ``count`` folds. Run folders of format 1 ignored copies where there were groups."""
     records = list(chain(*stage.splits.values()))
-    groups = related_images(records, by_content=not (as_format_1 and any(record.group for record in records)))
+    ignores_copies = as_format_1 and any(record.group for record in records)
+    groups = related_images(records, by_content=not ignores_copies)
     divisions = make_folds(groups, count, stage.config["dataset"].get("seed", 0), trained_on_earlier(stage))
     if untested := len(records) - sum(len(splits["test"]) for splits in divisions):
         log(f"No fold tests {untested} of the images, as the starting model was trained on them or their like.")
@@ -127,7 +128,8 @@ def with_fixed_epochs(final: Stage, folds: Sequence[RunFolder]) -> Stage:
     def with_last_epoch(stage: Stage) -> Stage:
         if not stage.task.trains:
             return stage
-        shares = [own[labels[stage]]["epoch"] / own[labels[stage]]["of"] for own in kept if labels[stage] in own]
+        label = labels[stage]
+        shares = [epochs[label]["epoch"] / epochs[label]["of"] for epochs in kept if label in epochs]
         return stage.with_keys(train_cfg=stage.config["train_cfg"] | {STOP_AT: median_high(shares or [1.0])})
 
     return final.changed(with_last_epoch)

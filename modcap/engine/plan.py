@@ -1,6 +1,6 @@
 """Planning makes a stage ready to run: it checks the config, reads the data, and finds the stage's cache folder."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -68,9 +68,8 @@ def fitted_to_data(final: Stage) -> Stage:
     inherited = [Rendering(**model.config.get("rendering", {})) for model in starting_models]
 
     def fit(stage: Stage) -> Stage:
-        stage = stage.with_keys(
-            rendering=fit_rendering(Rendering(**stage.config["rendering"]), stage.splits, inherited)
-        )
+        rendering = fit_rendering(Rendering(**stage.config["rendering"]), stage.splits, inherited)
+        stage = stage.with_keys(rendering=rendering)
         init_from = dict(stage.config.get("init_from", {}))
         source = init_from.pop("backbone", None)
         if isinstance(source, Stage) and source.config["task"] == "scene" and not has_scenes(source.splits):
@@ -162,9 +161,9 @@ def is_cached(stage: Stage) -> bool:
     return RunFolder(stage.folder).has_model() or offered_run(stage.folder) is not None
 
 
-def prerequisites_to_run(stage: Stage) -> Iterator[Stage]:
+def prerequisites_to_run(stage: Stage) -> list[Stage]:
     """Give the stages that must be reused or trained before this one, in order. A reused one needs none of its own."""
     stages: list[Stage] = []
     for need in stage.needs:
         stages += [need] if is_cached(need) else [*prerequisites_to_run(need), need]
-    yield from dict.fromkeys(stages)
+    return list(dict.fromkeys(stages))

@@ -35,7 +35,7 @@ from modcap.utils.devices import hardware
 from modcap.utils.distributed import on_rank_zero
 from modcap.utils.files import atomic, digest, read_json, write_json
 
-_TRUSTWORTHY_SPLIT = 100
+_TRUSTWORTHY_SPLIT = 100  # With fewer images, a split gets a warning.
 
 
 def finish(stage: Stage, run: RunFolder, device: torch.device, started: float, pooled: bool) -> None:
@@ -56,10 +56,6 @@ def finish(stage: Stage, run: RunFolder, device: torch.device, started: float, p
 def _warn_if_small(split: str, images: int) -> None:
     if images < _TRUSTWORTHY_SPLIT:
         log(f"warning: the {split} split has only {images} images, so its scores are rough. The report has intervals.")
-
-
-def _write_references(run: RunFolder, splits: Splits) -> None:
-    write_json(run.references, _in_karpathy_form(splits))
 
 
 def _in_karpathy_form(splits: Splits) -> dict[str, Any]:
@@ -109,7 +105,7 @@ def _write_results(stage: Stage, run: RunFolder, results: dict[str, Scored], eff
         variety = {split: diversity([c.text for c in result.captions], training) for split, result in results.items()}
         summary = {"recipe": variant_key(stage), "parameters": results["val"].parameters, "diversity": variety}
         write_json(run.summary, summary | effort)
-        _write_references(run, {split: stage.splits[split] for split in results})
+        write_json(run.references, _in_karpathy_form({split: stage.splits[split] for split in results}))
         table = scores | published_scores(config["published"], config["dataset"]["type"])
         last = list(results)[-1]
         shown = last, stage.splits[last], results[last].captions, variety[last]
@@ -134,8 +130,8 @@ def pool(run: RunFolder, stages: Sequence[Stage]) -> dict[str, dict[str, float]]
     pooled, scores, variety = dict[str, list[Record]](), {}, {}
     for split in ("val", "test"):
         records = pooled[split] = as_split(split, chain(*(stage.splits[split] for stage in stages)))
-        said = {row["image_id"]: row["caption"] for fold in folds for row in read_json(fold.predictions(split))}
-        texts = [said[record.id] for record in records]
+        predicted = {row["image_id"]: row["caption"] for fold in folds for row in read_json(fold.predictions(split))}
+        texts = [predicted[record.id] for record in records]
         _warn_if_small(split, len(records))
         write_predictions(run.predictions(split), records, texts)
         scores[split] = scorer.of_records(texts, records, rendering)
@@ -144,7 +140,7 @@ def pool(run: RunFolder, stages: Sequence[Stage]) -> dict[str, dict[str, float]]
         variety[split] = diversity(texts, []) | {"novel": fmean(novel, [len(stage.splits[split]) for stage in stages])}
 
     run.write_split(pooled)
-    _write_references(run, {"test": pooled["test"]})
+    write_json(run.references, _in_karpathy_form({"test": pooled["test"]}))
     summary = {
         "recipe": digest([variant_key(stage) for stage in stages]),
         "parameters": round(fmean(summary["parameters"] for summary in summaries)),

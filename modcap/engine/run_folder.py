@@ -101,7 +101,8 @@ class RunFolder:
     ) -> None:
         """Refuse a folder in which a run on ``splits`` would replace the user's files, or work that is not given up."""
         check_work_dir(self.folder)
-        if with_folds and not self.folds() and (taken := [p.name for p in self._subfolders if os.path.lexists(p)]):
+        taken = [path.name for path in self._subfolders if os.path.lexists(path)]
+        if taken and with_folds and not self.folds():
             raise ConfigError(
                 f"{self.folder} has its own {summarize(taken)}, which a run would replace. Pass --work-dir."
             )

@@ -63,22 +63,22 @@ def carry_out(request: Request) -> Run:
             if not request.dry_run:
                 run.take_replacement(give_up_unfinished=request.overwrite)
             if request.resume and (begun := run.begun_runs()):
-                target, stage, parts = _resume(stage, request, begun)
+                target, stage, planned = _resume(stage, request, begun)
             else:
-                stage, parts = new_plan or _plan(stage, request)
+                stage, planned = new_plan or _plan(stage, request)
                 target = run.replacement if request.overwrite and run.has_work() else run
             run.check_free(may_hold_work, stage.splits, with_folds)
-            result = _outlined(stage, parts, request, run, None if request.overwrite else target)
+            result = _outlined(stage, planned, request, run, None if request.overwrite else target)
             if request.dry_run:
                 return result
 
             barrier()  # Every process has looked at the folder before the first writes to it.
             notes = request_record(stage, request.options) | {"commits": commits_in_use()}
-            target.begin(parts[0], **notes, **({"folds": len(parts)} if with_folds else {}))
+            target.begin(planned[0], **notes, **({"folds": len(planned)} if with_folds else {}))
             if with_folds:
-                cross_validation.complete_folds(stage, parts, target, request.refit, device, started)
+                cross_validation.complete_folds(stage, planned, target, request.refit, device, started)
             else:
-                complete(parts[0], target, device, started)
+                complete(planned[0], target, device, started)
             run.take_replacement()
             model = _model_of(run, request)
             return replace(result, model=model, metrics=read_json(run.metrics), notes=run.score_notes())
@@ -98,11 +98,11 @@ def _plan(stage: Stage, request: Request, of_format_1: RunFolder | None = None) 
     stage = with_data(stage)
     if request.folds:
         stage = stage.with_keys(published=None)  # Those scores are of the dataset's own test split.
-        parts = cross_validation.divide(stage, request.folds, as_format_1=of_format_1 is not None)
+        planned = cross_validation.divide(stage, request.folds, as_format_1=of_format_1 is not None)
     else:
         stage = migration.with_stored_split(stage, of_format_1) if of_format_1 else without_leaks(stage)
-        parts = [cross_validation.with_division(stage, stage.splits) if request.refit else stage]
-    return stage, [keyed(fitted_to_data(part)) for part in parts]
+        planned = [cross_validation.with_division(stage, stage.splits) if request.refit else stage]
+    return stage, [keyed(fitted_to_data(each)) for each in planned]
 
 
 def _resume(requested: Stage, request: Request, begun: list[RunFolder]) -> tuple[RunFolder, Stage, list[Stage]]:
@@ -125,18 +125,18 @@ def _plan_for(run: RunFolder, stage: Stage, request: Request) -> tuple[Stage, li
     """Plan ``stage`` as the continuation of ``run``, or raise ``OtherRunError`` if it is not."""
     if len(run.folds()) != request.fold_count:
         raise OtherRunError(run.folder, ["the number of folds"])
-    stage, parts = _plan(stage, request, run if run.read()["format_version"] == 1 else None)
-    pairs = zip(parts, run.folds() or [run], strict=True)
-    return stage, [resumed(part, folder) if folder.has_work() else part for part, folder in pairs]
+    stage, planned = _plan(stage, request, run if run.read()["format_version"] == 1 else None)
+    pairs = zip(planned, run.folds() or [run], strict=True)
+    return stage, [resumed(each, folder) if folder.has_work() else each for each, folder in pairs]
 
 
-def _outlined(stage: Stage, parts: list[Stage], request: Request, run: RunFolder, so_far: RunFolder | None) -> Run:
+def _outlined(stage: Stage, planned: list[Stage], request: Request, run: RunFolder, so_far: RunFolder | None) -> Run:
     """Describe what is about to be done. ``so_far`` has the work that counts, if any does."""
     if request.fold_count:
-        stages = cross_validation.outline_folds(stage, parts, so_far, request.refit)
+        stages = cross_validation.outline_folds(stage, planned, so_far, request.refit)
     else:
-        stages = outline(parts[0], so_far)
-    return Run(run.folder, _model_of(run, request), {}, parts[0].settings, stages)
+        stages = outline(planned[0], so_far)
+    return Run(run.folder, _model_of(run, request), {}, planned[0].settings, stages)
 
 
 def _model_of(run: RunFolder, request: Request) -> Path:

@@ -18,7 +18,7 @@ from modcap.text.cider import ORDERS, DocumentFrequency, ngram_numbers, tf_idf
 from modcap.text.scored_words import ScoredWords
 from modcap.text.vocabulary import END, PAD, UNKNOWN, Vocabulary
 
-_LEAST_CHANCE = 1e-4
+_LEAST_PROBABILITY = 1e-4
 
 
 def image_keys(visual: Visual) -> Tensor:
@@ -71,15 +71,15 @@ class CandidateDecoder(Decoder):
     def start(self, visual: Visual) -> State:
         nearest = (image_keys(visual) @ self.keys.T).topk(self.neighbours).indices
         captions, agreements = zip(*map(self._consensus, nearest), strict=True)
-        chance = torch.tensor(agreements, device=visual.device).clamp(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
-        return State(None, (torch.stack(captions).long(), chance))
+        probability = torch.tensor(agreements, device=visual.device).clamp(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+        return State(None, (torch.stack(captions).long(), probability))
 
     def step(self, state: State, token: Tensor) -> tuple[Tensor, State]:
-        captions, chance = state.own
-        logits = chance.new_full((len(captions), self.vocab_size), -1e4)
-        logits[:, UNKNOWN] = (1 - chance).log()
-        logits.scatter_(1, captions[:, :1].where(captions[:, :1] != PAD, END), chance.log()[:, None])
-        return logits, State(None, (F.pad(captions[:, 1:], (0, 1), value=END), chance))
+        captions, probability = state.own
+        logits = probability.new_full((len(captions), self.vocab_size), -1e4)
+        logits[:, UNKNOWN] = (1 - probability).log()
+        logits.scatter_(1, captions[:, :1].where(captions[:, :1] != PAD, END), probability.log()[:, None])
+        return logits, State(None, (F.pad(captions[:, 1:], (0, 1), value=END), probability))
 
     def forward(self, visual: Visual, tokens: Tensor) -> Tensor:
         state, logits = self.start(visual).repeat(len(tokens) // visual.images), []
@@ -112,6 +112,5 @@ class NearestNeighbours(CaptionModel):
     ) -> None:
         if neighbours < 1:
             raise ValueError("neighbours must be at least 1.")
-        super().__init__(
-            nn.Identity(), CandidateDecoder(neighbours, backbone.dim, vocab_size, memory, vocabulary), backbone
-        )
+        decoder = CandidateDecoder(neighbours, backbone.dim, vocab_size, memory, vocabulary)
+        super().__init__(nn.Identity(), decoder, backbone)

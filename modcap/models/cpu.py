@@ -16,7 +16,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-_LEAST_PATCHES = 512  # With fewer, a call for each head costs more than it saves.
+_ONEDNN_DTYPES = {"AVX2": [torch.float32], "AVX512": [torch.float32, torch.bfloat16]}
+_LEAST_PRODUCTS = 2**22  # Below this many multiplications, oneDNN's set-up costs more than it saves.
+_LEAST_PACKED = 2**16  # The same holds for a packed matrix with fewer weights than this.
+_LEAST_PATCHES = 512  # With fewer patches, a call for each head costs more than it saves.
 
 
 def _has_private_calls() -> bool:
@@ -27,9 +30,6 @@ def _has_private_calls() -> bool:
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and _has_private_calls()
 _VECTORS = torch.backends.cpu.get_cpu_capability() if _HAS_ONEDNN else ""
 _MATRIX_UNITS = _HAS_ONEDNN and torch.cpu._is_amx_tile_supported()  # `devices.CPU` is empty on an older torch.
-_ONEDNN_DTYPES = {"AVX2": [torch.float32], "AVX512": [torch.float32, torch.bfloat16]}
-_LEAST_PRODUCTS = 2**22  # Below this many multiplications, oneDNN's set-up costs more than it saves.
-_LEAST_PACKED = 2**16  # The same, for a packed matrix's number of weights.
 
 
 def packs_weights(x: Tensor) -> bool:
@@ -40,7 +40,7 @@ def packs_weights(x: Tensor) -> bool:
     return x.is_cpu and bool(torch.backends.mkldnn.enabled) and _compute_dtype(x) in _ONEDNN_DTYPES.get(_VECTORS, [])
 
 
-def uses_onednn(x: Tensor) -> bool:
+def _uses_onednn(x: Tensor) -> bool:
     """Tell whether oneDNN is the faster even without packed weights.
 
     MKL leaves AVX-512 unused on some processors, and then reaches less than half the rate. With AVX2 alone, it leads.
@@ -48,9 +48,9 @@ def uses_onednn(x: Tensor) -> bool:
     return _VECTORS == "AVX512" and packs_weights(x)
 
 
-def attends_by_onednn(query: Tensor) -> bool:
+def _attends_by_onednn(query: Tensor) -> bool:
     """Tell whether oneDNN's products beat torch's fused attention on a long sequence. With AMX, they do not."""
-    return uses_onednn(query) and not _MATRIX_UNITS
+    return _uses_onednn(query) and not _MATRIX_UNITS
 
 
 class PackedWeights:
@@ -115,7 +115,7 @@ class Linear(nn.Linear):
             return _shaped_like(x, product(_rounded_rows(x), packed.get(self.weight, x.dtype), self.bias))
         if x.is_cpu and torch.is_autocast_enabled("cpu") and x.numel():  # torch hands these to oneDNN itself.
             return _shaped_like(x, super().forward(_rounded_rows(x)))
-        if uses_onednn(x) and x.numel() * self.out_features >= _LEAST_PRODUCTS:
+        if _uses_onednn(x) and x.numel() * self.out_features >= _LEAST_PRODUCTS:
             return _Product.apply(x, self.weight, self.bias)
         return super().forward(x)
 
@@ -134,7 +134,7 @@ class LinearWithGELU(Linear):
     def forward(self, x: Tensor) -> Tensor:
         if x.requires_grad or not (packed := self._packed(x)):
             return F.gelu(super().forward(x), approximate="tanh")
-        if not uses_onednn(x):
+        if not _uses_onednn(x):
             return _gelu_in_place(super().forward(x))
         dtype = _compute_dtype(x)
         return _shaped_like(x, product(_rounded_rows(x.to(dtype)), packed.get(self.weight, dtype), self.bias, True))
@@ -218,11 +218,11 @@ def use_fast_attention(tower: Any) -> None:
     """Make a ``transformers`` vision tower attend head by head, where that is faster."""
     from transformers import AttentionInterface
 
-    AttentionInterface.register("modcap_head_by_head", attend_head_by_head)
+    AttentionInterface.register("modcap_head_by_head", _attend_head_by_head)
     tower.set_attn_implementation("modcap_head_by_head")
 
 
-def attend_head_by_head(
+def _attend_head_by_head(
     layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, *, scaling: float, **options: Any
 ) -> tuple[Tensor, None]:
     """Attend for a ``transformers`` layer, and give a long sequence's heads to oneDNN where that is faster."""
@@ -230,7 +230,7 @@ def attend_head_by_head(
 
     # oneDNN can add one number to each key's scores, as token merging asks, and knows no other mask.
     plain = mask is None or (mask.is_floating_point() and mask.shape[:3] == (1, 1, 1))
-    if not plain or query.requires_grad or query.shape[2] < _LEAST_PATCHES or not attends_by_onednn(query):
+    if not plain or query.requires_grad or query.shape[2] < _LEAST_PATCHES or not _attends_by_onednn(query):
         return sdpa_attention_forward(layer, query, key, value, mask, scaling=scaling, **options)
     heads = zip(*(part.flatten(0, 1).contiguous() for part in (query * scaling, key, value)), strict=True)
     bias = None if mask is None else mask.flatten()

@@ -23,7 +23,7 @@ from modcap.utils.plugins import origin
 
 # Format 1 names no vocabulary, and has `Words`.
 FORMAT_VERSION = 2
-TRAINING_IMAGES_FILE = "training_images.json"
+_TRAINING_IMAGES_FILE = "training_images.json"
 
 
 class TrainingImages(NamedTuple):
@@ -41,11 +41,11 @@ class TrainingImages(NamedTuple):
         return TrainingImages(self.digests | other.digests, self.is_complete and other.is_complete)
 
     def save(self, folder: Path) -> None:
-        write_json(folder / TRAINING_IMAGES_FILE, {"complete": self.is_complete, "sha256": sorted(self.digests)})
+        write_json(folder / _TRAINING_IMAGES_FILE, {"complete": self.is_complete, "sha256": sorted(self.digests)})
 
     @classmethod
     def load(cls, folder: Path) -> "TrainingImages":
-        content = read_json(folder / TRAINING_IMAGES_FILE)
+        content = read_json(folder / _TRAINING_IMAGES_FILE)
         return cls(frozenset(content["sha256"]), bool(content["complete"]))
 
 
@@ -101,7 +101,10 @@ class ModelFolder:
         self.path = path / "model" if is_around_one else path
         if not (self.path / "config.json").is_file():
             raise ModelFolderError(f"{path} is no model folder: it has no config.json. Name a run's model/.")
-        self.config = self._json("config.json")
+        try:
+            self.config = read_json(self.path / "config.json")
+        except (OSError, DataError) as error:
+            raise self._damaged("config.json is missing or is not JSON") from error
         version = self.config.get("format_version") if isinstance(self.config, dict) else None
         if not isinstance(version, int) or not isinstance(self.config.get("model"), dict):
             raise self._damaged("config.json was not written by modcap")
@@ -139,12 +142,12 @@ class ModelFolder:
 
     def training_images(self) -> TrainingImages | None:
         """Read the hashes of the images that it was trained on, or give ``None`` if the folder has none."""
-        if not (self.path / TRAINING_IMAGES_FILE).exists():
+        if not (self.path / _TRAINING_IMAGES_FILE).exists():
             return None
         try:
             return TrainingImages.load(self.path)
         except (KeyError, TypeError, DataError) as error:
-            raise self._damaged(f"{TRAINING_IMAGES_FILE} cannot be read") from error
+            raise self._damaged(f"{_TRAINING_IMAGES_FILE} cannot be read") from error
 
     def commits(self) -> dict[str, str]:
         """Give the commit of each model on the Hub that its weights started from."""
@@ -191,13 +194,11 @@ class ModelFolder:
         prefix = f"{part}." if part else ""
         with self._weights() as file:
             weights = {n.removeprefix(prefix): file.get_tensor(n) for n in file.offset_keys() if n.startswith(prefix)}
-        for name, own in module.state_dict().items() if new_words else []:
-            if (
-                (old := weights.get(name)) is not None
-                and own.ndim
-                and own.shape == (len(old) + new_words, *old.shape[1:])
-            ):
-                weights[name] = torch.cat([old, own[len(old) :]])
+        if new_words:
+            for name, own in module.state_dict().items():
+                old = weights.get(name)
+                if old is not None and own.ndim and own.shape == (len(old) + new_words, *old.shape[1:]):
+                    weights[name] = torch.cat([old, own[len(old) :]])
         saved, wanted = ({(n, w.shape) for n, w in state.items()} for state in (weights, module.state_dict()))
         if misfits := sorted({name for name, _ in saved ^ wanted}):
             raise ModelFolderError(
@@ -210,12 +211,6 @@ class ModelFolder:
             return safetensors.safe_open(self.path / "model.safetensors", "pt")
         except (OSError, safetensors.SafetensorError) as error:
             raise self._damaged(f"model.safetensors cannot be read ({error})") from error
-
-    def _json(self, name: str) -> Any:
-        try:
-            return read_json(self.path / name)
-        except (OSError, DataError) as error:
-            raise self._damaged(f"{name} is missing or is not JSON") from error
 
     def _damaged(self, problem: str) -> ModelFolderError:
         return ModelFolderError(f"{self.path} is damaged: {problem}. Copy the whole folder again.")

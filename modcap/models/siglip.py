@@ -37,7 +37,7 @@ _TEXT_SHAPE = (
     *("max_position_embeddings", "layer_norm_eps", "projection_size"),
 )
 _IMAGES_AT_ONCE, _TEXTS_AT_ONCE = 8, 32
-_WORTH_SAYING = 200  # A training batch has fewer captions.
+_LEAST_LOGGED = 200  # Fewer texts or images, such as one training batch's, are embedded in silence.
 
 
 class ImageTower(HuggingFace):
@@ -200,10 +200,11 @@ def _fill(folder: Path, sources: Mapping[Path, T], embed: Callable[[list[T]], Vi
         return
     with making(folder):
         missing = [file for file in sources if not file.exists()]
-        if len(missing) >= _WORTH_SAYING:
+        is_logged = len(missing) >= _LEAST_LOGGED
+        if is_logged:
             log(f"Embedding {len(missing)} {kind} with SigLIP")
         batches = [missing[first : first + size] for first in range(0, len(missing), size)]
-        for batch in track_batches(batches, f"SigLIP, {kind}") if len(missing) >= _WORTH_SAYING else batches:
+        for batch in track_batches(batches, f"SigLIP, {kind}") if is_logged else batches:
             write_features(batch, embed([sources[file] for file in batch]))
 
 

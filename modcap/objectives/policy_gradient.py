@@ -70,7 +70,8 @@ class PolicyGradient(nn.Module, ABC):
             max_length = length_for(captions, vocabulary, _LEAST_LENGTH) if vocabulary else _LEAST_LENGTH
         if kl_weight < 0:
             raise ValueError("kl_weight cannot be negative.")
-        self.kl_weight, self.start = kl_weight, _frozen_copy(starting_model) if kl_weight else None
+        self.kl_weight = kl_weight
+        self.start = _frozen_copy(starting_model) if kl_weight else None
         self.reward, self.samples, self.entropy_weight, self.xe_weight = reward, samples, entropy_weight, xe_weight
         self.sampling = Sampling(n_best=samples, temperature=temperature, max_length=max_length, vocabulary=vocabulary)
 

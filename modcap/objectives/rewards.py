@@ -50,6 +50,13 @@ def reward_of_references(reward: Any, batch: Batch) -> Tensor:
     return reward(batch, batch.tokens[:, 1:])
 
 
+def siglip_files(config: Any) -> list[Resource]:
+    """List the files of each SigLIP that the rewards in ``config`` name. A tuned one's own stage lists its files."""
+    specs = (spec for spec in filter(is_spec, walk(config)) if spec.get("network") is None)
+    own = (spec for spec in specs if issubclass(REWARDS.get(str(spec["type"])) or object, SigLIPReward))
+    return [file for spec in own for file in image_text(spec.get("weights")).downloads()]
+
+
 @REWARDS.register_module()
 class CosineReward(nn.Module):
     """The cosine of image and caption in a trained, frozen ``RewardNetwork`` (A2C, eq. 15).
@@ -67,7 +74,8 @@ class CosineReward(nn.Module):
         vocabulary: Vocabulary | None = None,
     ) -> None:
         super().__init__()
-        self.network, self.payment = trained_network(network, vocabulary).requires_grad_(False).eval(), payment
+        self.network = trained_network(network, vocabulary).requires_grad_(False).eval()
+        self.payment = payment
 
     def train(self, mode: bool = True) -> "CosineReward":
         return super().train(False)
@@ -151,15 +159,6 @@ class CiderReward(nn.Module):
         candidates = words.reshape(len(images), -1, 1, words.shape[-1])
         padded_norms = _stacked([self.norms[image] for image in images])[:, None]
         return torch.from_numpy(cider_d(candidates, _stacked(references)[:, None], padded_norms, self.frequency))
-
-
-def _stacked(tables: Sequence[np.ndarray]) -> np.ndarray:
-    """Stack the images' tables, which have a row for each caption, as ``(images, captions, columns)`` with padding."""
-    count, length = (max(table.shape[axis] for table in tables) for axis in (0, 1))
-    stack = np.full((len(tables), count, length), PAD, tables[0].dtype)
-    for place, table in zip(stack, tables, strict=True):
-        place[: len(table), : table.shape[1]] = table
-    return stack
 
 
 @REWARDS.register_module()
@@ -246,8 +245,10 @@ def _embedded_once(siglip: ImageText, texts: tuple[str, ...]) -> Tensor:
     return siglip.embed_texts(texts)
 
 
-def siglip_files(config: Any) -> list[Resource]:
-    """List the files of each SigLIP that the rewards in ``config`` name. A tuned one's own stage lists its files."""
-    specs = (spec for spec in filter(is_spec, walk(config)) if spec.get("network") is None)
-    own = (spec for spec in specs if issubclass(REWARDS.get(str(spec["type"])) or object, SigLIPReward))
-    return [file for spec in own for file in image_text(spec.get("weights")).downloads()]
+def _stacked(tables: Sequence[np.ndarray]) -> np.ndarray:
+    """Stack the images' tables, which have a row for each caption, as ``(images, captions, columns)`` with padding."""
+    count, length = (max(table.shape[axis] for table in tables) for axis in (0, 1))
+    stack = np.full((len(tables), count, length), PAD, tables[0].dtype)
+    for place, table in zip(stack, tables, strict=True):
+        place[: len(table), : table.shape[1]] = table
+    return stack

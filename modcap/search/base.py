@@ -19,7 +19,7 @@ from modcap.text.subwords import Pieces, bare
 from modcap.text.tokenizer import tokenize
 from modcap.text.vocabulary import END, PAD, START, UNKNOWN, Vocabulary
 
-MAX_LENGTH = 200
+_MAX_LENGTH = 200
 # A word that is spelt byte by byte takes many tokens. Past this many a caption ends, whatever its words.
 _TOKENS_PER_WORD, _SPARE_TOKENS = 12, 24
 # From half its allowed length, a sentence ends once a full stop has this probability. The bar falls to the cube of it.
@@ -63,9 +63,9 @@ class Search(ABC):
         prefix: str = "",
         one_sentence: bool = False,
     ) -> None:
-        if not 1 <= min_length <= max_length <= MAX_LENGTH:
+        if not 1 <= min_length <= max_length <= _MAX_LENGTH:
             raise ValueError(
-                f"expected 1 <= min_length <= max_length <= {MAX_LENGTH}, not {min_length} and {max_length}."
+                f"expected 1 <= min_length <= max_length <= {_MAX_LENGTH}, not {min_length} and {max_length}."
             )
         if no_repeat_ngram < 0:
             raise ValueError("no_repeat_ngram cannot be negative.")
@@ -76,9 +76,8 @@ class Search(ABC):
         self._prefix = vocabulary.encode(prefix) if vocabulary else []
         if vocabulary and UNKNOWN in self._prefix:
             raise ValueError(f'the prefix "{prefix}" has a word that the model does not know. Choose another.')
-        if vocabulary and (
-            len(vocabulary.word_spans(self._prefix)) > max_length or len(self._prefix) > self.max_tokens
-        ):
+        prefix_words = len(vocabulary.word_spans(self._prefix)) if vocabulary else 0
+        if prefix_words > max_length or len(self._prefix) > self.max_tokens:
             raise ValueError(f"the prefix is longer than max_length, which is {max_length} words.")
 
     @abstractmethod
@@ -99,11 +98,11 @@ class Search(ABC):
         if self._pieces is None:
             self._apply_word_rules(scores, words)
             return scores
-        limit_length(scores, words, self._pieces, self.min_length, self.max_length)
+        _limit_length(scores, words, self._pieces, self.min_length, self.max_length)
         if self.no_repeat_ngram:
-            forbid_repeats(scores, words, self._pieces, self.no_repeat_ngram)
+            _forbid_repeats(scores, words, self._pieces, self.no_repeat_ngram)
         if self.one_sentence:
-            end_with_the_sentence(scores, log_probs, words, self._pieces, self.min_length, self.max_length)
+            _end_with_the_sentence(scores, log_probs, words, self._pieces, self.min_length, self.max_length)
         return scores
 
     def _apply_word_rules(self, scores: Tensor, words: Tensor) -> None:
@@ -127,7 +126,7 @@ def length_for(captions: Iterable[str], vocabulary: Vocabulary, at_least: int) -
     for caption in set(captions):
         if len(tokens := vocabulary.encode(caption)) > max(longest, at_least):  # A word has one token or more.
             longest = max(longest, len(vocabulary.word_spans(tokens)), math.ceil(len(tokens) / _TOKENS_PER_WORD))
-    return at_least if longest <= at_least else min(MAX_LENGTH, longest + longest // 4)
+    return at_least if longest <= at_least else min(_MAX_LENGTH, longest + longest // 4)
 
 
 def needs_embedding(search: object) -> bool:
@@ -141,7 +140,7 @@ def _only(token: int, log_probs: Tensor) -> Tensor:
     return scores
 
 
-def limit_length(scores: Tensor, tokens: Tensor, pieces: Pieces, min_length: int, max_length: int) -> None:
+def _limit_length(scores: Tensor, tokens: Tensor, pieces: Pieces, min_length: int, max_length: int) -> None:
     """Forbid ending too soon, a word too many, and white space other than one space between two words."""
     words = pieces.word_starts(tokens).sum(dim=1)
     unfinished = pieces.is_space.to(tokens.device)[tokens[:, -1:]].any(dim=1)
@@ -153,7 +152,7 @@ def limit_length(scores: Tensor, tokens: Tensor, pieces: Pieces, min_length: int
     scores.masked_fill_(forbidden, -torch.inf)
 
 
-def forbid_repeats(scores: Tensor, tokens: Tensor, pieces: Pieces, n: int) -> None:
+def _forbid_repeats(scores: Tensor, tokens: Tensor, pieces: Pieces, n: int) -> None:
     """Forbid each token that would complete a run of ``n`` words that the caption has already."""
     for row, own in enumerate(tokens.tolist()):
         words = [bare(word) for word in pieces.words(own)]
@@ -175,7 +174,7 @@ def _followers(words: list[bytes], n: int) -> set[bytes]:
     return {words[start + n - 1] for start in range(len(words) - n + 1) if words[start : start + n - 1] == context}
 
 
-def end_with_the_sentence(
+def _end_with_the_sentence(
     scores: Tensor, log_probs: Tensor, tokens: Tensor, pieces: Pieces, min_length: int, max_length: int
 ) -> None:
     """End after the first sentence. Keep a short one open, and close a long one where the model is willing to."""

@@ -12,8 +12,8 @@ from modcap.search.base import Hypotheses, Search
 from modcap.structures import Visual
 from modcap.text.vocabulary import END, PAD, START
 
-MAX_BEAM_SIZE = 1000
-MAX_LENGTH_PENALTY = 10  # A length to a higher power can overflow fp32.
+_MAX_BEAM_SIZE = 1000
+_MAX_LENGTH_PENALTY = 10  # A length to a higher power can overflow fp32.
 
 
 @SEARCHES.register_module()
@@ -28,10 +28,10 @@ class BeamSearch(Search):
 
     def __init__(self, beam_size: int = 3, length_penalty: float = 0.0, n_best: int = 1, **limits: Any) -> None:
         super().__init__(**limits)
-        if not 1 <= n_best <= beam_size <= MAX_BEAM_SIZE:
-            raise ValueError(f"expected 1 <= n_best <= beam_size <= {MAX_BEAM_SIZE}, not {n_best} and {beam_size}.")
-        if not 0 <= length_penalty <= MAX_LENGTH_PENALTY:
-            raise ValueError(f"expected 0 <= length_penalty <= {MAX_LENGTH_PENALTY}, not {length_penalty}.")
+        if not 1 <= n_best <= beam_size <= _MAX_BEAM_SIZE:
+            raise ValueError(f"expected 1 <= n_best <= beam_size <= {_MAX_BEAM_SIZE}, not {n_best} and {beam_size}.")
+        if not 0 <= length_penalty <= _MAX_LENGTH_PENALTY:
+            raise ValueError(f"expected 0 <= length_penalty <= {_MAX_LENGTH_PENALTY}, not {length_penalty}.")
         self.beam_size, self.length_penalty, self.n_best = beam_size, length_penalty, n_best
 
     @torch.no_grad()

@@ -9,7 +9,7 @@ from modcap.utils.arguments import parameters
 
 _SAMPLING = {"top_k", "top_p", "temperature"}
 _BEAM = {"beam_size", "length_penalty"}
-_ALTERNATIVES = 3  # With the best.
+_ALTERNATIVES = 3  # This counts the best caption too.
 
 
 def with_options(spec: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
@@ -21,7 +21,10 @@ def with_options(spec: Mapping[str, Any], options: Mapping[str, Any]) -> dict[st
         raise ConfigError("top-k, top-p and temperature sample, and so take no beam size or length penalty.")
     name = given.pop("search", None) or spec["type"]
     if name == spec["type"] and not given.keys() <= parameters(SEARCHES.find(spec, "search")).keys():
-        name = "Sampling" if given.keys() & _SAMPLING else "BeamSearch" if given.keys() & _BEAM else name
+        if given.keys() & _SAMPLING:
+            name = "Sampling"
+        elif given.keys() & _BEAM:
+            name = "BeamSearch"
     known = parameters(SEARCHES.find({"type": name}, "search"))
     result = {key: value for key, value in spec.items() if key in known} | given | {"type": name}
     if "max_length" in given and "min_length" in result and "min_length" not in given:

@@ -17,7 +17,7 @@ from modcap.text.scored_words import ScoredWords
 from modcap.text.vocabulary import Vocabulary
 from modcap.utils.devices import Compute
 
-MAX_CANDIDATES = 100
+_MAX_CANDIDATES = 100
 
 
 @SEARCHES.register_module()
@@ -40,24 +40,17 @@ class Consensus(Search):
         **limits: Any,
     ) -> None:
         super().__init__(**limits)
-        if not (1 <= n_best <= candidates <= MAX_CANDIDATES and vote_temperature > 0):
-            raise ValueError(f"expected 1 <= n_best <= candidates <= {MAX_CANDIDATES} and vote_temperature > 0.")
+        if not (1 <= n_best <= candidates <= _MAX_CANDIDATES and vote_temperature > 0):
+            raise ValueError(f"expected 1 <= n_best <= candidates <= {_MAX_CANDIDATES} and vote_temperature > 0.")
         self.beam = BeamSearch(candidates, length_penalty, n_best=candidates, **limits)
         self.vote_temperature, self.n_best = vote_temperature, n_best
 
     def __call__(self, decoder: Decoder, visual: Visual) -> Hypotheses:
-        tokens, log_probs = self.beam(decoder, visual)
-        votes, words = (log_probs / self.vote_temperature).softmax(dim=1).cpu(), ScoredWords(self.vocabulary)
+        candidates, words = self.beam(decoder, visual), ScoredWords(self.vocabulary)
+        votes = (candidates.log_probs / self.vote_temperature).softmax(dim=1).cpu()
         # An image at a time, as every pair of positions in every pair of its captions is compared.
-        support = (torch.stack([_agreement(words.of_tokens(own)) for own in tokens]) * votes[:, None]).sum(dim=2)
-        ranking = support.where(log_probs.isfinite().cpu(), -1).argsort(descending=True, stable=True)
-        best = ranking[:, : self.n_best].to(tokens.device)
-        return Hypotheses(tokens.take_along_dim(best[..., None], dim=1), log_probs.gather(1, best))
-
-
-def _agreement(words: np.ndarray) -> Tensor:
-    """Give the CIDEr-D of each caption against each other. With no corpus at hand, all n-grams weigh the same."""
-    return torch.from_numpy(cider_d(words[:, None], words[None], norms(words, None)[None], None))
+        agreement = torch.stack([_agreement(words.of_tokens(own)) for own in candidates.tokens])
+        return _best(candidates, (agreement * votes[:, None]).sum(dim=2), self.n_best)
 
 
 @SEARCHES.register_module()
@@ -77,17 +70,28 @@ class Rerank(Search):
         self, vocabulary: Vocabulary, candidates: int = 8, length_penalty: float = 0.0, n_best: int = 1, **limits: Any
     ) -> None:
         super().__init__(vocabulary=vocabulary, **limits)
-        if not 1 <= n_best <= candidates <= MAX_CANDIDATES:
-            raise ValueError(f"expected 1 <= n_best <= candidates <= {MAX_CANDIDATES}.")
+        if not 1 <= n_best <= candidates <= _MAX_CANDIDATES:
+            raise ValueError(f"expected 1 <= n_best <= candidates <= {_MAX_CANDIDATES}.")
         self.beam = BeamSearch(candidates, length_penalty, n_best=candidates, vocabulary=vocabulary, **limits)
         self.n_best = n_best
 
     def __call__(self, decoder: Decoder, visual: Visual) -> Hypotheses:
         assert visual.embedding is not None
-        tokens, log_probs = self.beam(decoder, visual)
-        captions = [self.vocabulary.decode(row) for row in tokens.flatten(0, 1).tolist()]
+        candidates = self.beam(decoder, visual)
+        captions = [self.vocabulary.decode(row) for row in candidates.tokens.flatten(0, 1).tolist()]
         texts = image_text(compute=Compute(visual.device)).embed_texts(prompted(captions))
-        cosines = (texts.unflatten(0, log_probs.shape) * visual.embedding.cpu()[:, None]).sum(dim=-1)
-        ranking = cosines.where(log_probs.isfinite().cpu(), -torch.inf).argsort(descending=True, stable=True)
-        best = ranking[:, : self.n_best].to(tokens.device)
-        return Hypotheses(tokens.take_along_dim(best[..., None], dim=1), log_probs.gather(1, best))
+        cosines = (texts.unflatten(0, candidates.log_probs.shape) * visual.embedding.cpu()[:, None]).sum(dim=-1)
+        return _best(candidates, cosines, self.n_best)
+
+
+def _agreement(words: np.ndarray) -> Tensor:
+    """Give the CIDEr-D of each caption against each other. With no corpus at hand, all n-grams weigh the same."""
+    return torch.from_numpy(cider_d(words[:, None], words[None], norms(words, None)[None], None))
+
+
+def _best(candidates: Hypotheses, scores: Tensor, count: int) -> Hypotheses:
+    """Keep each image's ``count`` candidates with the highest ``scores``, ``(images, candidates)`` on the CPU."""
+    tokens, log_probs = candidates
+    ranking = scores.where(log_probs.isfinite().cpu(), -torch.inf).argsort(descending=True, stable=True)
+    best = ranking[:, :count].to(tokens.device)
+    return Hypotheses(tokens.take_along_dim(best[..., None], dim=1), log_probs.gather(1, best))

@@ -11,7 +11,7 @@ from modcap.search.base import Hypotheses, Search
 from modcap.structures import Visual
 from modcap.text.vocabulary import END, PAD, START
 
-MAX_SAMPLES = 1000
+_MAX_SAMPLES = 1000
 
 
 @SEARCHES.register_module()
@@ -36,8 +36,8 @@ class Sampling(Search):
         **limits: Any,
     ) -> None:
         super().__init__(**limits)
-        if not (1 <= n_best <= MAX_SAMPLES and temperature > 0 and top_k >= 0 and 0 < top_p <= 1):
-            raise ValueError(f"expected 1 <= n_best <= {MAX_SAMPLES}, temperature > 0, top_k >= 0 and 0 < top_p <= 1.")
+        if not (1 <= n_best <= _MAX_SAMPLES and temperature > 0 and top_k >= 0 and 0 < top_p <= 1):
+            raise ValueError(f"expected 1 <= n_best <= {_MAX_SAMPLES}, temperature > 0, top_k >= 0 and 0 < top_p <= 1.")
         self.n_best, self.temperature, self.top_k, self.top_p = n_best, temperature, top_k, top_p
         self.generator = generator
 

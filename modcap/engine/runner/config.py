@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from typing import Any
 
-import mmengine.runner  # noqa: F401
+import mmengine.runner  # noqa: F401  # It fills the registries that the checks read.
 from mmengine import registry
 from mmengine.hooks import EMAHook
 
@@ -86,12 +86,11 @@ def _check_counts(config: Mapping[str, Any]) -> None:
     for section, known in counts.items():
         check_keys(_section(config, section), known, section)
         for key, value in config[section].items():
-            least = int(key not in ("num_workers", "val_begin"))
+            least = 0 if key in ("num_workers", "val_begin") else 1
             if not (isinstance(value, int) and value >= least) and (key, value) != ("num_batch_per_epoch", None):
                 raise ConfigError(f"{section}.{key}: expected a whole number from {least}, not {value!r}.")
-    if schedule(config["train_cfg"], updates_per_epoch=1).get("max_epochs", 0) < config["train_cfg"].get(
-        "val_begin", 1
-    ):
+    epochs = schedule(config["train_cfg"], updates_per_epoch=1).get("max_epochs", 0)
+    if epochs < config["train_cfg"].get("val_begin", 1):
         raise ConfigError("train_cfg.max_epochs or min_updates must be set, and give at least val_begin epochs.")
     check_keys(_section(config, "randomness"), ["seed", "deterministic"], "randomness")
     if not (isinstance(seed := config["randomness"].get("seed"), int) and 0 <= seed < 2**32):
@@ -107,11 +106,8 @@ def _check_optimizer(config: Mapping[str, Any]) -> None:
         check_keys(by_parameter, _PARAMWISE, "optim_wrapper.paramwise_cfg")
     _check_part(registry.OPTIM_WRAPPERS, wrapper, "optim_wrapper")
     _check_part(registry.OPTIMIZERS, wrapper.get("optimizer"), "optim_wrapper.optimizer")
-    check_keys(
-        wrapper.get("clip_grad") or {},
-        ["type", "max_norm", "norm_type", "clip_value"],
-        "optim_wrapper.clip_grad",
-    )
+    clipping = wrapper.get("clip_grad") or {}
+    check_keys(clipping, ["type", "max_norm", "norm_type", "clip_value"], "optim_wrapper.clip_grad")
     schedulers = config["param_scheduler"]
     for scheduler in [schedulers] if isinstance(schedulers, dict) else schedulers:
         _check_part(registry.PARAM_SCHEDULERS, scheduler, "param_scheduler", ignore=["convert_to_iter_based"])

@@ -20,7 +20,7 @@ from modcap.utils.distributed import copy_from_rank_zero, gather, on_rank_zero
 from modcap.utils.files import atomic, digest
 
 History = dict[str, list[dict[str, float]]]
-BatchNorm = torch.nn.BatchNorm1d | torch.nn.BatchNorm2d | torch.nn.BatchNorm3d | torch.nn.SyncBatchNorm
+_BatchNorm = torch.nn.BatchNorm1d | torch.nn.BatchNorm2d | torch.nn.BatchNorm3d | torch.nn.SyncBatchNorm
 
 
 class ReseedHook(Hook):
@@ -45,16 +45,16 @@ class SingleValueNormHook(Hook):
 
     def before_train(self, runner: Runner) -> None:
         for module in runner.task.modules():
-            if isinstance(module, BatchNorm):
+            if isinstance(module, _BatchNorm):
                 module.register_forward_pre_hook(self._pause)
                 module.register_forward_hook(self._go_on)
-        self._paused: BatchNorm | None = None
+        self._paused: _BatchNorm | None = None
 
-    def _pause(self, norm: BatchNorm, inputs: tuple[torch.Tensor, ...]) -> None:
+    def _pause(self, norm: _BatchNorm, inputs: tuple[torch.Tensor, ...]) -> None:
         if norm.training and inputs[0].numel() == norm.num_features:
             self._paused = norm.eval()
 
-    def _go_on(self, norm: BatchNorm, inputs: Any, output: Any) -> None:
+    def _go_on(self, norm: _BatchNorm, inputs: Any, output: Any) -> None:
         if norm is self._paused:
             norm.train()
             self._paused = None
@@ -76,7 +76,7 @@ class ValidateStartHook(Hook):
 class ProgressHook(Hook):
     """Show a progress bar, log a line for each validation, and keep the losses and scores in ``history``."""
 
-    POINTS_PER_EPOCH = 10
+    _POINTS_PER_EPOCH = 10
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -93,7 +93,7 @@ class ProgressHook(Hook):
         for name, value in outputs.items():
             self._recent[name].append(value.detach())
         batches = len(runner.train_dataloader)
-        if (batches - 1 - batch_idx) % math.ceil(batches / self.POINTS_PER_EPOCH) == 0:
+        if (batches - 1 - batch_idx) % math.ceil(batches / self._POINTS_PER_EPOCH) == 0:
             means = {name: torch.stack(values).float().mean().item() for name, values in self._recent.items()}
             if not math.isfinite(means["loss"]):
                 raise ConfigError(f"the loss became {means['loss']}. Lower optim_wrapper.optimizer.lr.")
@@ -102,17 +102,16 @@ class ProgressHook(Hook):
 
     def after_val_epoch(self, runner: Runner, metrics: Any = None) -> None:
         self.history["val"].append({"epoch": runner.epoch, **metrics})
-        scores = [
-            f"{name} {100 * value:.1f}" for name, value in metrics.items() if name not in ("Bleu_1", "Bleu_2", "Bleu_3")
-        ]
+        shown = [name for name in metrics if name not in ("Bleu_1", "Bleu_2", "Bleu_3")]
+        scores = [f"{name} {100 * metrics[name]:.1f}" for name in shown]
         if runner.epoch == 0:
             log(f"starting point | val {'  '.join(scores)}")
             return
         points = [point for point in self.history["train"] if point["epoch"] > runner.epoch - 1]
         names = [name for name in points[0] if name != "epoch"]
-        terms = [
-            f"{name} {fmean(point[name] for point in points):.3f}" for name in (names if len(names) > 2 else ["loss"])
-        ]
+        if len(names) <= 2:  # A lone term equals the total.
+            names = ["loss"]
+        terms = [f"{name} {fmean(point[name] for point in points):.3f}" for name in names]
         pace = (time.monotonic() - self._started) / (runner.iter - self._first_iter)
         left = timedelta(seconds=round(pace * (runner.max_iters - runner.iter)))
         log(f"epoch {runner.epoch}/{runner.max_epochs}  {'  '.join(terms)} | val {'  '.join(scores)} | {left} left")
@@ -140,7 +139,7 @@ class CheckpointHook(Hook):
         except (OSError, RuntimeError, EOFError, UnpicklingError) as error:
             cure = "Copy it again, or delete it to train this stage from its start."
             raise DataError(f"{self.path} is cut short or damaged. {cure}") from error
-        if saved.get("vocabulary") not in (None, _fingerprint(runner)):
+        if saved.get("vocabulary") not in (None, _vocabulary_fingerprint(runner)):
             raise DataError(f"{self.path} was trained with another vocabulary. Delete it to train from the start.")
         runner.task.load_state_dict(saved["weights"], strict=False)
         for name, gradient in saved["gradients"].items():
@@ -181,13 +180,13 @@ class CheckpointHook(Hook):
             "weights": runner.task.learned_state(),
             "gradients": gradients,
             "optimizer": runner.optim_wrapper.state_dict(),
-            "schedulers": [_plain(scheduler.state_dict()) for scheduler in runner.param_schedulers or []],
+            "schedulers": [_without_functions(scheduler.state_dict()) for scheduler in runner.param_schedulers or []],
             "averages": [average.state_dict() for average in _averages(runner)],
             "epoch": runner.epoch,
             "iter": runner.iter,
             "history": self.history,
             "best": self.best,
-            "vocabulary": _fingerprint(runner),
+            "vocabulary": _vocabulary_fingerprint(runner),
         }
         content = io.BytesIO()  # On a full disk, torch's own writing fails with no word of the cause.
         torch.save(saved, content)
@@ -201,12 +200,12 @@ class CheckpointHook(Hook):
         log(f"Keeping epoch {self.best['epoch']}, with validation {runner.task.best_by} {100 * self.best['score']:.1f}")
 
 
-def _plain(state: dict[str, Any]) -> dict[str, Any]:
+def _without_functions(state: dict[str, Any]) -> dict[str, Any]:
     """Drop the functions from a scheduler's state. It makes them anew, and the safe loader would refuse them."""
     return {name: value for name, value in state.items() if not callable(value)}
 
 
-def _fingerprint(runner: Runner) -> str | None:
+def _vocabulary_fingerprint(runner: Runner) -> str | None:
     return runner.task.vocabulary.fingerprint() if runner.task.vocabulary else None
 
 

@@ -86,7 +86,8 @@ def _loader(
     num_workers: int = 0,
     num_batch_per_epoch: int | None = None,
 ) -> DataLoader[Any]:
-    batches, limit = task.batches(split), num_batch_per_epoch and num_batch_per_epoch * batch_size
+    batches = task.batches(split)
+    limit = num_batch_per_epoch * batch_size if num_batch_per_epoch else None
     sampler = _Sampler(batches, split == "train", task.config["randomness"]["seed"], limit)
     pinned = task.compute.device.type == "cuda"
     return DataLoader(

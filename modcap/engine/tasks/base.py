@@ -121,15 +121,14 @@ class Task(BaseModel):
 
     def reader(self, backbone: Backbone, split: str) -> Callable[[Picture], Tensor]:
         """Give the function that reads an image for a backbone in training, with the config's augmentation."""
+        augmentation = build_augmentation(self.config["augmentation"] if split == "train" else [])
         # Loader processes may be spawned, which pickles this. A lambda would fail.
-        return partial(
-            _augmented, backbone, build_augmentation(self.config["augmentation"] if split == "train" else [])
-        )
+        return partial(_augmented, backbone, augmentation)
 
     def context(self, split: str) -> dict[str, Any]:
         """Give the arguments that are supplied to a loss or a reward on this split."""
-        seeing = {"rendering": self.rendering, "compute": self.compute}
-        return {"vocabulary": self.vocabulary, "records": self.splits[split], **seeing}
+        records = self.splits[split]
+        return {"vocabulary": self.vocabulary, "records": records, "rendering": self.rendering, "compute": self.compute}
 
     def after_training(self) -> None:
         """Make the model ready for ``export``. Every process calls this, and only the first exports."""

@@ -53,7 +53,8 @@ class CaptionerTask(Task):
     @classmethod
     def check(cls, config: Mapping[str, Any]) -> list[Resource]:
         VOCABULARIES.check(config["vocabulary"], "vocabulary")
-        (any_text := Subwords()).fit([])  # The model's own vocabulary is not known yet.
+        any_text = Subwords()  # The model's own vocabulary is not known yet, and this one spells any prefix.
+        any_text.fit([])
         search = SEARCHES.build(_given_search(config), "search", vocabulary=any_text)
         scorer = Scorer(config["metrics"], config.get("best_by"))
         published_scores(config["published"], config["dataset"]["type"])
@@ -62,7 +63,7 @@ class CaptionerTask(Task):
     def start_model(self, spec: Mapping[str, Any]) -> None:
         """Build ``model`` for the ``vocabulary``, with published weights or those that ``init_from`` names."""
         self.model = build_model(spec, self.vocabulary)
-        commits = load_starting_weights(self.model, self.vocabulary, self.config["init_from"])
+        commits = _load_starting_weights(self.model, self.vocabulary, self.config["init_from"])
         self.stored = {"model": spec, "search": self.search, "commits": commits}
 
     @cached_property
@@ -210,7 +211,7 @@ def starting_vocabulary(config: Mapping[str, Any], records: Sequence[Record]) ->
     return vocabulary
 
 
-def load_starting_weights(model: CaptionModel, vocabulary: Vocabulary, init_from: Mapping[str, str]) -> dict[str, str]:
+def _load_starting_weights(model: CaptionModel, vocabulary: Vocabulary, init_from: Mapping[str, str]) -> dict[str, str]:
     """Load the published weights and those of ``init_from``, and give the commit of each Hub model behind them."""
     commits: dict[str, str] = {}
     for part in _published_parts(model, init_from):

@@ -58,7 +58,8 @@ class ContrastiveTask(Task):
         to_text, to_image = [], []
         for start in range(0, max(1, len(results) - self.GALLERY + 1), self.GALLERY):
             images, captions = zip(*results[start : start + self.GALLERY], strict=True)
-            own = torch.eye(len(images), dtype=torch.bool).repeat_interleave(torch.tensor([*map(len, captions)]), dim=0)
+            counts = torch.tensor([len(embeddings) for embeddings in captions])
+            own = torch.eye(len(images), dtype=torch.bool).repeat_interleave(counts, dim=0)
             cosines = torch.cat(captions) @ torch.stack(images).T
             right, wrong = cosines.where(own, -2), cosines.where(~own, -2)
             to_text.append((wrong >= right.amax(dim=0)).sum(dim=0))
@@ -68,6 +69,8 @@ class ContrastiveTask(Task):
 
 
 class _CriticTask(Task):
+    """Train a network that reads the features and the vocabulary of the captioner in ``policy``."""
+
     vocabulary: Vocabulary
 
     def __init__(self, config: dict[str, Any], splits: Splits, compute: Compute) -> None:

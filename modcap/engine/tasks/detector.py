@@ -48,10 +48,9 @@ class DetectorTask(Task):
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         assert batch.pixels is not None
-        truths, device = [self.splits["train"][index].boxes for index in batch.indices.tolist()], batch.pixels.device
-        labels = [
-            torch.tensor([self.model.classes.index(box.label) for box in own]).long().to(device) for own in truths
-        ]
+        device, classes = batch.pixels.device, self.model.classes
+        truths = [self.splits["train"][index].boxes for index in batch.indices.tolist()]
+        labels = [torch.tensor([classes.index(box.label) for box in own]).long().to(device) for own in truths]
         terms = self.model.regions.loss(batch.pixels, [_edges(own).to(device) for own in truths], labels)
         return {name: term for name, term in terms.items() if "loss" in name}
 

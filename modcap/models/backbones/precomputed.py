@@ -43,6 +43,18 @@ class _Place(NamedTuple):
         return f"{self.file}, row {self.row}" if self.row else str(self.file)
 
 
+def _scan_table(file: Path) -> Iterator[tuple[str, _Place]]:
+    with file.open("rb") as lines:
+        offset = 0
+        for row, line in enumerate(lines, 1):
+            name = line[:4096].partition(b"\t")[0].decode("utf-8-sig", errors="replace").strip()
+            if name.startswith(("http://", "https://")):  # It says where the image came from, not where it is kept.
+                name = name.rpartition("/")[2]
+            if name:
+                yield name, _Place(file, row, offset)
+            offset += len(line)
+
+
 class RegionFiles:
     """An index of ``path``, a TSV file or a folder of TSV or ``.npz`` files. Rows are read on demand."""
 
@@ -132,18 +144,6 @@ class PrecomputedRegions(Backbone):
     def forward(self, pixels: Tensor) -> Visual:
         regions, boxes, scores, real = pixels.split([self.dim, 4, 1, 1], dim=-1)
         return Visual(regions=regions, mask=real[..., 0] > 0, boxes=boxes, scores=scores[..., 0])
-
-
-def _scan_table(file: Path) -> Iterator[tuple[str, _Place]]:
-    with file.open("rb") as lines:
-        offset = 0
-        for row, line in enumerate(lines, 1):
-            name = line[:4096].partition(b"\t")[0].decode("utf-8-sig", errors="replace").strip()
-            if name.startswith(("http://", "https://")):  # It says where the image came from, not where it is kept.
-                name = name.rpartition("/")[2]
-            if name:
-                yield name, _Place(file, row, offset)
-            offset += len(line)
 
 
 def _floats(text: str | bytes, rows: int, *widths: int) -> np.ndarray:

@@ -34,9 +34,9 @@ class PackedLSTM(nn.Module):
         (hidden, cell), outputs = memory, []
         inputs = packing.unpack(self.input(x))
         for gates in (inputs if steady is None else inputs + steady[:, None]).unbind(dim=1):
-            enter, keep, candidate, show = (gates + self.recurrent(hidden)).chunk(4, dim=-1)
-            cell = keep.sigmoid() * cell + enter.sigmoid() * candidate.tanh()
-            hidden = show.sigmoid() * cell.tanh()
+            input_gate, forget_gate, candidate, output_gate = (gates + self.recurrent(hidden)).chunk(4, dim=-1)
+            cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh()
+            hidden = output_gate.sigmoid() * cell.tanh()
             outputs.append(hidden)
         return packing.pack(torch.stack(outputs, dim=1)), (hidden, cell)
 

@@ -141,7 +141,8 @@ class CrossMHA(nn.Module):
         """
         # All of an image's words are one sequence of queries.
         query = packing.unpack(self.query(words)).view(len(image[0]), -1, words.shape[-1])
-        query, visible = split_heads(query, self.num_heads), None if mask is None else mask[:, None, None]
+        query = split_heads(query, self.num_heads)
+        visible = None if mask is None else mask[:, None, None]
         if maps is not None:
             maps.append(attention_weights(query, image[0], visible).reshape(packing.rows, packing.length, -1))
         attended = merge_heads(attend(query, *image, visible))

@@ -92,19 +92,6 @@ class Identity(nn.Module):
         return visual
 
 
-def _projection(in_dim: int | None, dim: int, dropout: float) -> nn.Module:
-    if in_dim is None:
-        return nn.Identity()
-    linear = nn.Identity() if in_dim == dim else Linear(in_dim, dim)
-    return nn.Sequential(linear, nn.LayerNorm(dim), nn.Dropout(dropout))
-
-
-def grid_positions(height: int, width: int, dim: int, device: torch.device) -> Tensor:
-    """Encode each cell's place as ``(height * width, dim)``: half the channels for the row, and half for the column."""
-    index = torch.arange(height * width, device=device)
-    return torch.cat([sinusoids(index // width, dim // 2), sinusoids(index % width, dim - dim // 2)], dim=-1)
-
-
 @ENCODERS.register_module()
 class StandardizedEncoder(Encoder):
     """``Encoder``, after each channel of the grid is standardised by its mean and variance in the training images.
@@ -138,3 +125,16 @@ class StandardizedEncoder(Encoder):
         self.batches += 1
         self.mean.lerp_(grid.mean(dim=(0, 1)), 1 / self.batches)
         self.mean_square.lerp_(grid.square().mean(dim=(0, 1)), 1 / self.batches)
+
+
+def _projection(in_dim: int | None, dim: int, dropout: float) -> nn.Module:
+    if in_dim is None:
+        return nn.Identity()
+    linear = nn.Identity() if in_dim == dim else Linear(in_dim, dim)
+    return nn.Sequential(linear, nn.LayerNorm(dim), nn.Dropout(dropout))
+
+
+def grid_positions(height: int, width: int, dim: int, device: torch.device) -> Tensor:
+    """Encode each cell's place as ``(height * width, dim)``: half the channels for the row, and half for the column."""
+    index = torch.arange(height * width, device=device)
+    return torch.cat([sinusoids(index // width, dim // 2), sinusoids(index % width, dim - dim // 2)], dim=-1)

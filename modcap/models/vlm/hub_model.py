@@ -13,7 +13,7 @@ from modcap.models.vlm.families import Family
 from modcap.registry import VLM_FAMILIES
 from modcap.utils.files import read_json, read_text
 
-TEXT_TYPES = ("llama", "qwen2")
+_TEXT_TYPES = ("llama", "qwen2")
 # Only numbers, lists of numbers, nulls and these names reach transformers, as other text can make it fetch code.
 _NAMES = ("model_type", "hidden_act", "projector_hidden_act", "vision_feature_select_strategy", "rope_type")
 _ROPE_SECTIONS = ("rope_parameters", "rope_scaling")
@@ -118,19 +118,21 @@ class HubModel:
 
 def _family(settings: Mapping[str, Any], name: str) -> Family | None:
     """Find the model's family, or ``None`` for text alone, and refuse a type of network that is not known to work."""
-    kind, text, vision = (
-        section.get("model_type")
-        for section in (settings, settings.get("text_config") or {}, settings.get("vision_config") or {})
-    )
-    if kind in TEXT_TYPES:
+    kind = settings.get("model_type")
+    text = (settings.get("text_config") or {}).get("model_type")
+    vision = (settings.get("vision_config") or {}).get("model_type")
+    if kind in _TEXT_TYPES:
         return None
     family: Any = VLM_FAMILIES.get(str(kind))
     if family is None:
-        known = ", ".join([*VLM_FAMILIES.parts(), *TEXT_TYPES])
+        known = ", ".join([*VLM_FAMILIES.parts(), *_TEXT_TYPES])
         raise ValueError(
             f'{name} is of type "{kind}", which is not supported. These are: {known}. A plugin may add one.'
         )
-    for part, given, supported in (("language model", text, TEXT_TYPES), ("vision tower", vision, family.vision_types)):
+    for part, given, supported in (
+        ("language model", text, _TEXT_TYPES),
+        ("vision tower", vision, family.vision_types),
+    ):
         if given is not None and given not in supported:
             raise ValueError(
                 f'the {part} of {name} is of type "{given}", which is not supported. {suggest("", supported)}'

@@ -19,41 +19,9 @@ from modcap.structures import Visual
 from modcap.text.subwords import Subwords
 from modcap.text.vocabulary import END, SPECIAL, START, Vocabulary
 
-MAX_PROMPT_TOKENS = 2000
+_MAX_PROMPT_TOKENS = 2000
 _TEXT_TEMPLATE = "<image>{prompt}\n"
 _NEVER = -1e4  # The logit of a token that the model does not have. Unlike -inf, it leaves every loss finite.
-
-
-class LoRA:
-    """The config's ``lora``: adapters on every linear layer of the language model. It needs the ``hf`` extra.
-
-    Args:
-        rank: The inner width of each adapter.
-        alpha: An adapter's output is scaled by ``alpha / rank``; by default 2.
-        dropout: On each adapter's input.
-    """
-
-    def __init__(self, decoder: nn.Module, rank: int = 16, alpha: float | None = None, dropout: float = 0.0) -> None:
-        if not isinstance(decoder, LanguageModel):
-            raise ValueError(f"it adapts a LanguageModel, not a {type(decoder).__name__}. Set lora=None.")
-        if rank < 1 or not 0 <= dropout < 1:
-            raise ValueError("expected rank >= 1 and 0 <= dropout < 1.")
-        require("hf", "LoRA")
-        self.decoder = decoder
-        self.settings = {"r": rank, "lora_alpha": 2 * rank if alpha is None else alpha, "lora_dropout": dropout}
-
-    def attach(self) -> None:
-        """Freeze the language model, and add the adapters to it."""
-        from peft import LoraConfig, LoraModel
-
-        self.decoder.classifier.requires_grad_(False)
-        self._adapted = LoraModel(
-            self.decoder.network, LoraConfig(target_modules="all-linear", **self.settings), "default"
-        )
-
-    def merge(self) -> None:
-        """Add what the adapters have learned to the weights, which leaves a plain model of the first size."""
-        self._adapted.merge_and_unload()
 
 
 @DECODERS.register_module()
@@ -154,7 +122,8 @@ class LanguageModel(Decoder, Pretrained):
         real = features.new_ones(features.shape[:2], dtype=torch.bool) if mask is None else mask
         real = F.pad(real, (len(before), len(after) - 1), value=True)
         causal = real.new_ones(real.shape[1], real.shape[1]).tril()
-        self._read(embeddings, real.cumsum(dim=1) - 1, causal & real[:, None], memory := Memory())
+        memory = Memory()
+        self._read(embeddings, real.cumsum(dim=1) - 1, causal & real[:, None], memory)
         nothing_yet = [(keys[:, :, :0], values[:, :, :0]) for keys, values in memory.made]
         return State((memory.made, real, after[-1].expand(visual.images, 1)), nothing_yet)
 
@@ -198,9 +167,8 @@ class LanguageModel(Decoder, Pretrained):
 
     def _logits(self, hidden: Tensor) -> Tensor:
         """Give logits ``(tokens, vocabulary)``, in which the model's end markers have become the end token."""
-        logits = F.pad(
-            self.classifier(hidden)[:, : len(self.vocabulary) - len(SPECIAL)], (len(SPECIAL), 0), value=_NEVER
-        )
+        own = self.classifier(hidden)[:, : len(self.vocabulary) - len(SPECIAL)]
+        logits = F.pad(own, (len(SPECIAL), 0), value=_NEVER)
         markers = self._end_markers()
         logits[:, END] = logits[:, markers].logsumexp(dim=1)
         logits[:, markers] = _NEVER
@@ -226,9 +194,40 @@ class LanguageModel(Decoder, Pretrained):
         # Written into the text, this marker would cost the first word the space that SentencePiece gives it.
         if self.template.startswith("{bos}") and (bos := self.network.config.bos_token_id) is not None:
             before = [bos + len(SPECIAL), *before]
-        if not after or len(before) + len(after) > MAX_PROMPT_TOKENS:
-            raise ConfigError(f"the prompt must end in text, and have at most {MAX_PROMPT_TOKENS} tokens.")
+        if not after or len(before) + len(after) > _MAX_PROMPT_TOKENS:
+            raise ConfigError(f"the prompt must end in text, and have at most {_MAX_PROMPT_TOKENS} tokens.")
         return before, after
+
+
+class LoRA:
+    """The config's ``lora``: adapters on every linear layer of the language model. It needs the ``hf`` extra.
+
+    Args:
+        rank: The inner width of each adapter.
+        alpha: An adapter's output is scaled by ``alpha / rank``; by default 2.
+        dropout: On each adapter's input.
+    """
+
+    def __init__(self, decoder: nn.Module, rank: int = 16, alpha: float | None = None, dropout: float = 0.0) -> None:
+        if not isinstance(decoder, LanguageModel):
+            raise ValueError(f"it adapts a LanguageModel, not a {type(decoder).__name__}. Set lora=None.")
+        if rank < 1 or not 0 <= dropout < 1:
+            raise ValueError("expected rank >= 1 and 0 <= dropout < 1.")
+        require("hf", "LoRA")
+        self.decoder = decoder
+        self.settings = {"r": rank, "lora_alpha": 2 * rank if alpha is None else alpha, "lora_dropout": dropout}
+
+    def attach(self) -> None:
+        """Freeze the language model, and add the adapters to it."""
+        from peft import LoraConfig, LoraModel
+
+        self.decoder.classifier.requires_grad_(False)
+        config = LoraConfig(target_modules="all-linear", **self.settings)
+        self._adapted = LoraModel(self.decoder.network, config, "default")
+
+    def merge(self) -> None:
+        """Add what the adapters have learned to the weights, which leaves a plain model of the first size."""
+        self._adapted.merge_and_unload()
 
 
 def _text_modules(model: Any) -> tuple[Any, nn.Module]:

@@ -32,7 +32,7 @@ class Memory:
 def attend_with_memory(
     layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, visible: Tensor, *, memory: Memory, **options: Any
 ) -> tuple[Tensor, None]:
-    """Attend to ``memory`` and these keys, for ``transformers``. ``visible`` is a mask ``(images, 1, queries, keys)``."""
+    """Attend to ``memory`` and these keys, for ``transformers``, under the mask ``(images, 1, queries, keys)``."""
     key = key.to(value.dtype)  # Under autocast, the rotary encoding has widened the keys.
     pieces = [*(memory.earlier[len(memory.made)] if memory.earlier else []), (key, value)]
     memory.made.append((key, value))

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from modcap.models.layers import split_heads
 
-MAX_MERGED_SHARE = 0.75
+_MAX_MERGED_SHARE = 0.75
 _MERGES = 3
 
 
@@ -21,15 +21,16 @@ class MergingLayers(nn.Module):
 
     def __init__(self, layers: Any, share: float) -> None:
         super().__init__()
-        if not 0 < share <= MAX_MERGED_SHARE:
-            raise ValueError(f"the share of tokens to merge must be from 0 to {MAX_MERGED_SHARE}, not {share}.")
+        if not 0 < share <= _MAX_MERGED_SHARE:
+            raise ValueError(f"the share of tokens to merge must be from 0 to {_MAX_MERGED_SHARE}, not {share}.")
         self.layers, self.share = layers, share
 
     def forward(self, inputs_embeds: Tensor, attention_mask: None = None) -> Any:
         """``inputs_embeds`` is ``(images, patches, dim)``, with no padding."""
         from transformers.modeling_outputs import BaseModelOutput
 
-        tokens, (images, patches, _) = inputs_embeds, inputs_embeds.shape
+        tokens = inputs_embeds
+        images, patches, _ = tokens.shape
         sizes = tokens.new_ones(images, patches)  # How many patches each token stands for.
         token_of_patch = torch.arange(patches, device=tokens.device).expand(images, -1)
         for number, layer in enumerate(self.layers, 1):
