@@ -103,9 +103,8 @@ class RunFolder:
         check_work_dir(self.folder)
         taken = [path.name for path in self._subfolders if os.path.lexists(path)]
         if taken and with_folds and not self.folds():
-            raise ConfigError(
-                f"{self.folder} has its own {summarize(taken)}, which a run would replace. Pass --work-dir."
-            )
+            names = summarize(taken)
+            raise ConfigError(f"{self.folder} has its own {names}, which a run would replace. Pass --work-dir.")
         if not self.is_run():
             in_the_way = [path.name for path in (self.record, *self.results(splits)) if os.path.lexists(path)]
             if in_the_way:

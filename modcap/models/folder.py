@@ -126,7 +126,7 @@ class ModelFolder:
         except (OSError, ValueError, DataError) as error:
             raise self._damaged(f"its vocabulary cannot be read ({str(error).rstrip('.')})") from error
         with self._weights() as file:
-            trained_with = (file.metadata() or {}).get("vocabulary")  # The first release's folders do not say.
+            trained_with = (file.metadata() or {}).get("vocabulary")  # An older folder does not say.
         if trained_with not in (None, vocabulary.fingerprint()):
             raise self._damaged("its weights were trained with another vocabulary, so the two do not fit")
         return vocabulary

@@ -150,7 +150,7 @@ class CheckpointHook(Hook):
         for scheduler, state in zip(runner.param_schedulers or [], saved["schedulers"], strict=True):
             scheduler.load_state_dict(state)
         for average, state in zip(_averages(runner), saved["averages"], strict=True):
-            average.load_state_dict(state, strict=False)  # The first release averaged frozen weights too.
+            average.load_state_dict(state, strict=False)  # An older checkpoint has frozen weights too.
         runner.train_loop._epoch, runner.train_loop._iter = saved["epoch"], saved["iter"]
         self.history.update(saved["history"])
         self.best = saved["best"]

@@ -22,16 +22,8 @@ from torch.amp import GradScaler
 from torch.utils.data import DataLoader
 
 from modcap.data.batches import Batches
+from modcap.engine.runner import hooks
 from modcap.engine.runner.config import BATCH_SIZE, hook_configs, last_epoch, schedule, wrapper_config
-from modcap.engine.runner.hooks import (
-    CheckpointHook,
-    History,
-    ProgressHook,
-    ReseedHook,
-    SameBuffersHook,
-    SingleValueNormHook,
-    ValidateStartHook,
-)
 from modcap.engine.tasks.base import Task
 from modcap.utils.distributed import gather_shards, on_rank_zero
 
@@ -52,7 +44,7 @@ class Runner(mmengine.runner.Runner):
         return wrapper
 
     def load_or_resume(self) -> None:
-        next(hook for hook in self.hooks if isinstance(hook, CheckpointHook)).restore(self)
+        next(hook for hook in self.hooks if isinstance(hook, hooks.CheckpointHook)).restore(self)
 
     def dump_config(self) -> None:
         """Write nothing, as the run's ``run.json`` has the config."""
@@ -116,7 +108,7 @@ class _Validation(BaseMetric):
         return self.task.score(results, self.task.splits["val"])
 
 
-def fit(task: Task, name: str, logs: Path, checkpoint: Path) -> History:
+def fit(task: Task, name: str, logs: Path, checkpoint: Path) -> hooks.History:
     """Train ``task``, from ``checkpoint`` if that exists, and leave it at its best epoch."""
     config = task.config
     loaders = {
@@ -125,7 +117,8 @@ def fit(task: Task, name: str, logs: Path, checkpoint: Path) -> History:
     updates_per_epoch = len(loaders["train_dataloader"]) / config["optim_wrapper"].get("accumulative_counts", 1)
     # MMEngine keeps MLflow's runs in files unless it is given a server, and MLflow now wants to be asked for that.
     os.environ.setdefault("MLFLOW_ALLOW_FILE_STORE", "true")
-    progress = ProgressHook(name)
+    progress = hooks.ProgressHook(name)
+    stop_after = last_epoch(config["train_cfg"], updates_per_epoch)
     val_begin = 0 if task.validates_start else 1
     # MMEngine's logger holds on to the standard output of this moment. Its log file has the same lines.
     with redirect_stdout(io.StringIO()):
@@ -141,12 +134,12 @@ def fit(task: Task, name: str, logs: Path, checkpoint: Path) -> History:
             default_hooks={**config["default_hooks"], "checkpoint": None},
             custom_hooks=[
                 *hook_configs(config["custom_hooks"]),
-                ReseedHook(),
-                SameBuffersHook(),
-                SingleValueNormHook(),
+                hooks.ReseedHook(),
+                hooks.SameBuffersHook(),
+                hooks.SingleValueNormHook(),
                 progress,
-                CheckpointHook(checkpoint, progress.history, last_epoch(config["train_cfg"], updates_per_epoch)),
-                ValidateStartHook(progress.history),
+                hooks.CheckpointHook(checkpoint, progress.history, stop_after),
+                hooks.ValidateStartHook(progress.history),
             ],
             visualizer=config["visualizer"] and {"type": "Visualizer", **config["visualizer"]},
             launcher="pytorch" if is_distributed() else "none",

@@ -89,11 +89,9 @@ class _CriticTask(Task):
         return []
 
     def batches(self, split: str) -> Batches:
-        stores = [
-            stored_features(backbone, self.splits[split], self.compute, self.rendering)
-            for backbone in self.backbones.values()
-        ]
-        return Batches(self.splits[split], stores, vocabulary=self.vocabulary)
+        records, backbones = self.splits[split], self.backbones.values()
+        stores = [stored_features(backbone, records, self.compute, self.rendering) for backbone in backbones]
+        return Batches(records, stores, vocabulary=self.vocabulary)
 
 
 @TASKS.register_module("reward")
@@ -144,11 +142,9 @@ class ValueTask(_CriticTask):
     def _values_and_returns(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         inputs, targets = batch.tokens[:, :-1], batch.tokens[:, 1:]
         reward = self.rewards["train" if self.training else self.held_out]
-        return (
-            self.model(batch.visual, inputs),
-            discounted_sums(reward_of_references(reward, batch), self.config["discount"]),
-            targets != PAD,
-        )
+        values = self.model(batch.visual, inputs)
+        returns = discounted_sums(reward_of_references(reward, batch), self.config["discount"])
+        return values, returns, targets != PAD
 
     def score(self, results: Sequence[Tensor], records: Sequence[Record]) -> dict[str, float]:
         return {"explained_variance": explained_variance(*torch.cat(list(results), dim=1)).item()}

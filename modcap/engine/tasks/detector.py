@@ -71,11 +71,8 @@ class DetectorTask(Task):
                     unfound.remove(max(fits, key=overlaps.__getitem__))
                     hits += 1
         wanted, given = sum(len(record.boxes) for record in records), sum(map(len, results))
-        return {
-            "recall": hits / max(wanted, 1),
-            "precision": hits / max(given, 1),
-            "F1": 2 * hits / max(wanted + given, 1),
-        }
+        recall, precision = hits / max(wanted, 1), hits / max(given, 1)
+        return {"recall": recall, "precision": precision, "F1": 2 * hits / max(wanted + given, 1)}
 
 
 class _Initializer(BaseModule):

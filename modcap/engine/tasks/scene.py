@@ -36,13 +36,11 @@ class SceneTask(Task):
     model: SceneClassifier
 
     def __init__(self, config: dict[str, Any], splits: Splits, compute: Compute) -> None:
-        labelled = {
-            split: [record for record in records if record.scene is not None] for split, records in splits.items()
-        }
         if not has_scenes(splits):
             raise DataError(
                 "the scene stage needs training images of two scenes or more, and validation images with scenes."
             )
+        labelled = {split: [record for record in own if record.scene is not None] for split, own in splits.items()}
         super().__init__(config, labelled, compute)
         scenes = [str(record.scene) for record in labelled["train"]]
         classes = sorted(set(scenes))

@@ -84,9 +84,8 @@ class HuggingFace(Backbone):
 
     def load_pretrained(self) -> None:
         if files := [file.fetch() for file in self.downloads()]:
-            published = from_pretrained(
-                type(self.network), files[0].parent, str(self.weights), config=self.network.config, **self.extras
-            )
+            folder, config = files[0].parent, self.network.config
+            published = from_pretrained(type(self.network), folder, str(self.weights), config=config, **self.extras)
             self.network.load_state_dict(published.state_dict())
 
     def portable_spec(self) -> dict[str, Any]:

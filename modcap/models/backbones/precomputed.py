@@ -188,10 +188,8 @@ def _read_row(place: _Place, dim: int) -> StoredRegions:
 
 def _read_npz(path: Path) -> StoredRegions:
     with np.load(path, allow_pickle=False) as arrays:
-        features, boxes = (
-            next((arrays[name] for name in names if name in arrays), None)
-            for names in (("features", "feat", "x"), ("boxes", "bbox"))
-        )
+        features = next((arrays[name] for name in ("features", "feat", "x") if name in arrays), None)
+        boxes = next((arrays[name] for name in ("boxes", "bbox") if name in arrays), None)
         if features is None:
             raise ValueError(f'it has no "features", "feat" or "x", only {arrays.files}')
         size = (arrays["image_w"].item(), arrays["image_h"].item()) if "image_w" in arrays else None

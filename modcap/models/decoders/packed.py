@@ -105,9 +105,8 @@ class CausalTransformer(nn.Module):
         """``words`` and the result are packed, ``(tokens, dim)``."""
         caches, position = past
         x, updated = packing.add_positions(words, position), []
-        for norm, attention, feed_forward, cache in zip(
-            self.norms, self.attentions, self.feed_forwards, caches, strict=True
-        ):
+        layers = zip(self.norms, self.attentions, self.feed_forwards, caches, strict=True)
+        for norm, attention, feed_forward, cache in layers:
             attended, cache = attention(norm(x), packing, cache)
             x = x + self.dropout(attended)
             x = x + feed_forward(x)
