@@ -17,7 +17,7 @@ from modcap.utils.devices import Compute
 
 def test_the_coco_config_has_every_stage_and_hands_model_options_to_the_policy():
     stage = resolve("a2c/coco", {"model.backbone.name": "resnet50", "dataset.root": "elsewhere"})
-    stages = list(stage.prerequisites())
+    *stages, _ = stage.in_order()
     assert [s.config["task"] for s in stages] == ["caption", "reward", "value"]
     assert stages[0].config["model"] == stage.config["model"]
     assert stage.config["model"]["backbone"]["name"] == "resnet50"
@@ -25,7 +25,7 @@ def test_the_coco_config_has_every_stage_and_hands_model_options_to_the_policy()
 
 
 def test_self_critical_training_needs_no_critic():
-    names = [stage.name for stage in resolve("pcsftr/rl/self_critical", {}).prerequisites()]
+    *names, _ = [stage.name for stage in resolve("pcsftr/rl/self_critical", {}).in_order()]
     assert names == ["scene/tune", "pcsftr/ucm_fast"]
 
 
