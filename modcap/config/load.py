@@ -171,11 +171,13 @@ class Resolver:
         return self(node)
 
 
-def check_unread_keys(path: Path, values: Mapping[str, Any], known: Collection[str]) -> None:
+def check_unread_keys(file: ConfigFile, known: Collection[str]) -> None:
     """Refuse a top-level key that is a ``known`` one misspelt, and warn of one that was meant as a setting.
 
     Any other key is taken for a variable of the file. So is one whose value the settings hold, under any name.
+    A new value for a base's variable gets a warning, as the base has used the old one already.
     """
+    values, (path, *bases) = file.values, file.sources
     settings = list(walk([value for key, value in values.items() if key in known]))
     for key, value in values.items():
         if key in known or key.startswith("_"):
@@ -192,3 +194,5 @@ def check_unread_keys(path: Path, values: Mapping[str, Any], known: Collection[s
             log(f'warning: {path}: nothing reads "{key}". {_EQUIVALENTS[key]}')
         elif get_close_matches(key, known, cutoff=0.75):
             log(f'warning: {path}: nothing reads "{key}". {suggest(key, known)}')
+        elif any(read_config(base).values.get(key, value) != value for base in bases):
+            log(f'warning: {path}: nothing reads "{key}": a base has used its own. Set the keys that depend on it.')

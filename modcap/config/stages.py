@@ -123,7 +123,7 @@ class _Resolution:
         known = {*config, "prerequisites", *(key.partition(".")[0] for key in self.resolver.read)}
         check_keys((key.partition(".")[0] for key in self.options), known, f"{config_name(self.path)}, options")
         check_keys(self.handed_down, self.needs, "prerequisites")
-        check_unread_keys(self.path, self.file.values, known)
+        check_unread_keys(self.file, known)
         if missing := [key for key in task.required_keys() if config[key] is None]:
             raise ConfigError(f"{self.path} does not set {' or '.join(missing)}.")
         return Stage(config_name(self.path), config)

@@ -13,7 +13,7 @@ from modcap.data.datasets.subset import whole_dataset
 from modcap.data.records import Record, select_split
 from modcap.engine.run_folder import RunFolder
 from modcap.errors import ConfigError, summarize
-from modcap.metrics.intervals import ImageScores, paired_p_value
+from modcap.metrics.intervals import Groups, ImageScores, paired_p_value
 from modcap.metrics.predictions import align, read_predictions
 from modcap.metrics.scorers import display_name
 from modcap.utils.files import digest, read_json
@@ -32,8 +32,8 @@ class _Result(NamedTuple):
     seed: int
     parameters: int
     scores: dict[str, float]
-    resampled: np.ndarray
-    cider: float
+    by_image: ImageScores
+    groups: Groups
     folds: int
     splits: str | None
     notes: list[str]
@@ -59,8 +59,8 @@ def compare(runs: Sequence[RunFolder], split: str) -> list[Comparison]:
             seed=config["randomness"]["seed"],
             parameters=summary["parameters"],
             scores=read_json(run.metrics)[split] | summary["diversity"][split],
-            resampled=by_image.resampled()["CIDEr"],
-            cider=float(by_image.cider.mean()),
+            by_image=by_image,
+            groups=[record.group for record in records],
             folds=len(run.folds()),
             splits=summary.get("splits") or (run.splits_digest() if run.split.exists() else None),
             notes=run.score_notes(),
@@ -100,7 +100,8 @@ def _rows(variants: list[list[_Result]]) -> list[dict[str, str]]:
     variants = [list({result.seed: result for result in results}.values()) for results in variants]
     names = [results[0].name for results in variants]
     shared = [name for name in _SCORES if all(name in result.scores for results in variants for result in results)]
-    samples = [np.mean([result.resampled for result in results], axis=0) for results in variants]
+    groups = next((result.groups for result in chain(*variants) if any(result.groups)), ())  # A paired test needs one.
+    samples = [np.mean([r.by_image.resampled(groups)["CIDEr"] for r in results], axis=0) for results in variants]
     rows = []
     for results, resampled in zip(variants, samples, strict=True):
         first = results[0]
@@ -113,7 +114,7 @@ def _rows(variants: list[list[_Result]]) -> list[dict[str, str]]:
         row["CIDEr 95 %"] = "{:.1f} to {:.1f}".format(*np.percentile(100 * resampled, [2.5, 97.5]))
         row |= {"CIDEr vs first": "", "p vs first": ""}
         if results is not variants[0]:
-            gain = fmean(r.cider for r in results) - fmean(r.cider for r in variants[0])
+            gain = fmean(r.by_image.cider.mean() for r in results) - fmean(r.by_image.cider.mean() for r in variants[0])
             low, high = np.percentile(100 * (resampled - samples[0]), [2.5, 97.5])
             row["CIDEr vs first"] = f"{100 * gain:+.1f} ({low:+.1f} to {high:+.1f})"
             row["p vs first"] = f"{paired_p_value(resampled, samples[0]):.3f}"

@@ -1,6 +1,6 @@
 """A leak is a held-out image that a model was trained on. modcap's own splits avoid leaks, and others are counted."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import reduce
@@ -13,6 +13,7 @@ from modcap.data.records import Record, Splits
 from modcap.data.splits import divided_groups, image_digest, keep_in_training
 from modcap.engine.tasks.base import Task
 from modcap.errors import DataError, summarize
+from modcap.metrics.intervals import has_too_few_groups
 from modcap.models.folder import ModelFolder, TrainingImages
 from modcap.registry import map_paths
 from modcap.utils.console import log
@@ -64,7 +65,7 @@ def without_leaks(final: Stage) -> Stage:
 def leak_notes(scored: Iterable[tuple[Splits, Path]]) -> list[str]:
     """Write what must be said beside the scores of these splits, each with the folder of its model."""
     images, copies, learned = Counter[str](), Counter[str](), Counter[str]()
-    is_complete = True
+    is_complete, groups = True, defaultdict[str, list[str | None]](list)
     for splits, model in scored:
         own = digests_of(splits["train"])
         trained_on = ModelFolder(model).training_images() or TrainingImages(own)
@@ -72,6 +73,7 @@ def leak_notes(scored: Iterable[tuple[Splits, Path]]) -> list[str]:
         for split in (split for split in splits if split != "train"):
             seen = [image for image in map(image_digest, splits[split]) if image in trained_on.digests]
             images[split] += len(splits[split])
+            groups[split] += [record.group for record in splits[split]]
             copies[split] += sum(image in own for image in seen)
             learned[split] += sum(image not in own for image in seen)
 
@@ -86,5 +88,10 @@ def leak_notes(scored: Iterable[tuple[Splits, Path]]) -> list[str]:
     if not is_complete:
         notes.append(
             "It is unknown whether the starting model was trained on these images: it has no record of its own."
+        )
+    if few := [f"{len(set(own))} in {split}" for split, own in groups.items() if has_too_few_groups(own)]:
+        notes.append(
+            f"There are too few groups ({', '.join(few)}) to tell how the scores vary between groups, so intervals "
+            "hold only for more images of the same ones. --folds tests every group."
         )
     return notes

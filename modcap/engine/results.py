@@ -61,6 +61,7 @@ def _warn_if_small(split: str, images: int) -> None:
 def _in_karpathy_form(splits: Splits) -> dict[str, Any]:
     images = [
         {"imgid": r.id, "filename": r.image.name, "split": split, "sentences": [{"raw": text} for text in r.captions]}
+        | ({"grouped_by": r.group} if r.group else {})
         for split, records in splits.items()
         for r in records
     ]
@@ -80,8 +81,8 @@ def check_scores_hold(run: RunFolder, splits: Splits) -> None:
     if scored_on := run.read().get("scored_on"):
         holds = scored_on == _held_out_digest(splits)
     else:  # A run of format 1 has only its references to go by.
-        now = _in_karpathy_form({split: records for split, records in splits.items() if split != "train"})
-        holds = not run.references.exists() or read_json(run.references) == now
+        now = {split: [r._replace(group=None) for r in own] for split, own in splits.items() if split != "train"}
+        holds = not run.references.exists() or read_json(run.references) == _in_karpathy_form(now)
     if not holds:
         raise ConfigError(
             f"{run.folder} is finished, and its test images or their references have changed since it was scored. "

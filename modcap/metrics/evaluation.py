@@ -59,9 +59,9 @@ def evaluate(
     """Score one caption for each image against its references, against the image itself, or both.
 
     Args:
-        predictions: A file, or a mapping from each image's name or id to its caption.
-        references: An annotation file, or a mapping from each image's name or id to its captions. Leave it out if
-            ``predictions`` is a table that holds both, or to score by ``images`` alone.
+        predictions: A file of captions. In Python, also a mapping from each image's name or id to its caption.
+        references: An annotation file; in Python, also a mapping from each image's name or id to its captions.
+            Leave it out if ``predictions`` is a table that holds both, or to score by ``images`` alone.
         split: The split of the references to score. By default the one that the predictions are for.
         metrics: The metrics to compute. By default BLEU, ROUGE-L, CIDEr and, with Java, METEOR. With ``images``, also
             SigLIP and RefSigLIP; with no references, SigLIP alone.
@@ -114,7 +114,7 @@ def evaluate(
     itemized = scorer.itemized(texts, wanted, files, every_metric=per_image)
     scores = Scores(itemized)
     scores.images = len(records)
-    scores.intervals = _intervals(itemized, texts, wanted) if intervals else {}
+    scores.intervals = _intervals(itemized, texts, records) if intervals else {}
     scores.per_image = _per_image(itemized, names) if per_image else []
     return scores
 
@@ -177,11 +177,11 @@ def _root_of_names(references: Path) -> Path:
     return references if references.is_dir() else references.parent
 
 
-def _intervals(
-    scores: Itemized, texts: Sequence[str], references: Sequence[Sequence[str]]
-) -> dict[str, tuple[float, float]]:
-    bounds = ImageScores(texts, references).intervals() if references[0] else {}
-    bounds |= {name: interval_of_mean(scores.by_image[name]) for name in ("SigLIP", "RefSigLIP") if name in scores}
+def _intervals(scores: Itemized, texts: Sequence[str], records: Sequence[Record]) -> dict[str, tuple[float, float]]:
+    references, groups = [record.captions for record in records], [record.group for record in records]
+    bounds = ImageScores(texts, references).intervals(groups) if references[0] else {}
+    for name in (name for name in ("SigLIP", "RefSigLIP") if name in scores):
+        bounds[name] = interval_of_mean(scores.by_image[name], groups)
     return {name: ends for name, ends in bounds.items() if name in scores}
 
 

@@ -8,6 +8,8 @@ from modcap.metrics.overlap import bleu, bleu_counts, cider_by_image, rouge_by_i
 from modcap.metrics.scorers import tokenized
 
 _RESAMPLES = 1000
+_FEWEST_GROUPS = 5
+Groups = Sequence[str | None]  # Each image's, by --group-by.
 
 
 class ImageScores:
@@ -24,19 +26,20 @@ class ImageScores:
         rouge, cider = totals[-2:] / weights.sum()
         return bleu(totals[:-2]) | {"ROUGE_L": float(rouge), "CIDEr": float(cider)}
 
-    def resampled(self) -> dict[str, np.ndarray]:
+    def resampled(self, groups: Groups = ()) -> dict[str, np.ndarray]:
         """Give each score on bootstrap samples of the images. Any two systems on one split get the same samples."""
-        samples = [self.of(weights) for weights in _resamples(len(self._table))]
+        samples = [self.of(weights) for weights in _resamples(len(self._table), groups)]
         return {name: np.array([sample[name] for sample in samples]) for name in samples[0]}
 
-    def intervals(self) -> dict[str, tuple[float, float]]:
+    def intervals(self, groups: Groups = ()) -> dict[str, tuple[float, float]]:
         """Give each score's 95 % percentile interval."""
-        return {name: _percentile_interval(values) for name, values in self.resampled().items()}
+        return {name: _percentile_interval(values) for name, values in self.resampled(groups).items()}
 
 
-def interval_of_mean(values: np.ndarray) -> tuple[float, float]:
+def interval_of_mean(values: np.ndarray, groups: Groups = ()) -> tuple[float, float]:
     """Give the 95 % percentile interval of a score that is the mean of the images' ``values``."""
-    return _percentile_interval(np.array([weights @ values for weights in _resamples(len(values))]) / len(values))
+    means = [np.average(values, weights=weights) for weights in _resamples(len(values), groups)]
+    return _percentile_interval(np.array(means))
 
 
 def paired_p_value(first: np.ndarray, second: np.ndarray) -> float:
@@ -50,7 +53,17 @@ def _percentile_interval(samples: np.ndarray) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def _resamples(images: int) -> Iterator[np.ndarray]:
-    rng = np.random.default_rng(0)
+def has_too_few_groups(groups: Groups) -> bool:
+    """Tell whether the images are in groups, but in too few for a bootstrap of those."""
+    return any(groups) and len(set(groups)) < min(_FEWEST_GROUPS, len(groups))
+
+
+def _resamples(images: int, groups: Groups) -> Iterator[np.ndarray]:
+    """Give how often each image is drawn in each sample. A group is drawn whole, as its images are alike."""
+    units = np.arange(images)
+    if any(groups) and not has_too_few_groups(groups):
+        numbers: dict[str | int, int] = {}
+        units = np.array([numbers.setdefault(group or image, len(numbers)) for image, group in enumerate(groups)])
+    rng, count = np.random.default_rng(0), units.max() + 1
     for _ in range(_RESAMPLES):
-        yield np.bincount(rng.integers(images, size=images), minlength=images)
+        yield np.bincount(rng.integers(count, size=count), minlength=count)[units]

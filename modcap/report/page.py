@@ -68,7 +68,7 @@ def write_report(
         split=split,
         images=len(records),
         scores=scores,
-        intervals=by_image.intervals(),
+        intervals=by_image.intervals([record.group for record in records]),
         diversity=diversity,
         kept_epoch=kept_epoch,
         curves=[] if kept_epoch is None else list(_curves(history, kept_epoch, best_by)),

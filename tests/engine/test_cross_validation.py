@@ -16,6 +16,7 @@ import modcap
 from modcap.cli import main
 from modcap.config.stages import resolve
 from modcap.data import features
+from modcap.data.annotations.reading import read_annotations
 from modcap.engine.compare import compare
 from modcap.engine.cross_validation import with_fixed_epochs
 from modcap.engine.run_folder import RunFolder
@@ -121,6 +122,8 @@ def test_groups_words_and_the_stretch_stay_inside_a_fold(cli, neighbours, tmp_pa
         sites = {split: {int(Path(key).stem) % 3 for key in keys} for split, keys in read(fold / "split.json").items()}
         assert sorted(map(tuple, sites.values())) == [(0,), (1,), (2,)]
         (site,) = sites["train"]
+        assert {record.group for record in read_annotations(fold / "references.json")} == set("012") - {str(site)}
+        assert "too few groups (1 in val, 1 in test)" in (fold / "report.html").read_text(encoding="utf-8")
         assert [word for word in read(fold / "model/vocabulary.json") if "site" in word] == [f"site{site}"]
         assert [value // 1000 for value in read(fold / "model/config.json")["rendering"]["stretch"]] == [site, site]
 

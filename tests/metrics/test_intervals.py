@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from modcap.metrics.intervals import ImageScores
+from modcap.metrics.intervals import ImageScores, interval_of_mean
 from modcap.metrics.scorers import Scorer, diversity
 
 
@@ -35,3 +35,14 @@ def test_an_empty_prediction_scores_nothing_even_against_a_reference_with_no_wor
     said, wanted = ["", "?"], [["a boat", "..."], ["-"]]
     assert set(Scorer(["BLEU", "ROUGE_L", "CIDEr"])(said, wanted).values()) == {0}
     assert set(ImageScores(said, wanted).intervals().values()) == {(0, 0)}
+
+
+def test_copies_in_one_group_do_not_narrow_an_interval():
+    values = np.random.default_rng(0).normal(size=30)
+    copies, groups = values.repeat(16), [f"site {n}" for n in np.arange(30).repeat(16)]
+    assert interval_of_mean(copies, groups) == pytest.approx(interval_of_mean(values))
+    assert np.ptp(interval_of_mean(copies)) < np.ptp(interval_of_mean(values)) / 3
+
+
+def test_one_group_does_not_give_an_interval_of_no_width():
+    assert np.ptp(interval_of_mean(np.arange(20.0), ["one"] * 20)) > 1

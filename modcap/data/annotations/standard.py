@@ -118,6 +118,7 @@ def _read_karpathy(content: Any, path: Path, images: Path) -> Iterator[Record]:
                 captions=tuple(s["raw"].strip() for s in image["sentences"] if not flagged.leave_out(s)),
                 split=_split_of(image),
                 scene=image.get("scene"),
+                group=image.get("grouped_by"),  # In a run's references.json.
             )
     flagged.report()
 
