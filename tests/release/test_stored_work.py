@@ -73,3 +73,13 @@ def test_an_unfinished_job_ends_as_an_unbroken_one_did(cli):
     with Path("job.csv").open(newline="", encoding="utf-8-sig") as file:
         rows = [[row["image"], row["caption"], float(row["confidence"])] for row in csv.DictReader(file)]
     assert rows == [[image, text, pytest.approx(confidence, abs=2e-3)] for image, text, confidence in EXPECTED["job"]]
+
+
+def test_an_unfinished_run_of_format_2_ends_as_an_unbroken_one_did(cli):
+    stored = STORED.with_name("run2")
+    run, unbroken = shutil.copytree(stored / "unfinished", Path("runs/format2")), read(stored / "unbroken.json")
+    log = cli("train", "small.py", "--seed", 1, "--work-dir", run, "--resume", "--device", "cpu").err
+    assert "Resuming after epoch 2" in log
+    history = read(run / "history.json")
+    assert history["val"][0] == unbroken["first_validation"]
+    assert [point["loss"] for point in history["train"]] == pytest.approx(unbroken["losses"], abs=1e-2)
