@@ -268,10 +268,13 @@ def check_backend(model: str | Path) -> None:
     for key, caption in answers.items():
         assert isinstance(caption, Caption), f"expected a Caption for a sound picture, not {caption!r}"
         _expect(caption.text.strip(), "a caption must have text")
-        _expect((caption.confidence is not None) == backend.gives_confidence, "gives_confidence must be true to it")
+        for field, flag in (("confidence", "gives_confidence"), ("embedding", "gives_embeddings")):
+            has_field = getattr(caption, field) is not None
+            _expect(
+                has_field == getattr(backend, flag), f"a caption has its {field} if and only if {flag} is set"
+            )
         _expect(0 <= (caption.confidence or 0) <= 1, "a confidence must lie between 0 and 1")
-        _expect((caption.embedding is not None) == backend.gives_embeddings, "gives_embeddings must be true to it")
-        _expect(caption.attention is None or backend.gives_attention, "gives_attention must be true to it")
+        _expect(caption.attention is None or backend.gives_attention, "a caption has attention, so set gives_attention")
         alone = backend.caption({key: pictures[key]}, prepared)[key]
         _expect(getattr(alone, "text", None) == caption.text, "a caption must not depend on the rest of its batch")
 
@@ -279,7 +282,8 @@ def check_backend(model: str | Path) -> None:
 def check_writer(suffix: str) -> None:
     """Check the writer of files that end in ``suffix``: it takes every kind of row, and writes only its own file."""
     kind: Any = WRITERS.get(suffix)
-    assert kind and suffix == suffix.lower() and suffix.startswith("."), f'no writer has the ending "{suffix}"'
+    _expect(suffix == suffix.lower() and suffix.startswith("."), 'an ending has a dot and lower case, as ".md" has')
+    assert kind, f'no writer has the ending "{suffix}"'
     square = {"type": "Polygon", "coordinates": [[[0, 0], [1, 0], [1, 1], [0, 1], [0, 0]]]}
     place = kind().place_fields(Place(square, square, "EPSG:4326")) if kind.needs_place else {}
     tile = {"left": 0, "top": 0, "width": 16, "height": 16}

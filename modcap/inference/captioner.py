@@ -16,13 +16,14 @@ from modcap.data.images.formats import HEIF_SUFFIXES
 from modcap.data.images.picture import FURTHER_PAGES, ImageSource, Picture, is_one_image, named_errors, resize_longest
 from modcap.data.images.rendering import Rendering
 from modcap.data.images.windows import Window
-from modcap.errors import ConfigError, DataError, ModcapError, PluginError
+from modcap.errors import ConfigError, DataError, ModcapError, PluginError, summarize
 from modcap.inference.backends.base import Backend, open_backend
 from modcap.inference.tiles import MIN_VALID_SHARE, Tiling
 from modcap.inference.types import Caption, Item, Key, Options, Place, Result, Tile
 from modcap.utils.arguments import construct
 from modcap.utils.console import log
-from modcap.utils.plugins import import_plugin
+from modcap.utils.files import digest
+from modcap.utils.plugins import code_digests, import_plugin, origin
 
 Precision = Literal["fp32", "bf16", "fp16"]
 
@@ -49,6 +50,13 @@ class Captioner:
     def __init__(self, backend: Backend, rendering: Rendering | None = None) -> None:
         self.backend, self.rendering = backend, rendering or backend.rendering
         self._hints = Counter[str]()
+
+    def identity(self) -> str:
+        """Give a text that changes whenever the captions would. It covers the code of a plugin's backend."""
+        kind = type(self.backend)
+        if origin(kind) == "modcap":
+            return self.backend.identity()
+        return digest([self.backend.identity(), code_digests(kind)])
 
     @classmethod
     def load(
@@ -226,8 +234,11 @@ class Captioner:
     def _caption(self, batch: list[_Read | Result], prepared: Any) -> list[Result]:
         inputs = {each.key: each.input for each in batch if isinstance(each, _Read)}
         answers = self.backend.caption(inputs, prepared) if inputs else {}
-        if not isinstance(answers, Mapping) or answers.keys() != inputs.keys():
-            raise PluginError(f"{type(self.backend).__name__}.caption must give a dict with each picture's key.")
+        method = f"{type(self.backend).__name__}.caption"
+        if not isinstance(answers, Mapping):
+            raise PluginError(f"{method} must give a dict with each picture's key, not a {type(answers).__name__}.")
+        if missing := [key for key in inputs if key not in answers]:
+            raise PluginError(f"{method} must give a Caption or an error for each key. It lacks {summarize(missing)}.")
         return [self._result(each, answers[each.key]) if isinstance(each, _Read) else each for each in batch]
 
     def _result(self, read: _Read, answer: Caption | ModcapError) -> Result:
@@ -235,6 +246,8 @@ class Captioner:
             return Result(read.key, DataError(f"{read.key}: {answer}"))
         if not isinstance(answer, Caption):
             raise PluginError(f"{type(self.backend).__name__}.caption must give Captions, not {answer!r}.")
+        if self.backend.gives_confidence and answer.confidence is None:
+            raise PluginError(f"{type(self.backend).__name__} sets gives_confidence, and gave none for {read.key}.")
         if not answer.text.strip():
             return Result(read.key, DataError(f"{read.key}: the model gave an empty caption."))
         if answer.unfamiliar:

@@ -121,7 +121,7 @@ class Job:
     def _settings(self, captioner: Captioner, options: Options) -> dict[str, Any]:
         """Gather all that decides a caption's row, which a resumed job must keep. Each is named as its flag is."""
         settings = {
-            "model": captioner.backend.identity(),
+            "model": captioner.identity(),
             "tile": self.tile,
             "overlap": self.overlap or None,
             "confidence": self.confidence or None,

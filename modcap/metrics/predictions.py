@@ -23,6 +23,7 @@ from modcap.data.names import NameIndex, find_files, name_in, name_parts
 from modcap.data.records import Record, folded
 from modcap.errors import DataError, suggest, summarize
 from modcap.utils.arguments import check_keys
+from modcap.utils.console import log
 from modcap.utils.files import write_json
 
 Prediction = tuple[str, str]  # An image's id or name, and a caption.
@@ -148,9 +149,15 @@ def read_predictions(path: Path, columns: Mapping[str, str] | None = None) -> li
 
 
 def covered_split(predictions: Sequence[Prediction], records: list[Record]) -> list[Record]:
-    """Give the records of the one split that the predictions are for, or all if they reach into several."""
+    """Give the records of the one split that the predictions are for, or all if they reach into several.
+
+    Training images flatter a score, so where the predictions cover those too, only the last held-out split counts.
+    """
     predicted = {ids[0] for ids in match_ids((key for key, _ in predictions), records).values() if len(ids) == 1}
     splits = {record.split for record in records if str(record.id) in predicted}
+    if "train" in splits and (held_out := [split for split in ("test", "val") if split in splits]):
+        log(f"The predictions cover training images too, so only {held_out[0]} is scored. --split names another.")
+        splits = {held_out[0]}
     return [record for record in records if len(splits) != 1 or record.split in splits]
 
 

@@ -78,7 +78,7 @@ class PlainRegistry:
         """Give a decorator that registers a class under ``name``, or else under its own."""
 
         def register(part: C) -> C:
-            own = self._parts if origin(part) == "modcap" else self._own_parts()  # modcap's own are being imported.
+            own = self._parts if origin(part) == "modcap" else self.imported_parts()  # modcap's own are being imported.
             check_name_is_free(name or part.__name__, part, own, self.name)
             self._parts[name or part.__name__] = part
             return part
@@ -88,13 +88,14 @@ class PlainRegistry:
     def parts(self) -> dict[str, type]:
         """Give every registered part by name, installed plugins included."""
         import_installed()
-        return self._own_parts()
+        return self.imported_parts()
 
     def get(self, name: str) -> type | None:
         """Find a part. Installed plugins may import torch, so they are imported only if it is none of the others."""
-        return self._own_parts().get(name) or self.parts().get(name)
+        return self.imported_parts().get(name) or self.parts().get(name)
 
-    def _own_parts(self) -> dict[str, type]:
+    def imported_parts(self) -> dict[str, type]:
+        """Give modcap's own parts, and those of the plugins that have been imported so far."""
         for location in self._locations:
             importlib.import_module(location)
         return self._parts

@@ -73,6 +73,8 @@ with prepared(Settings("red:level", Path("photos"), port=0, loading={"plugins": 
         time.sleep(0.05)
     assert len(client.get("api/find?order=worth").json()) == 3
     assert client.get("api/export?format=json").json()[2]["caption"] == "level 30"
+    assert "list" in client.get("api/formats").json()
+    assert client.get("api/export?format=list").text.splitlines()[0] == "10.png=level 10"
     upload = {"image": Path("photos/20.png").read_bytes()}
     assert client.post("v1/captions", files=upload).json()["captions"][0]["caption"] == "level 20"
     assert [word["text"] for word in client.post("api/look", files=upload).json()["words"]] == ["level", "20"]
@@ -101,6 +103,31 @@ def test_a_tiles_error_stays_with_its_tile(cli, tmp_path):
 )
 def test_what_a_backend_cannot_do_is_refused(cli, flags, message):
     assert message in cli("caption", "red:r", "photos", "--plugin", "red.py", *flags, fails=True).err
+
+
+def test_a_job_does_not_resume_with_an_edited_backend(tmp_path):
+    command = [sys.executable, "-m", "modcap", "caption", "red:r", "photos", "--plugin", "red.py", "--output", "a.csv"]
+    subprocess.run(command, check=True)
+    subprocess.run([*command, "--resume"], check=True)
+    (tmp_path / "red.py").write_text(PLUGIN.replace("{self.name} {red}", "{red}"))
+    refused = subprocess.run([*command, "--resume"], capture_output=True, text=True)
+    assert refused.returncode == 1
+    assert "model" in refused.stderr
+
+
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"caption": lambda self, pictures, options: {}}, "It lacks .*10.png"),
+        ({"gives_confidence": True}, "sets gives_confidence, and gave none"),
+        ({"identity": Backend.identity}, "must define the method identity"),
+    ],
+)
+def test_a_backends_slip_is_named(members, message):
+    sound = {"identity": lambda self: "a", "caption": lambda self, pictures, _: dict.fromkeys(pictures, Caption("a"))}
+    BACKENDS.register_module("slip")(type("Slip", (Backend,), sound | members))
+    with pytest.raises(ModcapError, match=message):
+        Captioner.load("slip:a").caption(["photos/10.png"])
 
 
 def test_an_unknown_backend_is_named():

@@ -90,7 +90,7 @@ def test_what_caption_wrote_is_scored_where_folders_hold_the_same_names(write, t
     CSV().write(output, iter(written[:2]))
     assert bleu(output, references) == BLEU_1
     CSV().write(output, iter(written))
-    assert bleu(output, references, split="test") == BLEU_1
+    assert bleu(output, references) == bleu(output, references, split="test") == BLEU_1
 
 
 def test_our_own_csv_is_scored_under_names_that_a_spreadsheet_would_run(tmp_path):

@@ -9,7 +9,7 @@ from typing import Any
 
 from modcap.data.images.picture import Picture
 from modcap.data.images.rendering import Rendering
-from modcap.errors import ConfigError, ModcapError, ModelFolderError, suggest
+from modcap.errors import ConfigError, ModcapError, ModelFolderError, PluginError, suggest
 from modcap.inference.types import Caption, Key, Options
 from modcap.utils.arguments import construct
 from modcap.utils.plugins import PlainRegistry
@@ -65,7 +65,10 @@ class Backend(ABC):
 
 def open_backend(model: str | Path, device: str | None, precision: str) -> Backend:
     """Open the backend for ``SCHEME:NAME``. A folder that exists, or any other name, is one of modcap's own models."""
-    named = None if os.path.exists(model) else _SCHEME.fullmatch(str(model))  # noqa: PTH110 - Path.exists can raise.
+    exists = os.path.exists(model)  # noqa: PTH110 - Path.exists can raise.
+    named = None if exists else _SCHEME.fullmatch(str(model))
+    if not exists and str(model) in BACKENDS.imported_parts():
+        raise ModelFolderError(f'"{model}" is a backend. Name one of its models, as in {model}:NAME.')
     if named is None or named[1] == "hf":
         from modcap.inference.backends.loading import load_model
 
@@ -73,4 +76,6 @@ def open_backend(model: str | Path, device: str | None, precision: str) -> Backe
     if (kind := BACKENDS.get(named[1])) is None:
         known = suggest(named[1], ["hf", *BACKENDS.parts()])
         raise ModelFolderError(f'{model} is no folder, and there is no backend "{named[1]}". {known} Or add --plugin.')
+    if missing := sorted(getattr(kind, "__abstractmethods__", ())):
+        raise PluginError(f'the backend "{named[1]}" must define the method {" and ".join(missing)}.')
     return construct(kind, {}, str(model), name=named[2], device=device, precision=precision)

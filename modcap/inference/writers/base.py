@@ -44,9 +44,13 @@ def writer_for(path: Path, flag: str = "--output") -> Writer:
     """Give the writer of a file that holds all the captions, by its name's ending."""
     kind: Any = WRITERS.get(path.suffix.lower())
     if kind is None or kind.is_sidecar:
-        known = [suffix for suffix, part in WRITERS.parts().items() if not getattr(part, "is_sidecar", False)]
-        raise ConfigError(f"{flag} {path}: expected a file that ends in {', '.join(sorted(known))}.")
+        raise ConfigError(f"{flag} {path}: expected a file that ends in {', '.join(output_endings())}.")
     return kind()
+
+
+def output_endings() -> list[str]:
+    """List the endings of the files that can hold all the captions."""
+    return sorted(suffix for suffix, part in WRITERS.imported_parts().items() if not getattr(part, "is_sidecar", False))
 
 
 def one_row_per_caption(rows: Iterable[Row]) -> Iterator[Row]:

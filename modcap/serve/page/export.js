@@ -36,8 +36,16 @@ function advice({ checked, note }) {
     the folder that holds the download. The page will show the new model's captions beside yours. ${note}`;
 }
 
+/** Adds the formats of plugins to the menu. */
+async function showFormats() {
+  const known = [...$("#format").options].map((option) => option.value);
+  const added = (await ask("formats")).filter((format) => !known.includes(format));
+  $("#format").append(...added.map((value) => element("option", { value }, `.${value}`)));
+}
+
 async function showTraining() {
   try {
+    await showFormats();
     const training = await ask("training");
     showCoverage(await ask("progress"));
     $("#training-advice").textContent = advice(training);

@@ -32,7 +32,7 @@ class Review:
         assert settings.folder is not None
         self.settings, self.folder = settings, Path(settings.folder)
         self.look = digest([astuple(captioner.rendering), DATA_REVISION])
-        self.store = Store(database, digest([captioner.backend.identity(), self.look]))
+        self.store = Store(database, digest([captioner.identity(), self.look]))
         self.pictures = Pictures(self.folder, captioner.rendering)
         is_pretrained = "prompt" in captioner.backend.decoding_options
         self.config = "vlm/custom" if is_pretrained and not settings.tile else "best/custom"

@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field
 from starlette.background import BackgroundTask
 
 from modcap.errors import ModcapError
+from modcap.inference.writers.base import output_endings
 from modcap.serve.review.export import next_commands, training_file, write_captions, write_training_set
 from modcap.serve.review.pictures import as_jpeg
 from modcap.serve.review.review import Review
@@ -131,10 +132,10 @@ def review_routes(review: Review, is_shared: bool) -> APIRouter:
         review.semantic_search.start()
 
     @router.get("/export")
-    def export(
-        format: Literal["csv", "json", "jsonl", "parquet", "geojson", "gpkg"], unfinished: bool = False
-    ) -> Response:
+    def export(format: str, unfinished: bool = False) -> Response:
         """Send the captions as a file. While captioning goes on, that needs ``unfinished``."""
+        if f".{format}" not in output_endings():
+            raise HTTPException(422, f"the format must be one of {', '.join(output_endings())}, without its dot.")
         review.scanner.scan()
         items = list(store.each(store.ids()))
         captioned = [item for item in items if item.checked or item.caption is not None]
@@ -153,6 +154,10 @@ def review_routes(review: Review, is_shared: bool) -> APIRouter:
         file = training_file(checked, bool(review.settings.tile))
         commands = next_commands(review.settings, review.config, file, hide_paths=is_shared)
         return {"checked": len(checked), "file": file, "commands": commands.lines, "note": commands.note}
+
+    @router.get("/formats")
+    def formats() -> list[str]:
+        return [ending.removeprefix(".") for ending in output_endings()]
 
     @router.get("/training/file")
     def training_set() -> Response:
