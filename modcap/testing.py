@@ -270,9 +270,7 @@ def check_backend(model: str | Path) -> None:
         _expect(caption.text.strip(), "a caption must have text")
         for field, flag in (("confidence", "gives_confidence"), ("embedding", "gives_embeddings")):
             has_field = getattr(caption, field) is not None
-            _expect(
-                has_field == getattr(backend, flag), f"a caption has its {field} if and only if {flag} is set"
-            )
+            _expect(has_field == getattr(backend, flag), f"a caption has its {field} if and only if {flag} is set")
         _expect(0 <= (caption.confidence or 0) <= 1, "a confidence must lie between 0 and 1")
         _expect(caption.attention is None or backend.gives_attention, "a caption has attention, so set gives_attention")
         alone = backend.caption({key: pictures[key]}, prepared)[key]

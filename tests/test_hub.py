@@ -203,7 +203,7 @@ def test_an_uploaded_model_folder_follows_its_branch(hub, trained):
     for _ in range(2):
         commit = hub.push_folder(trained / "model")
         hub.new_process()
-        assert load_model(f"hf:{MODEL}").source.name == commit
+        assert load_model(f"hf:{MODEL}", "cpu", "fp32").source.name == commit
 
 
 def test_a_resumed_run_keeps_the_commits_that_it_began_with(tiny, tmp_path, monkeypatch):

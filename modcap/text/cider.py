@@ -14,7 +14,7 @@ import numpy as np
 from modcap.text.vocabulary import PAD
 
 ORDERS = 4
-_SIGMA = 6.0  # Of the penalty on a difference in length.
+SIGMA = 6.0  # Of the penalty on a difference in length.
 _MOST_WORDS = 2**31
 
 
@@ -102,7 +102,7 @@ def cider_d(
         similarity = similarity + overlap / np.maximum(norm * reference_norms[..., n], 1e-300)
     # pycocoevalcap takes the number of bigrams as a caption's length.
     length, reference_length = (np.maximum((x != PAD).sum(axis=-1) - 1, 0) for x in (candidates, references))
-    return 10 / ORDERS * similarity * np.exp(-((length - reference_length) ** 2) / (2 * _SIGMA**2))
+    return 10 / ORDERS * similarity * np.exp(-((length - reference_length) ** 2) / (2 * SIGMA**2))
 
 
 def same_words(left: np.ndarray, right: np.ndarray) -> np.ndarray:

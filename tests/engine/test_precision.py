@@ -29,12 +29,11 @@ def test_16_bits_learn_and_caption_as_they_scored(cli, tiny, scenes, tmp_path, d
 def test_16_bits_change_confidences_a_little(trained, scenes, device, precision):
     images = [record.image for record in scenes.test]
     exact, rounded = (
-        Captioner.load(trained, device=device, precision=each).caption(images) for each in ("fp32", precision)
+        Captioner.load(trained, device=device, precision=each).caption(images, n_best=8) for each in ("fp32", precision)
     )
-    # Where two captions are nearly tied, rounding may choose the other, which has its own confidence.
-    pairs = [(a.confidence, b.confidence) for a, b in zip(exact, rounded, strict=True) if a.text == b.text]
-    assert len(pairs) >= len(images) - 1
-    assert 0 < max(abs(a - b) for a, b in pairs) < 0.05
+    # Where two captions are nearly tied, rounding may put the other first.
+    found = [{each.text: each.confidence for each in (best, *best.alternatives)} for best in rounded]
+    assert 0 < max(abs(best.confidence - own[best.text]) for best, own in zip(exact, found, strict=True)) < 0.05
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])

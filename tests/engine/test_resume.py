@@ -96,7 +96,7 @@ def test_a_checkpoint_that_is_cut_short_is_named(interrupted, tiny, tmp_path, sh
         train(resume=True)
 
 
-@pytest.mark.parametrize("fixed", ["engine.tasks.scene.SceneTask.revision", "engine.keys.DATA_REVISION"])
+@pytest.mark.parametrize("fixed", ["engine.tasks.scene.SceneTask.revision", "engine.plan.DATA_REVISION"])
 def test_a_fix_outdates_the_cache_while_a_run_resumes(interrupted, tiny, tmp_path, monkeypatch, fixed):
     train = interrupted(tiny, {})
     monkeypatch.setattr(f"modcap.{fixed}", 99)

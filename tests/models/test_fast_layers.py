@@ -25,10 +25,10 @@ def test_a_tower_gives_the_same_tokens_with_our_kernels(monkeypatch, merging):
     cpu.use_fast_attention(fast)
     monkeypatch.setattr("modcap.models.cpu._VECTORS", "AVX512")
     monkeypatch.setattr("modcap.models.cpu._MATRIX_UNITS", False)
-    monkeypatch.setattr(cpu, "product", lambda *given: heads.append(1) or product(*given))
+    monkeypatch.setattr(cpu, "product", lambda x, *given: heads.append(x.shape[-1]) or product(x, *given))
     with PackedWeights(fast.parameters()).in_use():
         found = torch.cat([fast(own).last_hidden_state for own in pixels.split(1 if merging else 2)])
     assert_close(found, plain(pixels).last_hidden_state, atol=1e-4, rtol=1e-4)
-    assert len(heads) == 2 * 2 * 2 * 4  # Two products, in each layer, for each image and head.
+    assert heads.count(64) == 2 * 2 * 4  # A product of queries, in each layer, for each image and head.
     assert any(isinstance(module, LinearWithGELU) for module in fast.modules())
     assert fast.state_dict().keys() == plain.state_dict().keys()

@@ -52,7 +52,7 @@ def write(folder, captions, references, scenes=None, history=None, name="run"):
         Image.new("RGB", (8, 8), (60, 110, 70)).save(folder / f"{n}.png")
         records.append(Record(n, folder / f"{n}.png", (reference,), "test", scenes[n] if scenes else None))
     path = folder / "report.html"
-    write_report(path, name, CONFIG, history or {}, SCORES, "test", records, captions, {"distinct": 1, "novel": 1})
+    write_report(path, name, CONFIG, history or {}, SCORES, [], "test", records, captions, {"distinct": 1, "novel": 1})
     return path
 
 

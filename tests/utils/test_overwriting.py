@@ -125,7 +125,7 @@ def test_a_run_is_not_put_into_a_model_or_another_runs_own_folders(cli, tiny, fo
 
 def test_a_model_wins_over_one_that_lies_inside_it():
     shutil.copytree(Path(__file__).parents[1] / "formats/v1/pcsftr", "run/model/model")
-    assert modcap.Captioner.load("run/model").source == Path("run/model")
+    assert modcap.Captioner.load("run/model").backend.source == Path("run/model")
 
 
 def test_overwriting_a_run_keeps_the_users_files_in_it(cli, tiny, folded):
