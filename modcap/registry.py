@@ -157,7 +157,11 @@ REWARDS = Registry("rewards", ["objectives.rewards"], _DATA)
 DATASETS = Registry(
     "datasets", [f"data.datasets.{name}" for name in ("remote_sensing", "photographs", "generated", "custom", "subset")]
 )
-SEARCHES = Registry("searches", ["search.beam", "search.sampling", "search.rerank"], ("vocabulary", "generator"))
+SEARCHES = Registry(
+    "searches",
+    [f"search.{name}" for name in ("beam", "sampling", "rerank", "retrieval")],
+    ("vocabulary", "generator", "regression"),
+)
 METRICS = Registry("metrics", ["metrics.scorers", "metrics.siglip"])
 MODELS = Registry(
     "models",

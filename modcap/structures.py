@@ -26,6 +26,7 @@ class Visual(NamedTuple):
         embedding: ``(images, dim)``, SigLIP's embedding of each whole image, for a search that reranks by it.
         earlier_layers: From an encoder that keeps them, the results of its layers before the last, lowest first.
             Each is ``(images, grid positions + regions, dim)``.
+        summary: ``(images, dim)`` on the CPU, the backbone's mean features, for a search that uses a regression.
     """
 
     grid: Tensor | None = None
@@ -38,6 +39,7 @@ class Visual(NamedTuple):
     scores: Tensor | None = None
     embedding: Tensor | None = None
     earlier_layers: tuple[Tensor, ...] = ()
+    summary: Tensor | None = None
 
     @property
     def images(self) -> int:

@@ -24,9 +24,10 @@ from modcap.inference.backends.base import open_backend
 from modcap.inference.types import Place
 from modcap.models.decoders.base import Decoder, all_features, with_features
 from modcap.models.folder import build_model
+from modcap.models.regression import CiderRegression
 from modcap.models.siglip import image_text
 from modcap.registry import BACKBONES, DECODERS, ENCODER_BLOCKS, ENCODERS, LOSSES, REWARDS, SEARCHES
-from modcap.search.base import Hypotheses, needs_embedding
+from modcap.search.base import Hypotheses, needs_embedding, needs_regression
 from modcap.structures import Batch, Visual, map_tensors
 from modcap.text.vocabulary import END, PAD, SPECIAL, START, UNKNOWN, Vocabulary
 from modcap.text.words import Words
@@ -189,10 +190,13 @@ def check_search(spec: Spec) -> None:
     visual = random_visual()
     if needs_embedding(SEARCHES.find(spec, "search")):
         visual = visual._replace(embedding=nn.functional.normalize(torch.randn(3, image_text().dim), dim=1))
-    vocabulary = _training_data(32)[0]
+    supplied: dict[str, Any] = {"vocabulary": _training_data(32)[0]}
+    if needs_regression(SEARCHES.find(spec, "search")):
+        supplied["regression"] = CiderRegression.fit(torch.randn(len(_CAPTIONS), 8).numpy(), _CAPTIONS)
+        visual = visual._replace(summary=torch.randn(3, 8))
 
     def search() -> Hypotheses:
-        return SEARCHES.build(spec, vocabulary=vocabulary, generator=torch.Generator().manual_seed(0))(decoder, visual)
+        return SEARCHES.build(spec, generator=torch.Generator().manual_seed(0), **supplied)(decoder, visual)
 
     tokens, log_probs = search()
     again = search().tokens
@@ -203,6 +207,8 @@ def check_search(spec: Spec) -> None:
     is_word = (best == END).cumsum(dim=1) == 0
     _expect((best[is_word] >= len(SPECIAL)).all(), "a special token must not be a word")
     _expect((best[~is_word & (best != END)] == PAD).all(), "only padding may follow the end token")
+    if not getattr(SEARCHES.find(spec, "search"), "uses_decoder", True):
+        return
     inputs = nn.functional.pad(best[:, :-1], (1, 0), value=START)
     chosen = decoder(visual, inputs).log_softmax(dim=-1).gather(2, best[..., None])[..., 0]
     _same(log_probs[:, 0], (chosen * (best != PAD)).sum(dim=1), "log_probs must be those of the decoder")

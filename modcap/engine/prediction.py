@@ -46,7 +46,7 @@ def with_live_features(model: CaptionModel, batch: Batch) -> Batch:
 
 def caption_batch(backend: ModelBackend, batch: Batch, attention: bool = False) -> list[Caption]:
     visual = with_live_features(backend.model, batch).visual
-    search = SEARCHES.build(backend.search, "search", vocabulary=backend.vocabulary)
+    search = backend.build_search(backend.search)
     return decode(backend.model.encoder, backend.model.decoder, backend.vocabulary, search, visual, attention)
 
 

@@ -8,12 +8,15 @@ from modcap.models.decoders.base import Decoder, State, all_features, with_featu
 from modcap.models.decoders.packed import PackedDecoder, Packing
 from modcap.models.layers import masked_mean, sinusoids
 from modcap.models.pretrained import Pretrained
+from modcap.models.regression import CiderRegression, Kernel
 from modcap.models.vlm.families import Family
 
 __all__ = [
     "Backbone",
+    "CiderRegression",
     "Decoder",
     "Family",
+    "Kernel",
     "Linear",
     "PackedDecoder",
     "Packing",

@@ -1,4 +1,4 @@
-"""The baseline that learns nothing: it repeats what was said of the most similar training images."""
+"""These models repeat training captions: the nearest-neighbour baseline, and the instant model."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from modcap.errors import ConfigError
 from modcap.models.backbones.base import Backbone
 from modcap.models.caption import CaptionModel
 from modcap.models.decoders.base import Decoder, State
@@ -114,3 +115,22 @@ class NearestNeighbours(CaptionModel):
             raise ValueError("neighbours must be at least 1.")
         decoder = CandidateDecoder(neighbours, backbone.dim, vocab_size, memory, vocabulary)
         super().__init__(nn.Identity(), decoder, backbone)
+
+
+class _NoDecoder(Decoder):
+    def forward(self, visual: Visual, tokens: Tensor) -> Tensor:
+        raise ConfigError(
+            "this model chooses among its training captions, and writes none of its own. "
+            "Leave out --search, and the options of beam search and sampling."
+        )
+
+
+@MODELS.register_module()
+class Instant(CaptionModel):
+    """A frozen backbone alone, whose search ``Retrieval`` picks the training caption that should score best."""
+
+    part_arguments: ClassVar = {"backbone": Inner(BACKBONES)}
+    shared_arguments = ()
+
+    def __init__(self, backbone: Backbone) -> None:
+        super().__init__(nn.Identity(), _NoDecoder(), backbone)

@@ -13,6 +13,7 @@ from modcap import __version__
 from modcap.errors import ConfigError, DataError, ModelFolderError, summarize
 from modcap.models.outliers import OUTLIERS_FILE, OutlierDetector
 from modcap.models.pretrained import Pretrained, pretrained_parts
+from modcap.models.regression import REGRESSION_FILE, CiderRegression
 from modcap.registry import BACKBONES, DECODERS, ENCODERS, MODELS, REGISTRIES, VOCABULARIES, plugin_parts
 from modcap.text.vocabulary import Vocabulary
 from modcap.utils.arguments import parameters
@@ -54,8 +55,7 @@ def save_model(
     model: nn.Module,
     config: Mapping[str, Any],
     vocabulary: Vocabulary | None,
-    outlier_detector: OutlierDetector | None = None,
-    training_images: TrainingImages | None = None,
+    *others: OutlierDetector | CiderRegression | TrainingImages | None,
 ) -> None:
     """Write a new folder. ``config`` has the ``model`` that built it and, for a captioner, its ``search``."""
     portable = {name: part.portable_spec() for name, part in pretrained_parts(model).items() if name in config["model"]}
@@ -68,7 +68,7 @@ def save_model(
         partial.mkdir()
         metadata = {"vocabulary": vocabulary.fingerprint()} if vocabulary else None
         (partial / "model.safetensors").write_bytes(safetensors.torch.save(_separate_tensors(model), metadata))
-        for part in (vocabulary, outlier_detector, training_images):
+        for part in (vocabulary, *others):
             if part is not None:
                 part.save(partial)
         files = sorted(file.name for file in partial.iterdir())  # What to download, once the folder is on the Hub.
@@ -139,6 +139,15 @@ class ModelFolder:
             return OutlierDetector.load(self.path)
         except (KeyError, safetensors.SafetensorError) as error:
             raise self._damaged(f"{OUTLIERS_FILE} cannot be read") from error
+
+    def regression(self) -> CiderRegression | None:
+        """Load the regression that its search uses, or give ``None`` if the folder lists none."""
+        if REGRESSION_FILE not in self.config.get("files", []):
+            return None
+        try:
+            return CiderRegression.load(self.path)
+        except (OSError, KeyError, TypeError, ValueError, safetensors.SafetensorError) as error:
+            raise self._damaged(f"{REGRESSION_FILE} cannot be read") from error
 
     def training_images(self) -> TrainingImages | None:
         """Read the hashes of the images that it was trained on, or give ``None`` if the folder has none."""

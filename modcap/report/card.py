@@ -11,6 +11,7 @@ from modcap.data.records import Splits
 from modcap.metrics.scorers import display_name
 from modcap.models.folder import ModelFolder
 from modcap.models.outliers import MAX_IMAGES
+from modcap.models.regression import REGRESSION_FILE
 from modcap.registry import MODELS
 from modcap.utils.files import atomic
 
@@ -61,7 +62,9 @@ def write_card(
 
 def _held_data(folder: ModelFolder) -> list[str]:
     """Say what anyone who is given the folder can read of the training data."""
-    if getattr(MODELS.get(folder.config["model"].get("type")), "holds_training_captions", False):
+    if REGRESSION_FILE in folder.config.get("files", []):
+        items = ["**Every training caption, word for word**, and weights that are fitted to its image's features."]
+    elif getattr(MODELS.get(folder.config["model"].get("type")), "holds_training_captions", False):
         items = ["**Every training caption, word for word**, and the mean features of its image."]
     else:
         items = ["What it has learned. It may recite a training caption."]

@@ -19,7 +19,7 @@ from modcap.text.subwords import Pieces, bare
 from modcap.text.tokenizer import tokenize
 from modcap.text.vocabulary import END, PAD, START, UNKNOWN, Vocabulary
 
-_MAX_LENGTH = 200
+MAX_LENGTH = 200
 # A word that is spelt byte by byte takes many tokens. Past this many a caption ends, whatever its words.
 _TOKENS_PER_WORD, _SPARE_TOKENS = 12, 24
 # From half its allowed length, a sentence ends once a full stop has this probability. The bar falls to the cube of it.
@@ -63,9 +63,9 @@ class Search(ABC):
         prefix: str = "",
         one_sentence: bool = False,
     ) -> None:
-        if not 1 <= min_length <= max_length <= _MAX_LENGTH:
+        if not 1 <= min_length <= max_length <= MAX_LENGTH:
             raise ValueError(
-                f"expected 1 <= min_length <= max_length <= {_MAX_LENGTH}, not {min_length} and {max_length}."
+                f"expected 1 <= min_length <= max_length <= {MAX_LENGTH}, not {min_length} and {max_length}."
             )
         if no_repeat_ngram < 0:
             raise ValueError("no_repeat_ngram cannot be negative.")
@@ -126,12 +126,17 @@ def length_for(captions: Iterable[str], vocabulary: Vocabulary, at_least: int) -
     for caption in set(captions):
         if len(tokens := vocabulary.encode(caption)) > max(longest, at_least):  # A word has one token or more.
             longest = max(longest, len(vocabulary.word_spans(tokens)), math.ceil(len(tokens) / _TOKENS_PER_WORD))
-    return at_least if longest <= at_least else min(_MAX_LENGTH, longest + longest // 4)
+    return at_least if longest <= at_least else min(MAX_LENGTH, longest + longest // 4)
 
 
 def needs_embedding(search: object) -> bool:
     """Tell whether a search, or its class, asks for ``Visual.embedding`` by setting ``needs_embedding = True``."""
     return getattr(search, "needs_embedding", False)
+
+
+def needs_regression(search: object) -> bool:
+    """Tell whether a search, or its class, asks for a ``regression`` and ``Visual.summary``."""
+    return getattr(search, "needs_regression", False)
 
 
 def _only(token: int, log_probs: Tensor) -> Tensor:

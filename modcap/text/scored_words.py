@@ -1,6 +1,8 @@
 """Numbers captions by the words that the scorer sees, so that no score depends on how a vocabulary splits them."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import count
 
 import numpy as np
 from torch import Tensor
@@ -21,11 +23,12 @@ class ScoredWords:
 
     def __init__(self, vocabulary: Vocabulary | None, with_end: bool = False) -> None:
         self.vocabulary, self.with_end = vocabulary, with_end
-        self.numbers = dict(vocabulary.numbers) if isinstance(vocabulary, Words) else {}
+        known = vocabulary.numbers if isinstance(vocabulary, Words) else {}
+        self.numbers = defaultdict(count(len(SPECIAL) + len(known)).__next__, known)  # Threads may share it.
 
     def of_texts(self, texts: Sequence[str]) -> np.ndarray:
         """Tokenise ``texts`` and number their words, padded to ``(texts, length)``."""
-        rows = [[self._number(word) for word in tokenize(text)] for text in texts]
+        rows = [[self.numbers[word] for word in tokenize(text)] for text in texts]
         if self.with_end:
             rows = [[*row, END] for row in rows]
         length = max(ORDERS, 1 + max(map(len, rows)))
@@ -37,6 +40,3 @@ class ScoredWords:
             words = tokens if self.with_end else tokens.masked_fill(tokens == END, PAD)
             return np.pad(words.cpu().numpy(), ((0, 0), (0, ORDERS - 1)), constant_values=PAD)
         return self.of_texts([self.vocabulary.decode(row) for row in tokens.tolist()])
-
-    def _number(self, word: str) -> int:
-        return self.numbers.setdefault(word, len(SPECIAL) + len(self.numbers))

@@ -20,6 +20,7 @@ from modcap.models.backbones.base import Backbone
 from modcap.models.cpu import PackedWeights
 from modcap.models.folder import TrainingImages, save_model
 from modcap.models.outliers import OutlierDetector
+from modcap.models.regression import CiderRegression
 from modcap.registry import MODELS, Inner
 from modcap.structures import Batch
 from modcap.text.vocabulary import Vocabulary
@@ -55,6 +56,7 @@ class Task(BaseModel):
     stored: dict[str, Any]
     vocabulary: Vocabulary | None = None
     outlier_detector: OutlierDetector | None = None
+    regression: CiderRegression | None = None
     training_images: TrainingImages | None = None
     held_out = "val"
 
@@ -136,7 +138,8 @@ class Task(BaseModel):
     def export(self, folder: Path) -> None:
         """Write the model folder."""
         config = {"rendering": self.config["rendering"]} | self.stored
-        save_model(folder, self.model, config, self.vocabulary, self.outlier_detector, self.training_images)
+        others = self.outlier_detector, self.regression, self.training_images
+        save_model(folder, self.model, config, self.vocabulary, *others)
 
 
 def _augmented(backbone: Backbone, augmentation: nn.Module, picture: Picture) -> Tensor:

@@ -1,4 +1,4 @@
-"""These tasks train nothing: a pretrained captioner as it was published, and the nearest-neighbour baseline."""
+"""These tasks take no gradient steps: a captioner as it was published, the instant model, and nearest neighbours."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -31,6 +31,14 @@ class ZeroShotTask(CaptionerTask):
     @classmethod
     def check(cls, config: Mapping[str, Any]) -> list[Resource]:
         return super().check(config) + starting_files(untrained_model(config), config)
+
+
+@TASKS.register_module("instant")
+class InstantTask(ZeroShotTask):
+    """Fit the regression of an ``Instant`` model to the training images' features and captions."""
+
+    defaults: ClassVar = ZeroShotTask.defaults | {"search": {"type": "Retrieval"}, "vocabulary": {"type": "Subwords"}}
+    sees_training_images = True
 
 
 @TASKS.register_module("neighbours")

@@ -1,6 +1,7 @@
 """These tasks make a captioner: they choose its starting weights, train it by an objective, and validate it."""
 
 import math
+import time
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, ClassVar
@@ -24,16 +25,18 @@ from modcap.models.caption import CaptionModel
 from modcap.models.folder import ModelFolder, build_model
 from modcap.models.outliers import MAX_IMAGES, OutlierDetector, summaries
 from modcap.models.pretrained import Pretrained, load_published, pretrained_parts
+from modcap.models.regression import CiderRegression
 from modcap.models.siglip import image_text
 from modcap.models.vlm.language_model import LoRA
 from modcap.objectives.policy_gradient import PolicyGradient
 from modcap.objectives.rewards import siglip_files
 from modcap.registry import BACKBONE_PARTS, LOSSES, MODELS, SEARCHES, TASKS, VOCABULARIES, Inner
-from modcap.search.base import length_for, needs_embedding
+from modcap.search.base import length_for, needs_embedding, needs_regression
 from modcap.structures import Batch
 from modcap.text.subwords import Subwords
 from modcap.text.vocabulary import Vocabulary
 from modcap.utils.arguments import check_keys, construct, parameters
+from modcap.utils.console import log
 from modcap.utils.devices import Compute
 
 
@@ -56,6 +59,11 @@ class CaptionerTask(Task):
         any_text = Subwords()  # The model's own vocabulary is not known yet, and this one spells any prefix.
         any_text.fit([])
         search = SEARCHES.build(_given_search(config), "search", vocabulary=any_text)
+        if needs_regression(search) and (not cls.sees_training_images or config["model"].get("train_backbone")):
+            raise ConfigError(
+                f"search: {type(search).__name__} is fitted to the training images' stored features. "
+                "It needs a task that trains, and model.train_backbone=False."
+            )
         scorer = Scorer(config["metrics"], config.get("best_by"))
         published_scores(config["published"], config["dataset"]["type"])
         return image_text().downloads() if needs_embedding(search) or scorer.need_images else []
@@ -86,6 +94,15 @@ class CaptionerTask(Task):
         for split, records in splits.items():
             if split != "train" or self.sees_training_images:
                 model_batches(self.backend, records, self.compute, to_caption=split != "train")
+        if needs_regression(SEARCHES.find(self.search, "search")):
+            self.regression = self.backend.regression = self._fit_regression(self.splits["train"])
+
+    def _fit_regression(self, records: Sequence[Record]) -> CiderRegression:
+        embeddings, started = self._summaries(records).numpy(), time.monotonic()
+        regression = CiderRegression.fit(embeddings, [record.captions for record in records])
+        settings = f"sharpness {regression.kernel.sharpness:g} and ridge {regression.kernel.ridge:g}"
+        log(f"Fitted the regression to {len(records):,} images in {time.monotonic() - started:.1f} s, with {settings}")
+        return regression
 
     def _check_sizes(self, splits: Splits) -> None:
         """Say now, and not after training, that CIDEr cannot score a split of one image."""
@@ -97,11 +114,11 @@ class CaptionerTask(Task):
     def after_training(self) -> None:
         if self.sees_training_images:
             self.to(self.compute.device).eval()
-            self.outlier_detector = OutlierDetector.fit(self._summaries("train"), self._summaries("val"))
+            samples = (own[:: math.ceil(len(own) / MAX_IMAGES)] for own in (self.splits["train"], self.splits["val"]))
+            self.outlier_detector = OutlierDetector.fit(*map(self._summaries, samples))
 
-    def _summaries(self, split: str) -> Tensor:
-        """Give the outlier detector's vector for up to ``MAX_IMAGES`` evenly spaced images of a split."""
-        records = self.splits[split][:: math.ceil(len(self.splits[split]) / MAX_IMAGES)]
+    def _summaries(self, records: Sequence[Record]) -> Tensor:
+        """Give each image's mean features, ``(images, dim)``."""
         batches = model_batches(self.backend, records, self.compute)
 
         def summarise(batch: Batch) -> list[Tensor]:

@@ -61,7 +61,8 @@ def _from_folder(folder: ModelFolder, compute: Compute) -> ModelBackend:
         raise ModelFolderError(f"{folder.path} holds a {folder.config['model'].get('type')}, not a captioner.")
     rendering = construct(Rendering, folder.config.get("rendering", {}), "rendering")
     model, search = folder.model().to(compute.device), folder.config["search"]
-    return ModelBackend(model, folder.vocabulary(), search, rendering, compute, folder.outlier_detector(), folder.path)
+    detector, regression = folder.outlier_detector(), folder.regression()
+    return ModelBackend(model, folder.vocabulary(), search, rendering, compute, detector, folder.path, regression)
 
 
 def _as_published(options: dict[str, Any], revision: str | None, compute: Compute) -> ModelBackend:

@@ -22,9 +22,10 @@ from modcap.models.caption import CaptionModel
 from modcap.models.cpu import PackedWeights
 from modcap.models.decoders.base import Decoder
 from modcap.models.outliers import OutlierDetector, summaries
+from modcap.models.regression import CiderRegression
 from modcap.models.siglip import ImageText, image_text
 from modcap.registry import SEARCHES
-from modcap.search.base import Search, needs_embedding
+from modcap.search.base import Search, needs_embedding, needs_regression
 from modcap.search.options import with_alternatives, with_options
 from modcap.structures import Visual
 from modcap.text.vocabulary import PAD, START, Vocabulary
@@ -70,9 +71,11 @@ class ModelBackend(Backend):
         compute: Compute,
         outlier_detector: OutlierDetector | None = None,
         source: Path | str = "",
+        regression: CiderRegression | None = None,
     ) -> None:
         self.model, self.vocabulary, self.search, self.rendering = model, vocabulary, search, rendering
         self.compute, self.outlier_detector, self.source = compute, outlier_detector, source
+        self.regression = regression
         self._packed = PackedWeights(model.parameters())
         self.decoding_options = ("prompt",) if hasattr(model.decoder, "with_prompt") else ()
         self.gives_attention = type(model.decoder).attention is not Decoder.attention
@@ -98,11 +101,17 @@ class ModelBackend(Backend):
         spec = with_options(self.search, options.decoding)
         generator = None if options.seed is None else torch.Generator(self.compute.device)
         spec = with_alternatives(spec) if options.alternatives else spec
-        search = SEARCHES.build(spec, "search", generator=generator, vocabulary=self.vocabulary)
+        search = self.build_search(spec, generator)
         backbones = self.model.backbones()
         if needs_embedding(search):
             backbones.append(self._siglip().image_tower)
         return _Call(options, backbones, decoder, search, generator)
+
+    def build_search(self, spec: Mapping[str, Any], generator: torch.Generator | None = None) -> Search:
+        if self.regression is None and needs_regression(SEARCHES.find(spec, "search")):
+            raise ConfigError(f"this model was not trained for the search {spec['type']}. Set that in its config.")
+        supplied = {"generator": generator, "vocabulary": self.vocabulary, "regression": self.regression}
+        return SEARCHES.build(spec, "search", **supplied)
 
     def read(self, picture: Picture, call: _Call) -> _Input:
         pixels = [backbone.read(picture) for backbone in call.backbones]
@@ -161,7 +170,8 @@ def decode(
 ) -> list[Caption]:
     """Turn the backbones' features into captions, as users get them."""
     encoded = encoder(visual)
-    tokens, log_probs = search(decoder, encoded._replace(embedding=visual.embedding))
+    summary = summaries(visual) if needs_regression(search) else None
+    tokens, log_probs = search(decoder, encoded._replace(embedding=visual.embedding, summary=summary))
     weights = None
     if attention:
         longest = max(1, int((tokens[:, 0] != PAD).sum(dim=1).max()))

@@ -1,0 +1,6 @@
+"""UCM-Captions in seconds, once the features are stored: the training caption with the highest expected CIDEr."""
+
+task = "instant"
+dataset = dict(type="UCM")
+published = "PCSFTr"
+model = dict(type="Instant", backbone=dict(type="HuggingFace", weights="facebook/dinov2-base", grid=4))

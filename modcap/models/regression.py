@@ -1,0 +1,220 @@
+"""Expected CIDEr in closed form: a kernel ridge regression from an image's features to any caption's CIDEr-D.
+
+With the kernel ``k(x, z) = exp(sharpness * (cosine - 1))``, an image gives the training images the weights
+``k(x, X) (K + ridge I)^-1``. A caption's expected CIDEr-D is the weighted sum of its CIDEr-D for those images.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+import safetensors.numpy
+from scipy import linalg, sparse
+
+from modcap.errors import DataError
+from modcap.text.cider import ORDERS
+from modcap.text.cider_vectors import CiderVectors
+from modcap.text.tokenizer import LENGTH_LIMIT, is_too_long, tokenize
+
+REGRESSION_FILE = "regression.safetensors"
+MAX_IMAGES = 150_000
+_MAX_LANDMARKS = 2048  # With more training images, the kernel is approximated on this many (Nyström's method).
+_MAX_CANDIDATES = 20_000
+_SHARPNESSES, _RIDGES = (1.0, 2.0, 4.0), (0.1, 0.3, 1.0, 3.0)
+_JUDGED_CAPTIONS = 400  # The leave-one-out error is that of this many captions' CIDEr-D.
+_JITTER = 1e-3  # It keeps the kernel's matrix positive definite when images are copies.
+_VARIANCE_FLOOR = 0.01  # Of the channels' mean variance. A channel that hardly varies is not blown up.
+_IMAGES_AT_ONCE = 16
+
+Embeddings = Sequence[np.ndarray] | np.ndarray  # One vector for each image.
+
+
+class Kernel(NamedTuple):
+    """The regression's two settings.
+
+    Attributes:
+        sharpness: How quickly a training image counts less as it gets less alike.
+        ridge: How far the fit is smoothed. 0 would reproduce each training image's own scores.
+    """
+
+    sharpness: float
+    ridge: float
+
+
+class Choice(NamedTuple):
+    """A training caption for an image. ``confidence`` is its expected CIDEr-D over the most that it could get."""
+
+    text: str
+    confidence: float
+
+
+class CiderRegression:
+    """Predicts the CIDEr-D that any caption would score for an image. Make one with ``fit``.
+
+    Attributes:
+        captions: Each training image's captions, as they were written.
+        kernel: The settings that it was fitted with.
+    """
+
+    def __init__(self, captions: Sequence[Sequence[str]], kernel: Kernel, arrays: dict[str, np.ndarray]) -> None:
+        self.captions, self.kernel, self._arrays = captions, kernel, arrays
+
+    @classmethod
+    def fit(
+        cls,
+        embeddings: Embeddings,
+        captions: Sequence[Sequence[str]],
+        kernel: Kernel | None = None,
+    ) -> Self:
+        """Fit it to captioned images. To take in more captions, fit it again.
+
+        Args:
+            embeddings: One vector for each image, such as ``Caption.embedding``.
+            captions: A list of one or more captions for each image.
+            kernel: By default, the settings with the least leave-one-out error. Giving them is several times as quick.
+
+        Raises:
+            ModcapError: The images and the captions do not pair up, or an image has no caption.
+        """
+        vectors = np.asarray(embeddings, np.float32)
+        _check_examples(vectors, captions)
+        variance = vectors.var(axis=0)
+        arrays = {"mean": vectors.mean(axis=0), "spread": np.sqrt(variance + _VARIANCE_FLOOR * variance.mean() + 1e-12)}
+        fitted = cls([list(own) for own in captions], kernel or Kernel(0, 0), arrays)
+        keys, sample = fitted._keys(vectors), _evenly_spaced(len(vectors), _MAX_LANDMARKS)
+        if kernel is None:
+            judged = fitted._candidate_vectors[_evenly_spaced(len(fitted.candidates), _JUDGED_CAPTIONS)]
+            fitted.kernel = _best_kernel(keys[sample], (fitted.cider.of_images[sample] @ judged.T).toarray())
+        arrays |= {"landmarks": keys[sample], "solution": _solve(keys[sample], keys, fitted.kernel)}
+        return fitted
+
+    @cached_property
+    def cider(self) -> CiderVectors:
+        """CIDEr-D against the training images, with their n-grams' frequencies."""
+        return CiderVectors(self.captions)
+
+    @cached_property
+    def candidates(self) -> list[str]:
+        """The training captions that ``choose`` picks from, commonest first. Past a limit, rare ones are thinned."""
+        counts = Counter(chain(*self.captions))
+        shared = [text for text, count in counts.most_common(_MAX_CANDIDATES) if count > 1]
+        single = [text for text, count in counts.items() if count == 1]
+        return shared + [single[number] for number in _evenly_spaced(len(single), _MAX_CANDIDATES - len(shared))]
+
+    def expected(self, embeddings: Embeddings, texts: Sequence[str]) -> np.ndarray:
+        """Give the expected CIDEr-D of any texts, ``(images, texts)``."""
+        return self._expected(embeddings, self.cider.of_candidates(texts))
+
+    def choose(self, embeddings: Embeddings, count: int = 1, allowed: np.ndarray | None = None) -> list[list[Choice]]:
+        """Give each image's ``count`` best training captions, best first.
+
+        ``allowed`` is ``True`` for each of ``candidates`` that may be chosen.
+        """
+        numbers = np.arange(len(self.candidates)) if allowed is None else np.flatnonzero(allowed)
+        shares = (self._expected(embeddings, self._candidate_vectors) / self._highest_scores)[:, numbers]
+        best = np.argsort(-shares, axis=1, kind="stable")[:, :count]
+        return [
+            [Choice(self.candidates[numbers[place]], float(own[place].clip(0, 1))) for place in places]
+            for own, places in zip(shares, best, strict=True)
+        ]
+
+    @cached_property
+    def _candidate_vectors(self) -> sparse.csr_array:
+        return self.cider.of_candidates(self.candidates)
+
+    @cached_property
+    def _highest_scores(self) -> np.ndarray:
+        """A caption of one word has no longer n-grams, so it cannot score above 2.5. It must not lose for that."""
+        return np.array([10 * np.clip(len(tokenize(text)), 1, ORDERS) / ORDERS for text in self.candidates])
+
+    def _expected(self, embeddings: Embeddings, vectors: sparse.csr_array) -> np.ndarray:
+        keys, scores = self._keys(np.asarray(embeddings, np.float32)), []
+        for first in range(0, len(keys), _IMAGES_AT_ONCE):
+            likeness = _likeness(
+                keys[first : first + _IMAGES_AT_ONCE], self._arrays["landmarks"], self.kernel.sharpness
+            )
+            references = self.cider.of_images.T @ (likeness @ self._arrays["solution"]).T
+            scores.append((vectors @ references).T)
+        return np.concatenate(scores)
+
+    def _keys(self, vectors: np.ndarray) -> np.ndarray:
+        """Standardise each channel, and give each image's vector a length of 1."""
+        mean, spread = self._arrays["mean"], self._arrays["spread"]
+        if vectors.shape[1:] != mean.shape:
+            raise DataError(f"expected embeddings of the shape (images, {len(mean)}), not {vectors.shape}.")
+        standard = (vectors - mean) / spread
+        return standard / np.linalg.norm(standard, axis=1, keepdims=True).clip(min=1e-12)
+
+    def save(self, folder: Path) -> None:
+        """Write ``regression.safetensors`` into a folder."""
+        record = json.dumps({"kernel": self.kernel._asdict(), "captions": self.captions}).encode()
+        arrays = {name: np.ascontiguousarray(array) for name, array in self._arrays.items()}
+        (folder / REGRESSION_FILE).write_bytes(
+            safetensors.numpy.save(arrays | {"json": np.frombuffer(record, np.uint8)})
+        )
+
+    @classmethod
+    def load(cls, folder: str | Path) -> Self:
+        """Read the regression of a model folder."""
+        arrays = safetensors.numpy.load_file(Path(folder, REGRESSION_FILE))
+        record = json.loads(arrays.pop("json").tobytes())
+        if arrays["solution"].shape != (len(arrays["landmarks"]), len(record["captions"])):
+            raise ValueError("its captions do not fit its weights")
+        return cls(record["captions"], Kernel(**record["kernel"]), arrays)
+
+
+def _check_examples(vectors: np.ndarray, captions: Sequence[Sequence[str]]) -> None:
+    if vectors.ndim != 2 or len(vectors) != len(captions) or not np.isfinite(vectors).all():
+        raise DataError(
+            f"expected a finite vector for each of the {len(captions)} images, not the shape {vectors.shape}."
+        )
+    if len(vectors) > MAX_IMAGES:
+        raise DataError(f"the regression takes up to {MAX_IMAGES:,} images, not {len(vectors):,}. Give it a sample.")
+    for number, own in enumerate(captions):
+        if isinstance(own, str) or not own or not all(any(map(str.isalnum, text)) for text in own):
+            raise DataError(f"image {number} needs a list of captions, each with a word, not {own!r}.")
+        if any(map(is_too_long, own)):
+            raise DataError(f"a caption may have at most {LENGTH_LIMIT}, and image {number} has a longer one.")
+
+
+def _evenly_spaced(size: int, most: int) -> np.ndarray:
+    """Give up to ``most`` of the numbers below ``size``."""
+    return np.linspace(0, size, min(size, most), endpoint=False).astype(int)
+
+
+def _likeness(keys: np.ndarray, others: np.ndarray, sharpness: float) -> np.ndarray:
+    return np.exp(sharpness * (keys @ others.T - 1))
+
+
+def _best_kernel(keys: np.ndarray, scores: np.ndarray) -> Kernel:
+    """Find the settings that best predict each image's ``scores``, ``(images, captions)``, from all the others'.
+
+    With ``G = (K + ridge I)^-1``, leaving out image ``i`` gives the residual ``(G scores)[i] / G[i, i]``.
+    """
+    errors = {}
+    for sharpness in _SHARPNESSES:
+        values, basis = linalg.eigh(_likeness(keys, keys, sharpness), driver="evd")
+        projected = basis.T @ scores
+        for ridge in _RIDGES:
+            scaled = basis / (values + ridge)
+            residuals = (scaled @ projected) / (scaled * basis).sum(axis=1, keepdims=True)
+            errors[Kernel(sharpness, ridge)] = np.square(residuals).mean()
+    return min(errors, key=errors.__getitem__)
+
+
+def _solve(landmarks: np.ndarray, keys: np.ndarray, kernel: Kernel) -> np.ndarray:
+    """Give the matrix ``(landmarks, images)`` that turns likeness to the landmarks into weights of the images.
+
+    It is ridge regression on features whose dot products approximate the kernel. If every image is a landmark, that
+    is ``(K + ridge I)^-1``.
+    """
+    identity = np.eye(len(landmarks), dtype=np.float32)
+    root = linalg.cholesky(_likeness(landmarks, landmarks, kernel.sharpness) + _JITTER * identity, lower=True)
+    features = linalg.solve_triangular(root, _likeness(keys, landmarks, kernel.sharpness).T, lower=True)
+    gram = linalg.cho_factor(features @ features.T + kernel.ridge * identity)
+    return linalg.solve_triangular(root, linalg.cho_solve(gram, features), lower=True, trans="T")
