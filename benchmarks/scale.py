@@ -2,12 +2,14 @@
 
 python benchmarks/scale.py captions IMAGES      inspect and evaluate, on five captions for each image
 python benchmarks/scale.py scorers IMAGES       evaluate on those captions, against pycocoevalcap's scorers
-python benchmarks/scale.py scene MODEL_DIR      caption a 20,000 x 20,000 GeoTIFF in tiles
+python benchmarks/scale.py regression IMAGES    fit the instant model's regression to such captions, and use it
+python benchmarks/scale.py raster MODEL_DIR     caption a 20,000 x 20,000 GeoTIFF in tiles
 python benchmarks/scale.py growth IMAGES        extract, train and caption, on this many images and ten times as many
 """
 
 import json
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -78,7 +80,23 @@ def scorers(folder: Path, images: str) -> None:
     print(f"ratio to tokenising and scoring: {cpu_seconds / scoring:.1f} in CPU")
 
 
-def scene(folder: Path, model: str) -> None:
+def regression(folder: Path, images: str) -> None:
+    """The embeddings are as wide as those of ``instant/ucm``, and the time leaves out computing them."""
+    from modcap.models import CiderRegression
+
+    lines = write_captions(folder, images)[1].read_text().splitlines()
+    embeddings = np.random.default_rng(0).standard_normal((len(lines), 3072), np.float32)
+    start = time.perf_counter()
+    fitted = CiderRegression.fit(embeddings, [json.loads(line)["caption"] for line in lines])
+    fitted_at = time.perf_counter()
+    fitted.choose(embeddings[:100])
+    print(f"fitting: {fitted_at - start:.1f} s; choosing for 100 images: {time.perf_counter() - fitted_at:.1f} s")
+    fitted.save(folder)
+    size, peak = (folder / "regression.safetensors").stat().st_size, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    print(f"peak memory: {peak / 2**20:.2f} GB; file: {size / 2**30:.2f} GB")
+
+
+def raster(folder: Path, model: str) -> None:
     import rasterio
 
     side, rows = 20_000, 250
@@ -86,11 +104,11 @@ def scene(folder: Path, model: str) -> None:
     place = {"crs": "EPSG:32631", "transform": rasterio.Affine(0.5, 0, 500_000, 0, -0.5, 5_000_000)}
     with (
         rasterio.Env(GDAL_CACHEMAX=2**25),
-        rasterio.open(folder / "scene.tif", "w", "GTiff", side, side, 3, dtype="uint8", **place) as raster,
+        rasterio.open(folder / "raster.tif", "w", "GTiff", side, side, 3, dtype="uint8", **place) as raster,
     ):
         for top in range(0, side, rows):
             raster.write(strip, window=((top, top + rows), (0, side)))
-    measure("scene", "caption", model, folder / "scene.tif", "--tile", 256, "--output", folder / "scene.geojson")
+    measure("raster", "caption", model, folder / "raster.tif", "--tile", 256, "--output", folder / "tiles.geojson")
 
 
 def growth(folder: Path, images: str) -> None:
@@ -112,5 +130,5 @@ def growth(folder: Path, images: str) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        jobs = {"captions": captions, "scorers": scorers, "scene": scene, "growth": growth}
+        jobs = {"captions": captions, "scorers": scorers, "regression": regression, "raster": raster, "growth": growth}
         jobs[sys.argv[1]](Path(scratch), sys.argv[2])

@@ -139,7 +139,7 @@ class Registry(mmengine.Registry):
 BACKBONES = Registry(
     "backbones",
     [
-        *(f"models.backbones.{name}" for name in ("timm", "hugging_face", "mmdet", "precomputed")),
+        *(f"models.backbones.{name}" for name in ("timm", "hugging_face", "joined", "mmdet", "precomputed")),
         "models.vlm.vision_tower",
     ],
 )
