@@ -4,9 +4,8 @@ _base_ = ["ucm.py"]
 
 dataset = dict(type="Custom")
 published = None
-model = dict(backbone=dict(weights="google/siglip-base-patch16-224"), encoder=dict(type="StandardizedEncoder"))
+model = dict(backbone=dict(_delete_=True, type="HuggingFace", weights="google/siglip-base-patch16-224", grid=4))
 vocabulary = dict(type="Subwords")
 train_dataloader = dict(batch_size=8)
 # Whole epochs until there have been this many updates: 40 for 80 training images, and 10 from 320.
-# Only the last is validated, as a few validation images often prefer a half-trained epoch by chance.
 train_cfg = dict(_delete_=True, min_updates=400, min_epochs=10, val_interval=1000)

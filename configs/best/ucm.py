@@ -1,12 +1,19 @@
-"""Our best single model on UCM-Captions: PCSFTr on frozen DINOv2, with averaged weights and consensus decoding."""
+"""Our best model on UCM-Captions: PCSFTr on frozen DINOv2 and SigLIP, whose captions a regression helps to rank."""
 
 dataset = dict(type="UCM")
 published = "PCSFTr"
 model = dict(
     type="CaptionModel",
     dim=256,
-    backbone=dict(type="HuggingFace", weights="facebook/dinov2-base", grid=4),
+    backbone=dict(
+        type="Joined",
+        backbones=[
+            dict(type="HuggingFace", weights="facebook/dinov2-base", grid=4),
+            dict(type="HuggingFace", weights="google/siglip-base-patch16-224", grid=4),
+        ],
+    ),
     encoder=dict(
+        type="StandardizedEncoder",
         num_layers=1,
         dropout=0.4,
         block=dict(type="Parallel", branches=[dict(type="PMSA", num_heads=8), dict(type="CMSA")], fusion="FF"),
@@ -14,7 +21,7 @@ model = dict(
     decoder=dict(type="SemanticTransformer", num_layers=1, num_heads=8, dropout=0.3),
 )
 loss = dict(type="CrossEntropy", label_smoothing=0.1)
-search = dict(type="Consensus")
+search = dict(type="RegressionConsensus")
 
 train_dataloader = dict(batch_size=16)
 optim_wrapper = dict(optimizer=dict(type="AdamW", lr=1e-3, weight_decay=0.05, fused=True))
@@ -22,6 +29,7 @@ param_scheduler = [
     dict(type="LinearLR", start_factor=0.02, by_epoch=False, end=50),
     dict(type="CosineAnnealingLR", by_epoch=False),
 ]
-train_cfg = dict(max_epochs=16)
-# Validate and keep the weights' running mean. This kind forgets the first, random weights even in a short run.
+# Only the last epoch is validated, as the validation images can prefer a half-trained one by chance.
+train_cfg = dict(max_epochs=14, val_interval=1000)
+# Keep the weights' running mean. This kind forgets the first, random weights even in a short run.
 custom_hooks = [dict(type="EMAHook", ema_type="MomentumAnnealingEMA", momentum=0.003, gamma=3)]

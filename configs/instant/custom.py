@@ -1,6 +1,5 @@
 """The instant model on your own images, where captions repeat: add --data FILE --images DIR."""
 
-_base_ = ["ucm.py"]
-
+task = "instant"
 dataset = dict(type="Custom")
-published = None
+model = dict(type="Instant", backbone=dict(type="HuggingFace", weights="google/siglip-base-patch16-224", grid=4))

@@ -1,5 +1,6 @@
-"""These searches choose among a beam's captions: by their consensus, or by how well each fits the image."""
+"""These searches choose among a beam's captions: by consensus, by expected CIDEr, or by their fit to the image."""
 
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -7,12 +8,13 @@ import torch
 from torch import Tensor
 
 from modcap.models.decoders.base import Decoder
+from modcap.models.regression import CiderRegression
 from modcap.models.siglip import image_text, prompted
 from modcap.registry import SEARCHES
 from modcap.search.base import Hypotheses, Search
 from modcap.search.beam import BeamSearch
 from modcap.structures import Visual
-from modcap.text.cider import cider_d, norms
+from modcap.text.cider import DocumentFrequency, cider_d, norms
 from modcap.text.scored_words import ScoredWords
 from modcap.text.vocabulary import Vocabulary
 from modcap.utils.devices import Compute
@@ -46,11 +48,55 @@ class Consensus(Search):
         self.vote_temperature, self.n_best = vote_temperature, n_best
 
     def __call__(self, decoder: Decoder, visual: Visual) -> Hypotheses:
-        candidates, words = self.beam(decoder, visual), ScoredWords(self.vocabulary)
+        candidates = self.beam(decoder, visual)
         votes = (candidates.log_probs / self.vote_temperature).softmax(dim=1).cpu()
+        return _best(candidates, self._scores(candidates.tokens, votes, visual), self.n_best)
+
+    def _scores(self, tokens: Tensor, votes: Tensor, visual: Visual) -> Tensor:
+        """Give each candidate's mean CIDEr-D against the voters, ``(images, candidates)``."""
+        words = ScoredWords(self.vocabulary)
         # An image at a time, as every pair of positions in every pair of its captions is compared.
-        agreement = torch.stack([_agreement(words.of_tokens(own)) for own in candidates.tokens])
-        return _best(candidates, (agreement * votes[:, None]).sum(dim=2), self.n_best)
+        agreement = torch.stack([_agreement(words.of_tokens(own)) for own in tokens])
+        return (agreement * votes[:, None]).sum(dim=2)
+
+
+@SEARCHES.register_module()
+class RegressionConsensus(Consensus):
+    """``Consensus``, joined to a regression that is fitted to the training split, and that the model folder holds.
+
+    A caption's score blends two estimates of its CIDEr-D: the beam's vote, with the training split's weights of
+    n-grams, and the regression's.
+
+    Args:
+        regression_weight: The regression's share, from 0 to 1.
+    """
+
+    needs_regression = True
+    vocabulary: Vocabulary
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        regression: CiderRegression | None = None,
+        regression_weight: float = 0.85,
+        **options: Any,
+    ) -> None:
+        super().__init__(vocabulary=vocabulary, **options)
+        if not 0 <= regression_weight <= 1:
+            raise ValueError(f"expected 0 <= regression_weight <= 1, not {regression_weight}.")
+        self.regression, self.regression_weight = regression, regression_weight
+
+    def _scores(self, tokens: Tensor, votes: Tensor, visual: Visual) -> Tensor:
+        assert self.regression is not None
+        assert visual.summary is not None
+        cider, (images, count) = self.regression.cider, votes.shape
+        texts = [[self.vocabulary.decode(row) for row in own] for own in tokens.tolist()]
+        agreement = torch.stack([_agreement(cider.words.of_texts(own), cider.frequency) for own in texts])
+        voted = (agreement * votes[:, None]).sum(dim=2)
+        # Every image is scored against every image's candidates, which is cheap, and keeps its own.
+        expected = self.regression.expected(visual.summary.numpy(), list(chain(*texts)))
+        own = torch.from_numpy(expected).reshape(images, images, count).diagonal().T
+        return (1 - self.regression_weight) * voted + self.regression_weight * own
 
 
 @SEARCHES.register_module()
@@ -84,9 +130,9 @@ class Rerank(Search):
         return _best(candidates, cosines, self.n_best)
 
 
-def _agreement(words: np.ndarray) -> Tensor:
-    """Give the CIDEr-D of each caption against each other. With no corpus at hand, all n-grams weigh the same."""
-    return torch.from_numpy(cider_d(words[:, None], words[None], norms(words, None)[None], None))
+def _agreement(words: np.ndarray, frequency: DocumentFrequency | None = None) -> Tensor:
+    """Give the CIDEr-D of each caption against each other. With no ``frequency``, all n-grams weigh the same."""
+    return torch.from_numpy(cider_d(words[:, None], words[None], norms(words, frequency)[None], frequency))
 
 
 def _best(candidates: Hypotheses, scores: Tensor, count: int) -> Hypotheses:

@@ -2,12 +2,13 @@ import numpy as np
 import pytest
 import torch
 
-from modcap.models import Decoder
+from modcap.models import CiderRegression, Decoder, Kernel
 from modcap.search.beam import BeamSearch
 from modcap.search.options import with_options
-from modcap.search.rerank import Consensus, _agreement
+from modcap.search.rerank import Consensus, RegressionConsensus, _agreement
 from modcap.testing import random_visual
 from modcap.text.vocabulary import END, PAD
+from modcap.text.words import Words
 
 # The likeliest caption has nothing in common with the rest, which agree but for their last word.
 ODDS = {(4, 5, 6): 0.3, (7, 8, 9, 10): 0.25, (7, 8, 9, 11): 0.23, (7, 8, 9, 12): 0.22}
@@ -57,3 +58,17 @@ def test_decoding_options_leave_a_consensus_for_their_own_search():
     assert with_options(spec, {"temperature": 0.8}) == {"type": "Sampling", "temperature": 0.8, "max_length": 9}
     assert with_options(spec, {"beam_size": 2}) == {"type": "BeamSearch", "beam_size": 2, "max_length": 9}
     assert with_options(spec, {"n_best": 2}) == spec | {"n_best": 2}
+
+
+def test_the_regression_gives_each_image_the_candidate_that_suits_it():
+    vocabulary = Words([f"w{token}" for token in range(4, 13)])
+    captions = [["w4 w5 w6"], ["w7 w8 w9 w12"], ["w10"]]
+    regression = CiderRegression.fit(np.eye(3), captions, Kernel(4, 0.1))
+    visual = random_visual(3)._replace(summary=torch.eye(3)[[1, 0, 1]])
+
+    def said(weight):
+        search = RegressionConsensus(vocabulary, regression, weight, candidates=4, max_length=5)
+        return [vocabulary.decode(row) for row in search(Table(), visual).tokens[:, 0].tolist()]
+
+    assert said(0.85) == ["w7 w8 w9 w12", "w4 w5 w6", "w7 w8 w9 w12"]
+    assert said(0) == ["w7 w8 w9 w10"] * 3

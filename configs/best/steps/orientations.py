@@ -1,4 +1,4 @@
-"""The best recipe on UCM-Captions, trained on the features of all eight flips and turns."""
+"""The model of consensus.py, trained on the features of all eight flips and turns."""
 
-_base_ = ["../ucm.py"]
+_base_ = ["consensus.py"]
 augmentation = [dict(type="RandomOrientation")]

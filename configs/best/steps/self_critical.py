@@ -1,6 +1,6 @@
-"""The best recipe on UCM-Captions, then self-critical training with CIDEr-D."""
+"""The model of consensus.py, then self-critical training with CIDEr-D."""
 
 _base_ = ["../../pcsftr/rl/self_critical.py"]
 
-prerequisites = dict(policy=dict(config="best/ucm"))
+prerequisites = dict(policy=dict(config="best/steps/consensus"))
 search = dict(_delete_=True, type="Consensus")
