@@ -1,4 +1,4 @@
-"""Cross-entropy, then A2C, on your own photographs: add --data FILE --images DIR."""
+"""Cross-entropy, then A2C, on your own photographs, with no detector: add --data FILE --images DIR."""
 
 _base_ = ["../_base_/reinforce.py"]
 

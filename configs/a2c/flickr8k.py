@@ -6,7 +6,7 @@ dataset = dict(type="Flickr8k")
 prerequisites = dict(
     policy=dict(config="a2c/flickr8k_xe"), reward=dict(model=dict(dim=256)), value=dict(model=dict(dim=128))
 )
-loss = dict(xe_weight=0.5, temperature=0.5, max_length=16)
+loss = dict(gae_lambda=1.0, center=True, xe_weight=0.1, temperature=0.5, max_length=16)
 search = dict(length_penalty=0.5)
 
 val_dataloader = dict(batch_size=100)

@@ -10,6 +10,7 @@ model = dict(
         _delete_=True,
         type="MMDetRegions",
         config=dict(model="${detector}"),
+        classes=["boat", "house", "plane", "tank"],
         weights=None,
         image_size=128,
         max_regions=6,

@@ -49,7 +49,8 @@ def train(arguments: Arguments) -> None:
         return
     if arguments["dry_run"]:
         tables.print_json(run.config)
-        print(*(f"would {action} {name}" for name, action in run.stages), f"in {run.folder}", sep="\n")
+        steps = [*((address, "download") for address in run.downloads), *run.stages]
+        print(*(f"would {action} {name}" for name, action in steps), f"in {run.folder}", sep="\n")
         return
     published = published_scores(run.config.get("published"), run.config["dataset"]["type"])
     tables.print_scores(run.metrics | published, run.notes)

@@ -53,7 +53,11 @@ class AnyStore:
 def stored_features(
     backbone: Backbone, records: Sequence[Record], compute: Compute, rendering: Rendering, orientation: int = 0
 ) -> FeatureStore:
-    """Give the store of these images' features, after extracting those that no earlier run has finished."""
+    """Give the store of these images' features, after extracting those that no earlier run has finished.
+
+    Raises:
+        DataError: They are training images, and a detector finds nothing in any of them.
+    """
     folder = features_folder(backbone, compute, rendering)
     files = [feature_file(folder, backbone, record.image, orientation) for record in records]
 
@@ -66,6 +70,11 @@ def stored_features(
             if images := missing():  # Another process may have made them while this one waited.
                 log(f"Extracting {backbone.spec['type']} features of {len(images)} images")
                 _extract(backbone, images, compute, rendering, orientation)
+    if records and records[0].split == "train" and all(map(_is_empty, files)):
+        raise DataError(
+            f"{backbone.spec['type']} finds no region in any of the {len(files)} training images. "
+            f"{backbone.why_no_regions()}"
+        )
     return FeatureStore(files)
 
 
@@ -121,6 +130,12 @@ def _extract(
     for batch, pixels in zip(track_batches(batches, "Features of images"), inputs, strict=True):
         with torch.no_grad(), compute.autocast(), packed.in_use():
             write_features(batch, backbone(oriented(compute.put(torch.stack(pixels)), orientation)))
+
+
+def _is_empty(file: Path) -> bool:
+    """Tell whether an image's features are regions alone, and all of those are padding."""
+    fields = _read_one(file)
+    return "grid" not in fields and "mask" in fields and not fields["mask"].any()
 
 
 def _read(files: Sequence[Path]) -> Visual:

@@ -54,6 +54,9 @@ class Download:
             raise DownloadError(self.address, *explain(error, variable)) from error
         return self.destination
 
+    def is_here(self) -> bool:
+        return self.destination.exists()
+
     def _download(self) -> None:
         log(f"Downloading {self.address}")
         # This folder outlives a failed transfer, so that the next run goes on from its bytes.
@@ -122,6 +125,13 @@ class HubFile:
         remember_commit(self.repository, self._revision, commit)
         return Path(path)
 
+    def is_here(self) -> bool:
+        """Tell whether the cache has this file. The Hub is not asked, and may have a newer one."""
+        from huggingface_hub import try_to_load_from_cache
+
+        with self._explaining_failure():
+            return isinstance(try_to_load_from_cache(self.repository, self.filename, revision=self._revision), str)
+
     def exists(self) -> bool:
         """Tell whether the model has this file, without downloading it. Offline, it has what the cache has."""
         with self._explaining_failure():
@@ -188,6 +198,19 @@ def has_file(weights: str | None, revision: str | None, name: str) -> bool:
     """Tell whether ``weights`` has the file ``name``, without downloading it."""
     files = model_files(weights, revision, name)
     return any(file.exists() if isinstance(file, HubFile) else file.destination.is_file() for file in files)
+
+
+def pending_downloads(resources: Iterable[Resource]) -> list[str]:
+    """Give the address of each file that ``fetch_all`` would download, and warn of each that it could not."""
+    addresses = []
+    for resource in dict.fromkeys(resources):
+        if resource.is_here():
+            continue
+        if isinstance(resource, Download) and resource.by_hand:
+            log(f"warning: {resource.destination} is missing, and cannot be downloaded.")
+        else:
+            addresses.append(resource.address)
+    return addresses
 
 
 def fetch_all(resources: Iterable[Resource]) -> None:

@@ -22,6 +22,7 @@ class Run:
         config: The config with its options and defaults.
         stages: Each stage's name in order, with what is done for it: ``"train"``, ``"resume"`` or ``"reuse"``.
         notes: What must be said beside the scores, such as how many test images have a copy in the training split.
+        downloads: For a dry run, the address of each file of weights that a real run would download.
     """
 
     folder: Path
@@ -30,6 +31,7 @@ class Run:
     config: dict[str, Any]
     stages: list[tuple[str, str]]
     notes: Sequence[str] = ()
+    downloads: Sequence[str] = ()
 
 
 def train(
@@ -76,7 +78,7 @@ def train(
         plugins: One-file plugins to import.
         resume: Go on from the last validation. A finished run is left as it is.
         overwrite: Replace the run that the folder holds, once the new one is whole.
-        dry_run: Check the config and read the data, but train nothing and fetch no weights.
+        dry_run: Check the config, read the data, and say what would be downloaded and trained. It fetches no weights.
         folds: Cross-validate with this many folds, in place of the dataset's own splits. Every image is tested once.
         refit: After scoring, train the run's model on all the images, to the epoch that validation chose.
 

@@ -23,6 +23,7 @@ from modcap.engine.plan import variant_key
 from modcap.engine.run_folder import RunFolder
 from modcap.engine.tasks.caption import CaptionerTask
 from modcap.errors import ConfigError
+from modcap.inference.backends.model import with_class_names
 from modcap.inference.types import Attention, Caption
 from modcap.metrics.predictions import write_predictions
 from modcap.metrics.published_scores import published_scores
@@ -47,10 +48,18 @@ def finish(stage: Stage, run: RunFolder, device: torch.device, started: float, p
         if not pooled:
             _warn_if_small(split, len(stage.splits[split]))
         results[split] = score(run, config, stage.splits, split, device, run.predictions(split), split == shown)
+    results[shown] = _with_class_names(results[shown], run)
     if pooled:
         _write_captions(run.captions, results[shown].captions)
     effort = {"minutes": (time.monotonic() - started) / 60, "hardware": hardware(device)}
     _write_results(stage, run, results, effort)
+
+
+def _with_class_names(result: Scored, run: RunFolder) -> Scored:
+    if not any(caption.attention and caption.attention.labels for caption in result.captions):
+        return result
+    model = ModelFolder(run.model).model()
+    return result._replace(captions=tuple(with_class_names(caption, model) for caption in result.captions))
 
 
 def _warn_if_small(split: str, images: int) -> None:
@@ -176,18 +185,20 @@ def _write_captions(path: Path, captions: Iterable[Caption]) -> None:
     """Keep a fold's test captions with their attention for the pooled report, which a later command may write."""
     with atomic(path) as partial, gzip.open(partial, "wt", compresslevel=1) as file:
         for caption in captions:
-            arrays = [None if each is None else _as_lists(each) for each in caption.attention or ()]
+            arrays = [_as_lists(each) if isinstance(each, np.ndarray) else each for each in caption.attention or ()]
             print(json.dumps([caption.text, caption.confidence, caption.words, arrays]), file=file)
 
 
 def _read_captions(path: Path) -> Iterator[Caption]:
     with gzip.open(path, "rt") as file:
         for text, confidence, words, arrays in map(json.loads, file):
-            attention = None
-            if arrays:
-                grid, regions, boxes = arrays
-                attention = Attention(grid and _as_array(*grid), _as_array(*regions), _as_array(*boxes))
-            yield Caption(text, confidence, attention=attention, words=tuple(words))
+            yield Caption(text, confidence, attention=_as_attention(*arrays) if arrays else None, words=tuple(words))
+
+
+def _as_attention(grid: Any, regions: Any, boxes: Any, labels: Sequence[str] = (), scores: Any = None) -> Attention:
+    """Rebuild what ``_write_captions`` wrote. A fold of an earlier release has neither labels nor scores."""
+    grid, regions, boxes, scores = (each and _as_array(*each) for each in (grid, regions, boxes, scores))
+    return Attention(grid, regions, boxes, tuple(labels), scores)
 
 
 def _as_lists(array: np.ndarray) -> tuple[list[int], list[float]]:

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from modcap.config.stages import Stage, resolve
 from modcap.downloads.hub import commits_in_use, pinned_commits
-from modcap.downloads.resources import fetch_all
+from modcap.downloads.resources import Resource, fetch_all, pending_downloads
 from modcap.engine import cross_validation, migration
 from modcap.engine.api import Run
 from modcap.engine.leaks import without_leaks
@@ -44,6 +44,14 @@ class Request:
         return self.folds or int(self.refit)
 
 
+class _Plan(NamedTuple):
+    """A stage with all its data; what is trained, which is that stage or a copy for each fold; and their weights."""
+
+    stage: Stage
+    planned: list[Stage]
+    weights: list[Resource]
+
+
 def carry_out(request: Request) -> Run:
     """Do all that the run still lacks, and give its results."""
     started = time.monotonic()
@@ -63,14 +71,14 @@ def carry_out(request: Request) -> Run:
             if not request.dry_run:
                 run.take_replacement(give_up_unfinished=request.overwrite)
             if request.resume and (begun := run.begun_runs()):
-                target, stage, planned = _resume(stage, request, begun)
+                target, (stage, planned, weights) = _resume(stage, request, begun)
             else:
-                stage, planned = new_plan or _plan(stage, request)
+                stage, planned, weights = new_plan or _plan(stage, request)
                 target = run.replacement if request.overwrite and run.has_work() else run
             run.check_free(may_hold_work, stage.splits, with_folds)
             result = _outlined(stage, planned, request, run, None if request.overwrite else target)
             if request.dry_run:
-                return result
+                return replace(result, downloads=pending_downloads(weights))
 
             barrier()  # Every process has looked at the folder before the first writes to it.
             notes = request_record(stage, request.options) | {"commits": commits_in_use()}
@@ -89,8 +97,8 @@ def _default_folder(stage: Stage, request: Request) -> Path:
     return Path("runs", f"{stage.name.replace('/', '-')}{kind}-seed{stage.config['randomness'].get('seed')}")
 
 
-def _plan(stage: Stage, request: Request, of_format_1: RunFolder | None = None) -> tuple[Stage, list[Stage]]:
-    """Give the stage with all its data, and what is trained: that stage, or a copy of it for each fold."""
+def _plan(stage: Stage, request: Request, of_format_1: RunFolder | None = None) -> _Plan:
+    """Check the stage, fetch what it needs, and read and divide its data."""
     datasets, weights = check(stage)
     fetch_all(datasets if request.dry_run else [*datasets, *weights])
     if request.fold_count:
@@ -102,10 +110,10 @@ def _plan(stage: Stage, request: Request, of_format_1: RunFolder | None = None) 
     else:
         stage = migration.with_stored_split(stage, of_format_1) if of_format_1 else without_leaks(stage)
         planned = [cross_validation.with_division(stage, stage.splits) if request.refit else stage]
-    return stage, [keyed(fitted_to_data(each)) for each in planned]
+    return _Plan(stage, [keyed(fitted_to_data(each)) for each in planned], weights)
 
 
-def _resume(requested: Stage, request: Request, begun: list[RunFolder]) -> tuple[RunFolder, Stage, list[Stage]]:
+def _resume(requested: Stage, request: Request, begun: list[RunFolder]) -> tuple[RunFolder, _Plan]:
     """Give the first of the ``begun`` runs that this command goes on with, and the plan for it."""
     refusals = []
     for run in begun:
@@ -117,17 +125,17 @@ def _resume(requested: Stage, request: Request, begun: list[RunFolder]) -> tuple
                 continue
             if stage is not requested:
                 log(f"{run.folder} began with other settings of {stage.name}, and keeps them: see its run.json.")
-            return run, *plan
+            return run, plan
     raise refusals[-1]
 
 
-def _plan_for(run: RunFolder, stage: Stage, request: Request) -> tuple[Stage, list[Stage]]:
+def _plan_for(run: RunFolder, stage: Stage, request: Request) -> _Plan:
     """Plan ``stage`` as the continuation of ``run``, or raise ``OtherRunError`` if it is not."""
     if len(run.folds()) != request.fold_count:
         raise OtherRunError(run.folder, ["the number of folds"])
-    stage, planned = _plan(stage, request, run if run.read()["format_version"] == 1 else None)
-    pairs = zip(planned, run.folds() or [run], strict=True)
-    return stage, [resumed(each, folder) if folder.has_work() else each for each, folder in pairs]
+    plan = _plan(stage, request, run if run.read()["format_version"] == 1 else None)
+    pairs = zip(plan.planned, run.folds() or [run], strict=True)
+    return plan._replace(planned=[resumed(each, folder) if folder.has_work() else each for each, folder in pairs])
 
 
 def _outlined(stage: Stage, planned: list[Stage], request: Request, run: RunFolder, so_far: RunFolder | None) -> Run:

@@ -22,11 +22,15 @@ class Attention(NamedTuple):
         grid: ``(words, height, width)``, or ``None`` for a model with no grid.
         regions: ``(words, regions)``.
         boxes: ``(regions, 4)`` as left, top, right, bottom, in fractions of the image.
+        labels: Each box's class by its name, or by its number if the model has no names. Empty if it has no classes.
+        scores: ``(regions,)``, the detector's confidence in each box, or ``None`` if it gives none.
     """
 
     grid: np.ndarray | None
     regions: np.ndarray
     boxes: np.ndarray
+    labels: tuple[str, ...] = ()
+    scores: np.ndarray | None = None
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,27 @@ function drawHeat(context, grid) {
   context.drawImage(small, 0, 0, context.canvas.width, context.canvas.height);
 }
 
+// Writes each box's label and score in its top corner, or on the nearest line that has no tag yet.
+function drawTags(context, boxes) {
+  // The canvas is stretched over its picture, and the text must not be.
+  const { width, height, clientWidth, clientHeight } = context.canvas;
+  const line = 15, free = Array.from({ length: clientHeight / line }, (_, n) => n * line);
+  context.save();
+  context.scale(width / clientWidth, height / clientHeight);
+  context.font = "12px system-ui, sans-serif";
+  context.textBaseline = "middle";
+  for (const [left, top, , , weight, tag] of boxes) {
+    if (!tag || !free.length) continue;
+    const length = context.measureText(tag).width + 6, x = Math.max(0, Math.min(left * clientWidth, clientWidth - length));
+    const y = free.sort((a, b) => Math.abs(a - top * clientHeight) - Math.abs(b - top * clientHeight)).shift();
+    context.fillStyle = `rgb(0 229 255 / ${Math.max(weight, 0.6)})`;
+    context.fillRect(x, y, length, line);
+    context.fillStyle = "black";
+    context.fillText(tag, x + 3, y + line / 2 + 1);
+  }
+  context.restore();
+}
+
 function show(card, word) {
   const context = card.querySelector("canvas").getContext("2d");
   const { width, height } = context.canvas;
@@ -22,6 +43,7 @@ function show(card, word) {
     context.strokeStyle = `rgb(0 229 255 / ${weight})`;
     context.strokeRect(left * width, top * height, (right - left) * width, (bottom - top) * height);
   }
+  drawTags(context, boxes);
 }
 
 // Draws a word's attention over its article's picture, while the word is pointed at or has the focus.

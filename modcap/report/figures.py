@@ -7,7 +7,9 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 from matplotlib import rc_context
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
@@ -22,6 +24,7 @@ _BOX_COLOUR = "#00e5ff"
 _COLUMNS = 5
 _MAX_BOXES = 3
 _TITLE_WIDTH = 100
+_TAG_HEIGHT = 0.09  # Of a picture's longer side.
 
 
 def curve(epochs: Sequence[float], values: Sequence[float], split: str, kept_epoch: float) -> bytes:
@@ -41,15 +44,24 @@ def curve(epochs: Sequence[float], values: Sequence[float], split: str, kept_epo
     return svg.getvalue()
 
 
-def strongest_regions(attention: Attention, word: int) -> list[tuple[list[float], float]]:
-    """Give the few boxes that a word looked at most, each with its weight relative to the first."""
+def strongest_regions(attention: Attention, word: int) -> list[tuple[list[float], float, str]]:
+    """Give the few boxes that a word looked at most, each with its weight relative to the first, and its tag."""
     weights = attention.regions[word]
-    best = weights.argsort()[::-1][:_MAX_BOXES]
-    return [(attention.boxes[n].tolist(), float(weights[n] / max(weights.max(), 1e-9))) for n in best]
+    best, most = weights.argsort()[::-1][:_MAX_BOXES], weights.max(initial=1e-9)
+    return [(attention.boxes[n].tolist(), float(weights[n] / most), _tag(attention, n)) for n in best]
+
+
+def _tag(attention: Attention, region: int) -> str:
+    """Write a box's label and score, as in "dog 0.98". A box with no label gets none, as its score may be a filler."""
+    if not attention.labels:
+        return ""
+    label = attention.labels[region]
+    name = f"class {label}" if label.isdecimal() else label
+    return name if attention.scores is None else f"{name} {attention.scores[region]:.2f}"
 
 
 def draw_attention(path: Path, image: Image.Image, text: str, attention: Attention) -> None:
-    """Draw the image, then one panel for each word: a heat map for the grid, and boxes for regions.
+    """Draw the image, then one panel for each word: a heat map for the grid, and tagged boxes for regions.
 
     The suffix of ``path`` chooses between PNG and PDF.
     """
@@ -68,12 +80,24 @@ def draw_attention(path: Path, image: Image.Image, text: str, attention: Attenti
         if attention.grid is not None:
             heat = attention.grid[number]
             axes.imshow(heat, "inferno", vmin=0, alpha=0.55, extent=(0, width, height, 0), interpolation="bicubic")
-        for (left, top, right, bottom), weight in strongest_regions(attention, number):
-            size = (right - left) * width, (bottom - top) * height
-            axes.add_patch(
-                Rectangle((left * width, top * height), *size, fill=False, color=_BOX_COLOUR, lw=2, alpha=weight)
-            )
+        _draw_regions(axes, strongest_regions(attention, number))
     # Publishers refuse the Type 3 fonts that Matplotlib would put in a PDF.
     with output_file(path) as partial, warnings.catch_warnings(), rc_context({"pdf.fonttype": 42}):
         warnings.filterwarnings("ignore", "Glyph")  # One warning for each sign of a script that the font lacks.
         figure.savefig(partial, format=path.suffix[1:], dpi=200 if path.suffix == ".pdf" else 100)
+
+
+def _draw_regions(axes: Axes, regions: Sequence[tuple[list[float], float, str]]) -> None:
+    """Draw boxes on a picture. A tag goes in its box's top corner, or to the nearest line that has no tag yet."""
+    width, height = axes.get_xlim()[1], axes.get_ylim()[0]
+    line = _TAG_HEIGHT * max(width, height)
+    free = [line * n for n in range(int(height / line))]
+    for (left, top, right, bottom), weight, tag in regions:
+        corner, size = (left * width, top * height), ((right - left) * width, (bottom - top) * height)
+        axes.add_patch(Rectangle(corner, *size, fill=False, color=_BOX_COLOUR, lw=2, alpha=weight))
+        if tag and free:
+            y = free.pop(int(np.abs(np.array(free) - corner[1]).argmin()))
+            x, side = (left, "left") if left < 0.5 else (right, "right")
+            strength = max(weight, 0.6)  # Fainter than this, it could not be read.
+            plate = {"facecolor": _BOX_COLOUR, "edgecolor": "none", "alpha": strength, "pad": 1}
+            axes.text(x * width, y, tag, size=7, ha=side, va="top", bbox=plate, parse_math=False, in_layout=False)

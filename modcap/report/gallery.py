@@ -84,8 +84,8 @@ def caption_words(caption: Caption, references: Sequence[str] = ()) -> Iterator[
 
 
 def _attention_json(attention: Attention, word: int) -> str:
-    """Give a word's attention as JSON: its grid in whole numbers up to 99, and its strongest boxes."""
-    boxes = [np.round([*box, weight], 3).tolist() for box, weight in strongest_regions(attention, word)]
+    """Give a word's attention as JSON: its grid in whole numbers up to 99, and its strongest boxes with their tags."""
+    boxes = [[*np.round([*box, weight], 3).tolist(), tag] for box, weight, tag in strongest_regions(attention, word)]
     heat = None if attention.grid is None else attention.grid[word]
     grid = [] if heat is None else (99 * heat / max(heat.max(), 1e-9)).round().astype(int).tolist()
     return json.dumps({"grid": grid, "boxes": boxes}, separators=(",", ":"))

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torchvision.models.detection import FasterRCNN_ResNet50_FPN_Weights
 from torchvision.ops import box_convert
 
 from modcap import ModcapError
@@ -14,6 +15,8 @@ from modcap.registry import BACKBONES
 from modcap.structures import Visual
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+# DETR numbers COCO's classes as torchvision's detectors do, with gaps.
+_COCO_CLASSES = FasterRCNN_ResNet50_FPN_Weights.COCO_V1.meta["categories"]
 # Other text in a DetrConfig can make transformers fetch a model or a kernel by name, and run its code.
 _SAFE_TEXT = (
     "activation_function",
@@ -63,6 +66,10 @@ class DetrRegions(Backbone):
             raise ValueError(f"max_regions must lie between 1 and DETR's {config.num_queries} queries.")
         self.detr = DetrForObjectDetection(config).to(memory_format=torch.channels_last)
         self.dim = config.d_model
+        if "id2label" in (architecture or {}):
+            self.class_names = [str(config.id2label.get(number, number)) for number in range(config.num_labels)]
+        elif config.num_labels == len(_COCO_CLASSES):
+            self.class_names = _COCO_CLASSES
         # DETR's frozen batch norm is several passes over each map. In evaluation mode, torch's does the same in one.
         for name, module in list(self.detr.named_modules()):
             if type(module).__name__ == "DetrFrozenBatchNorm2d":
@@ -89,6 +96,9 @@ class DetrRegions(Backbone):
             if (wanted := getattr(published.config, key, None)) != getattr(self.detr.config, key, None):
                 raise ModcapError(f"{self.weights} has {key}={wanted!r}. Set that in DetrRegions' architecture.")
         self.detr.load_state_dict(published.state_dict())
+
+    def why_no_regions(self) -> str:
+        return f"No query has a score of {self.min_score:g}. Lower its min_score, or check its weights."
 
     def forward(self, pixels: Tensor) -> Visual:
         """``pixels`` are bytes ``(batch, 3, height, width)``."""

@@ -146,6 +146,7 @@ class ModelBackend(Backend):
             captions = decode(
                 self.model.encoder, call.decoder, self.vocabulary, call.search, visual, call.options.attention
             )
+        captions = [with_class_names(caption, self.model) for caption in captions]
         if self.outlier_detector:
             flags = zip(captions, self.outlier_detector.unfamiliar(visual), inputs, strict=True)
             captions = [replace(caption, unfamiliar=is_far or each.is_blank) for caption, is_far, each in flags]
@@ -214,4 +215,16 @@ def _attention(weights: Tensor, visual: Visual, image: int) -> Attention:
     if visual.mask is None or visual.boxes is None:
         return Attention(grid, values[:, :0], np.zeros((0, 4)))
     real = visual.mask[image].cpu().numpy()
-    return Attention(grid, values[:, cells:][:, real], visual.boxes[image].float().cpu().numpy()[real])
+    boxes = visual.boxes[image].float().cpu().numpy()[real]
+    labels = () if visual.labels is None else tuple(map(str, visual.labels[image].long().cpu().numpy()[real]))
+    scores = None if visual.scores is None else visual.scores[image].float().cpu().numpy()[real]
+    return Attention(grid, values[:, cells:][:, real], boxes, labels, scores)
+
+
+def with_class_names(caption: Caption, model: CaptionModel) -> Caption:
+    """Replace the class numbers that ``decode`` puts in a caption's attention by the detector's names for them."""
+    if caption.attention is None:
+        return caption
+    names = {str(number): name for number, name in enumerate(model.backbones()[-1].class_names)}
+    labels = tuple(names.get(number, number) for number in caption.attention.labels)
+    return replace(caption, attention=caption.attention._replace(labels=labels))

@@ -22,10 +22,12 @@ class Backbone(Pretrained, ABC):
     Attributes:
         dim: Channels of the features.
         image_size: Side of the square that ``read`` resizes an image to.
+        class_names: A detector's name for each number in ``Visual.labels``, if it has names.
     """
 
     dim: int
     image_size: int = 224
+    class_names: Sequence[str] = ()
 
     def read(self, picture: Picture) -> Tensor:
         """Turn a picture into its input to ``forward``: by default ``(3, image_size, image_size)`` bytes."""
@@ -34,6 +36,10 @@ class Backbone(Pretrained, ABC):
     def identify(self, image: Path) -> str:
         """Give a text for all that an image's stored features depend on besides the backbone: by default its hash."""
         return content_digest(image)
+
+    def why_no_regions(self) -> str:
+        """Give the reason and the cure, as sentences, for a detector that has found nothing in any image."""
+        return "Check its weights, and the least score that it asks of a region."
 
     @abstractmethod
     def forward(self, pixels: Tensor) -> Visual:

@@ -108,6 +108,16 @@ def _safe_names() -> set[str]:
     return plain | {"nms", "soft_nms", "RoIAlign", "RoIPool"}
 
 
+def dataset_classes(dataset: Mapping[str, Any]) -> list[str]:
+    """Give the names of the classes in the config of an mmdet dataset, or none if it does not say."""
+    _import_mmdet()
+    from mmdet import datasets
+
+    own = getattr(getattr(datasets, str(dataset.get("type")), None), "METAINFO", {})
+    names = (dataset.get("metainfo") or {}).get("classes") or own.get("classes") or []
+    return [names] if isinstance(names, str) else list(names)  # ("cat") is a usual slip for ("cat",).
+
+
 def published_checkpoint(config: object) -> Download:
     """Find the checkpoint that mmdet's model zoo lists for one of its configs. The zoo gives no checksums."""
     index = mmdet_configs() / Path(str(config)).parent / "metafile.yml" if isinstance(config, str) else None

@@ -131,6 +131,9 @@ class PrecomputedRegions(Backbone):
         self._digest = self._digest or content_digest(self.path)
         return f"{self._digest} {image.name} {super().identify(image)}"
 
+    def why_no_regions(self) -> str:
+        return f"Their entries in {self.path} are all empty. Extract the regions again."
+
     def read(self, picture: Picture) -> Tensor:
         """Give ``(max_regions, dim + 6)``: each region's feature, box and score, and 1 if it is real."""
         if picture.path is None:
