@@ -161,7 +161,9 @@ def test_a_long_caption_that_was_learned_comes_back_whole(cli, tiny, scenes, tmp
     assert Captioner.load(tmp_path).caption(scenes.val[0].image)[0].text == caption
 
 
-@pytest.mark.parametrize("recipe", ["best/custom", "pcsftr/custom", "vlm/custom", "a2c/custom_xe", "a2c/custom"])
+@pytest.mark.parametrize(
+    "recipe", ["best/custom", "pcsftr/custom", "vlm/custom", "a2c/custom_xe", "a2c/custom", "a2c/custom_regions"]
+)
 def test_no_recipe_for_own_data_fixes_a_length(recipe):
     config = resolve(recipe, {}).config
     assert config["search"].get("max_length") is config["loss"].get("max_length") is None

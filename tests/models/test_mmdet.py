@@ -14,6 +14,7 @@ from modcap import Captioner, ModcapError
 from modcap.config.load import CONFIGS
 from modcap.data.images.picture import Picture
 from modcap.models.backbones.mmdet import MMDetRegions
+from modcap.registry import BACKBONES
 from modcap.testing import check_backbone
 
 pytest.importorskip("mmdet")
@@ -21,8 +22,46 @@ SMALL = {"model": Config.fromfile(CONFIGS / "_base_" / "small_detector.py").to_d
 PHOTO = Picture(np.random.default_rng(0).integers(256, size=(32, 64, 3), dtype=np.uint8))
 
 
-def test_contract():
-    check_backbone(dict(type="MMDetRegions", config=SMALL, image_size=64, max_regions=3))
+@pytest.mark.parametrize("short_side", [None, 48])
+def test_contract(short_side):
+    check_backbone(dict(type="MMDetRegions", config=SMALL, image_size=64, max_regions=3, short_side=short_side))
+
+
+@pytest.mark.parametrize(
+    ("short_side", "passes"), [(None, [(3, 96, 96)]), (40, [(1, 40, 80), (1, 80, 40), (1, 1, 96)])]
+)
+@torch.no_grad()
+def test_only_a_config_with_no_short_side_pads_to_squares(short_side, passes):
+    backbone, seen = MMDetRegions(SMALL, image_size=96, short_side=short_side).eval(), []
+    backbone.detector.backbone.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][:, 0].shape))
+    pictures = [PHOTO, Picture(PHOTO.source.transpose(1, 0, 2)), Picture(np.zeros((1, 900, 3), np.uint8))]
+    backbone(torch.stack([backbone.read(picture) for picture in pictures]))
+    assert seen == passes
+
+
+@torch.no_grad()
+def test_an_images_regions_are_exactly_the_same_in_any_batch():
+    backbone = MMDetRegions(SMALL, image_size=64, short_side=48).eval()
+    pixels = torch.stack([backbone.read(Picture(PHOTO.source[:, :width])) for width in (64, 20, 32)])
+    together, alone = backbone(pixels), backbone(pixels[1:2])
+    assert alone.mask.any()
+    for field in ("regions", "boxes", "labels", "scores", "mask"):
+        assert torch.equal(getattr(together, field)[1:2], getattr(alone, field))
+
+
+@pytest.mark.parametrize("prefix", ["", "model.backbone."])
+def test_the_backbone_starts_from_the_resnet_in_another_models_weights(tmp_path, prefix):
+    resnet = MMDetRegions(SMALL).detector.backbone.state_dict()
+    weights = {prefix + name: value for name, value in resnet.items() if "num_batches" not in name}
+    safetensors.torch.save_file(weights | {"fc.weight": torch.zeros(1)}, file := tmp_path / "resnet.safetensors")
+    backbone = BACKBONES.build(dict(type="MMDetRegions", config=SMALL, weights=None, backbone_weights=str(file)))
+    backbone.load_pretrained()
+    assert_close(backbone.detector.backbone.state_dict(), resnet)
+    assert "backbone_weights" not in backbone.portable_spec()
+
+    safetensors.torch.save_file({"fc.weight": torch.zeros(1)}, file)
+    with pytest.raises(ModcapError, match="does not fit the detector's backbone: it lacks conv1"):
+        backbone.load_pretrained()
 
 
 @pytest.mark.parametrize(
@@ -67,8 +106,10 @@ def test_an_image_with_no_detection_has_an_empty_mask():
     assert not found.mask.any()
 
 
-def test_the_default_names_the_published_checkpoint():
-    (download,) = MMDetRegions().downloads()
+def test_the_default_names_the_published_checkpoint_and_its_classes():
+    backbone = BACKBONES.build(dict(type="MMDetRegions"))
+    assert backbone.portable_spec()["classes"][::16] == ["person", "dog", "sports ball", "sandwich", "mouse"]
+    (download,) = backbone.downloads()
     assert download.address.endswith("/faster_rcnn_r50_fpn_1x_coco_20200130-047c8118.pth")
 
 
@@ -112,7 +153,8 @@ def test_a_detectors_config_builds_on_one_of_mmdets(tmp_path):
         '_base_ = ["mmdet::faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py"]\n'
         "model = dict(roi_head=dict(bbox_head=dict(num_classes=3, fc_out_channels=8)))"
     )
-    assert MMDetRegions(str(tmp_path / "mine.py"), weights=None).num_classes == 3
+    backbone = MMDetRegions(str(tmp_path / "mine.py"), weights=None)
+    assert (backbone.num_classes, backbone.class_names) == (3, ())  # COCO's 80 names would be wrong.
 
 
 def test_an_mmcv_that_mmdet_refuses_is_named():

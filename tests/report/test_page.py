@@ -256,6 +256,18 @@ def test_regions_without_a_grid_are_boxes_that_fade_with_their_weight(visit, tmp
     assert (page.locator(".key.heat").count(), page.locator(".key.box").count()) == (0, 1)
 
 
+def test_boxes_in_one_place_have_their_labels_and_scores_on_lines_of_their_own(visit, tmp_path):
+    boxes, scores = np.array([[0.5, 0, 1, 0.5]] * 2), np.array([0.987, 0.5])
+    attention = Attention(None, np.array([[0.2, 0.8]]), boxes, (MARKUP, "17"), scores)
+    page = visit(write(tmp_path, [Caption("boat", 0.5, attention=attention)], ["a boat"]))
+    page.evaluate("() => { window.tags = []; CanvasRenderingContext2D.prototype.fillText = (...a) => tags.push(a) }")
+    page.hover("article .word")
+    (first, _, first_y), (second, _, second_y) = page.evaluate("tags")
+    assert (first, second) == ("class 17 0.50", f"{MARKUP} 0.99")
+    assert second_y - first_y >= 12
+    assert "label and score" in page.inner_text("#captions .legend")
+
+
 def test_words_are_marked_show_attention_and_stay_text(visit, tmp_path):
     grid = np.array([[[1, 0], [0, 0]], [[0, 0], [0, 1]]], float)
     attention = Attention(grid, np.array([[0], [1.0]]), np.array([[0.5, 0, 1, 0.25]]))

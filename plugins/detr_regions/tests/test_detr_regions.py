@@ -44,6 +44,15 @@ def test_weights_that_fit_but_compute_otherwise_are_refused(tmp_path):
         BACKBONES.build(SPEC | dict(weights=str(tmp_path))).load_pretrained()
 
 
+def test_classes_have_cocos_names_or_the_architectures_own():
+    def names(**architecture):
+        return BACKBONES.build(SPEC | dict(architecture=SMALL | architecture)).class_names
+
+    assert [names(num_labels=91)[number] for number in (1, 23, 90)] == ["person", "bear", "toothbrush"]
+    assert names(id2label={"0": "boat", "1": "car", "2": "tank"}) == ["boat", "car", "tank"]
+    assert names() == ()
+
+
 def test_the_config_has_regions_alone():
     model = resolve(str(Path(__file__).parents[1] / "configs" / "flickr8k_regions.py"), {}).config["model"]
     assert (model["backbone"], model["regions"]["type"]) == (None, "DetrRegions")
