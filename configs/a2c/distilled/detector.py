@@ -2,7 +2,7 @@
 
 _base_ = ["../../_stages_/detector.py", "../../_base_/light_detector.py"]
 
-dataset = dict(type="Subset", dataset=dict(type="Flickr8k"), val=100, test=100)
+dataset = dict(type="Subset", dataset=dict(type="Flickr8k"), val=200, test=100)
 teacher = dict(type="DetrRegions", image_size=448, max_regions=40, min_score=0.7)
 # Epochs are chosen by F1, which counts every box that is kept.
 model = dict(regions=dict(**_base_.light_regions, min_score=0.5))
