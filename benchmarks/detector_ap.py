@@ -61,8 +61,8 @@ def average_precision(truth: COCO, results: list[dict[str, Any]], images: list[i
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    for name in ("run", "instances", "images"):
-        parser.add_argument(name, type=Path)
+    for argument in ("run", "instances", "images"):
+        parser.add_argument(argument, type=Path)
     parser.add_argument("--size", type=int, default=640, help="pixels on each image's longer side")
     arguments = parser.parse_args()
     with redirect_stdout(io.StringIO()):

@@ -10,7 +10,7 @@ function drawHeat(context, grid) {
   context.drawImage(small, 0, 0, context.canvas.width, context.canvas.height);
 }
 
-// Writes each box's label and score in its top corner, or on the nearest line that has no tag yet.
+// Writes each box's label and score above it, on the nearest line that has no tag yet.
 function drawTags(context, boxes) {
   // The canvas is stretched over its picture, and the text must not be.
   const { width, height, clientWidth, clientHeight } = context.canvas;
@@ -22,7 +22,7 @@ function drawTags(context, boxes) {
   for (const [left, top, , , weight, tag] of boxes) {
     if (!tag || !free.length) continue;
     const length = context.measureText(tag).width + 6, x = Math.max(0, Math.min(left * clientWidth, clientWidth - length));
-    const y = free.sort((a, b) => Math.abs(a - top * clientHeight) - Math.abs(b - top * clientHeight)).shift();
+    const above = top * clientHeight - line, y = free.sort((a, b) => Math.abs(a - above) - Math.abs(b - above)).shift();
     context.fillStyle = `rgb(0 229 255 / ${Math.max(weight, 0.6)})`;
     context.fillRect(x, y, length, line);
     context.fillStyle = "black";

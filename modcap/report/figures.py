@@ -24,7 +24,7 @@ _BOX_COLOUR = "#00e5ff"
 _COLUMNS = 5
 _MAX_BOXES = 3
 _TITLE_WIDTH = 100
-_TAG_HEIGHT = 0.09  # Of a picture's longer side.
+_TAG_HEIGHT = 0.065  # Of a picture's longer side.
 
 
 def curve(epochs: Sequence[float], values: Sequence[float], split: str, kept_epoch: float) -> bytes:
@@ -88,7 +88,7 @@ def draw_attention(path: Path, image: Image.Image, text: str, attention: Attenti
 
 
 def _draw_regions(axes: Axes, regions: Sequence[tuple[list[float], float, str]]) -> None:
-    """Draw boxes on a picture. A tag goes in its box's top corner, or to the nearest line that has no tag yet."""
+    """Draw boxes on a picture. A tag goes above its box, on the nearest line that has no tag yet."""
     width, height = axes.get_xlim()[1], axes.get_ylim()[0]
     line = _TAG_HEIGHT * max(width, height)
     free = [line * n for n in range(int(height / line))]
@@ -96,7 +96,7 @@ def _draw_regions(axes: Axes, regions: Sequence[tuple[list[float], float, str]])
         corner, size = (left * width, top * height), ((right - left) * width, (bottom - top) * height)
         axes.add_patch(Rectangle(corner, *size, fill=False, color=_BOX_COLOUR, lw=2, alpha=weight))
         if tag and free:
-            y = free.pop(int(np.abs(np.array(free) - corner[1]).argmin()))
+            y = free.pop(int(np.abs(np.array(free) + line - corner[1]).argmin()))
             x, side = (left, "left") if left < 0.5 else (right, "right")
             strength = max(weight, 0.6)  # Fainter than this, it could not be read.
             plate = {"facecolor": _BOX_COLOUR, "edgecolor": "none", "alpha": strength, "pad": 1}

@@ -24,6 +24,15 @@ def test_the_coco_config_has_every_stage_and_hands_model_options_to_the_policy()
     assert all(s.config["dataset"]["root"] == "elsewhere" for s in stages)
 
 
+def test_the_flickr8k_recipe_on_mmdet_differs_from_the_one_on_detr_in_its_regions_alone():
+    detr, mmdet = (resolve(name, {}).config_with(lambda _: "") for name in ("a2c/flickr8k", "a2c/flickr8k_mmdet"))
+    assert (detr["model"].pop("regions")["type"], mmdet["model"].pop("regions")["type"]) == (
+        "DetrRegions",
+        "MMDetRegions",
+    )
+    assert detr == mmdet
+
+
 def test_self_critical_training_needs_no_critic():
     *names, _ = [stage.name for stage in resolve("pcsftr/rl/self_critical", {}).in_order()]
     assert names == ["scene/tune", "pcsftr/ucm_fast"]
