@@ -71,6 +71,7 @@ nav:
       - papers/pcsftr.md
       - papers/a2c.md
       - best.md
+      - instant.md
       - results.md
       - performance.md
   - Reference:

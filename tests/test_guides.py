@@ -135,3 +135,14 @@ def test_the_notebook(capsys, monkeypatch):
             exec("".join(cell["source"]), variables)
     assert "skipped: missing.jpg" in capsys.readouterr().out
     assert "CIDEr" in variables["scores"]
+
+
+def test_the_instant_model(follow):
+    draw("tiles", [f"{n}.png" for n in range(8)])
+    draw("new_tiles", ["a.png", "b.png", "c.png"])
+    Path("captions.csv").write_text("image,caption\n" + "".join(f"{n}.png,Field {n % 2}.\n" for n in range(8)))
+    printed = follow(
+        "instant.md", {"model.backbone": "{type: Timm, name: test_resnet, weights: null}", "metrics": "[CIDEr]"}
+    )
+    assert "new_tiles/a.png\tField " in printed
+    assert "c.png Two planes on a runway." in printed
