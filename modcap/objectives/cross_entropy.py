@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from modcap.models.caption import CaptionModel
 from modcap.models.decoders.base import Decoder
+from modcap.models.decoders.packed import Packing
 from modcap.registry import LOSSES
 from modcap.structures import Batch, Visual
 from modcap.text.vocabulary import PAD
@@ -30,5 +31,6 @@ def cross_entropy(decoder: Decoder, encoded: Visual, batch: Batch, label_smoothi
     inputs, targets = batch.tokens[:, :-1], batch.tokens[:, 1:]
     keep = targets != PAD
     logits = decoder.logits_at(encoded, inputs, keep)
-    losses = F.cross_entropy(logits, targets[keep], reduction="none", label_smoothing=label_smoothing)
-    return batch_mean(losses, batch.weights[:, None].expand_as(keep)[keep])
+    packing = Packing.of(keep, len(logits))
+    losses = F.cross_entropy(logits, packing.pack(targets), reduction="none", label_smoothing=label_smoothing)
+    return batch_mean(losses, packing.pack(batch.weights[:, None].expand_as(keep)))

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from modcap.data.records import Record
 from modcap.models.caption import CaptionModel
 from modcap.models.decoders.base import Decoder
+from modcap.models.decoders.packed import Packing
 from modcap.objectives.cross_entropy import cross_entropy
 from modcap.objectives.rewards import trained_network
 from modcap.registry import LOSSES, REWARDS, Inner
@@ -88,10 +89,11 @@ class PolicyGradient(nn.Module, ABC):
         tokens = self.sampling.draw(model.decoder, encoded).tokens.flatten(0, 1)
         rollouts = Rollouts(F.pad(tokens[:, :-1], (1, 0), value=START), tokens != PAD, self.reward(batch, tokens))
         advantages, terms = self.advantages(rollouts, batch, model.decoder, encoded)
-        advantages = advantages.detach()[rollouts.real]
 
         log_probs = self._log_policy(model.decoder, encoded, rollouts)
-        chosen = log_probs.gather(1, tokens[rollouts.real][:, None])[:, 0]
+        packing = Packing.of(rollouts.real, len(log_probs))
+        advantages = packing.pack(advantages.detach())
+        chosen = log_probs.gather(1, packing.pack(tokens)[:, None])[:, 0]
         with torch.set_grad_enabled(bool(self.entropy_weight)):
             entropy = -batch_mean((log_probs.exp() * log_probs).sum(dim=-1))
         terms["loss_policy"] = -batch_mean(advantages * chosen) - self.entropy_weight * entropy
@@ -117,8 +119,8 @@ class PolicyGradient(nn.Module, ABC):
         # Each step's rule, with the words that came before it. Any number stands for the scores of allowed tokens.
         scores = logits.new_zeros(len(rollouts.inputs), logits.shape[1])
         steps = (rollouts.inputs[:, 1 : step + 1] for step in range(rollouts.inputs.shape[1]))
-        banned = torch.stack([self.sampling.allowed(scores, words).isinf() for words in steps], dim=1)[rollouts.real]
-        return logits.masked_fill(banned, -1e9).log_softmax(dim=-1)
+        banned = torch.stack([self.sampling.allowed(scores, words).isinf() for words in steps], dim=1)
+        return logits.masked_fill(Packing.of(rollouts.real, len(logits)).pack(banned), -1e9).log_softmax(dim=-1)
 
     def mean_of_others(self, values: Tensor) -> Tensor:
         """Give, for each of ``values``, ``(rows,)``, the mean over the other samples of its image."""
@@ -164,9 +166,10 @@ class A2C(PolicyGradient):
         now = values.detach()
         errors = rewards + self.discount * F.pad(now[:, 1:], (0, 1)) - now
         advantages = discounted_sums(errors, self.discount * self.gae_lambda)
+        pack = Packing.of(real).pack
         terms = {
-            "loss_value": batch_mean((values - (now + advantages))[real] ** 2),
-            "explained_variance": explained_variance(now[real], discounted_sums(rewards, self.discount)[real]),
+            "loss_value": batch_mean(pack(values - (now + advantages)) ** 2),
+            "explained_variance": explained_variance(pack(now), pack(discounted_sums(rewards, self.discount))),
         }
         if self.center:
             advantages = advantages - self.mean_of_others(advantages.sum(dim=1) / real.sum(dim=1))[:, None]

@@ -27,7 +27,7 @@ from modcap.structures import Batch
 from modcap.text.cider import DocumentFrequency, cider_d, norms
 from modcap.text.scored_words import ScoredWords
 from modcap.text.vocabulary import END, PAD, Vocabulary, before_end
-from modcap.utils.devices import Compute, pick_device
+from modcap.utils.devices import Compute, pick_device, send
 from modcap.utils.nested import is_spec, walk
 
 _IMAGES_AT_ONCE = 256
@@ -131,7 +131,7 @@ class CiderReward(nn.Module):
             self.norms += [own[: len(captions)] for own, captions in zip(padded, references, strict=True)]
 
     def forward(self, batch: Batch, tokens: Tensor) -> Tensor:
-        return (tokens == END) * self.scores(batch.indices.tolist(), tokens).float().to(tokens.device)[:, None]
+        return (tokens == END) * send(self.scores(batch.indices.tolist(), tokens).float(), tokens.device)[:, None]
 
     def of_references(self, batch: Batch) -> Tensor:
         """Score each of the batch's captions against its image's others, as a policy's would be against all."""
@@ -144,7 +144,8 @@ class CiderReward(nn.Module):
                 if END in row:  # A row of padding has none.
                     similarity[references.index(before_end(row))] = 0
         others = torch.tensor([max(1, len(self.references[image]) - 1) for image in images])
-        return (tokens == END) * (similarities.sum(dim=-1) / others[:, None]).reshape(-1, 1).float().to(tokens.device)
+        scores = similarities.sum(dim=-1) / others[:, None]
+        return (tokens == END) * send(scores.reshape(-1, 1).float(), tokens.device)
 
     def scores(self, images: Sequence[int], tokens: Tensor) -> Tensor:
         """Give the CIDEr-D ``(rows,)`` of image-major captions of the records numbered ``images``."""
@@ -208,7 +209,7 @@ class SigLIPReward(nn.Module):
     def _pay(self, batch: Batch, tokens: Tensor, texts: Tensor) -> Tensor:
         with torch.autocast("cpu", enabled=False):  # Advantages are small differences of cosines.
             scores = self.scores(batch.indices.cpu(), self.tune_texts(texts).unflatten(0, (len(batch.indices), -1)))
-        return (tokens == END) * scores.reshape(-1, 1).to(tokens.device)
+        return (tokens == END) * send(scores.reshape(-1, 1), tokens.device)
 
     def scores(self, images: Tensor, texts: Tensor) -> Tensor:
         """Score ``texts``, ``(images, captions, dim)``, against the records numbered ``images``: one number each."""

@@ -1,7 +1,7 @@
 """The search contract, and the rules on which tokens may come next, for words and for subwords.
 
-Each rule for subwords takes ``scores``, ``(rows, vocabulary)``, and the ``tokens`` so far, ``(rows, length)``, and
-changes the scores in place.
+Each rule for subwords changes ``scores``, ``(rows, vocabulary)``, in place. None reads a value from the device. Those
+that go by spelling take ``captions``, the bytes of each row's words, which a step fetches once for all rows.
 """
 
 import math
@@ -18,6 +18,7 @@ from modcap.structures import Visual
 from modcap.text.subwords import Pieces, bare
 from modcap.text.tokenizer import tokenize
 from modcap.text.vocabulary import END, PAD, START, UNKNOWN, Vocabulary
+from modcap.utils.devices import send
 
 MAX_LENGTH = 200
 # A word that is spelt byte by byte takes many tokens. Past this many a caption ends, whatever its words.
@@ -99,10 +100,13 @@ class Search(ABC):
             self._apply_word_rules(scores, words)
             return scores
         _limit_length(scores, words, self._pieces, self.min_length, self.max_length)
+        if not (self.no_repeat_ngram or self.one_sentence):
+            return scores
+        captions = [self._pieces.words(own) for own in words.tolist()]
         if self.no_repeat_ngram:
-            _forbid_repeats(scores, words, self._pieces, self.no_repeat_ngram)
+            _forbid_repeats(scores, captions, self._pieces, self.no_repeat_ngram)
         if self.one_sentence:
-            _end_with_the_sentence(scores, log_probs, words, self._pieces, self.min_length, self.max_length)
+            _end_with_the_sentence(scores, log_probs, captions, self._pieces, self.min_length, self.max_length)
         return scores
 
     def _apply_word_rules(self, scores: Tensor, words: Tensor) -> None:
@@ -147,29 +151,32 @@ def _only(token: int, log_probs: Tensor) -> Tensor:
 
 def _limit_length(scores: Tensor, tokens: Tensor, pieces: Pieces, min_length: int, max_length: int) -> None:
     """Forbid ending too soon, a word too many, and white space other than one space between two words."""
-    words = pieces.word_starts(tokens).sum(dim=1)
-    unfinished = pieces.is_space.to(tokens.device)[tokens[:, -1:]].any(dim=1)
-    begins_word, has_space, unspeakable = (
-        table.to(scores.device) for table in (pieces.begins_word, pieces.has_space, pieces.unspeakable)
-    )
-    forbidden = unspeakable | torch.where(unfinished[:, None], has_space, begins_word & (words >= max_length)[:, None])
+    words, tables = pieces.word_starts(tokens).sum(dim=1), pieces.on(scores.device)
+    unfinished = tables.is_space[tokens[:, -1:]].any(dim=1)
+    one_too_many = tables.begins_word & (words >= max_length)[:, None]
+    forbidden = tables.unspeakable | torch.where(unfinished[:, None], tables.has_space, one_too_many)
     forbidden[:, END] = unfinished | (words < min_length)
     scores.masked_fill_(forbidden, -torch.inf)
 
 
-def _forbid_repeats(scores: Tensor, tokens: Tensor, pieces: Pieces, n: int) -> None:
+def _forbid_repeats(scores: Tensor, captions: list[list[bytes]], pieces: Pieces, n: int) -> None:
     """Forbid each token that would complete a run of ``n`` words that the caption has already."""
-    for row, own in enumerate(tokens.tolist()):
-        words = [bare(word) for word in pieces.words(own)]
-        forbidden = []
-        for word in _followers(words, n):
-            forbidden += pieces.spelling(word, new_word=True)
-        for word in _followers(words[:-1], n):
-            if word.startswith(words[-1]) and word != words[-1]:
-                forbidden += pieces.spelling(word.removeprefix(words[-1]), new_word=False)
-                if not words[-1]:  # After a space alone, a sign of a script without spaces continues the word too.
-                    forbidden += pieces.spelling(word, new_word=True)
-        scores[row, forbidden] = -torch.inf
+    places = [(row, token) for row, words in enumerate(captions) for token in _repeating_tokens(words, pieces, n)]
+    if places:
+        rows, tokens = send(torch.tensor(places), scores.device).unbind(dim=1)
+        scores[rows, tokens] = scores.new_full((), -torch.inf)  # A plain number would be copied, with a wait.
+
+
+def _repeating_tokens(caption: list[bytes], pieces: Pieces, n: int) -> list[int]:
+    words, tokens = [bare(word) for word in caption], []
+    for word in _followers(words, n):
+        tokens += pieces.spelling(word, new_word=True)
+    for word in _followers(words[:-1], n):
+        if word.startswith(words[-1]) and word != words[-1]:
+            tokens += pieces.spelling(word.removeprefix(words[-1]), new_word=False)
+            if not words[-1]:  # After a space alone, a sign of a script without spaces continues the word too.
+                tokens += pieces.spelling(word, new_word=True)
+    return tokens
 
 
 def _followers(words: list[bytes], n: int) -> set[bytes]:
@@ -180,25 +187,31 @@ def _followers(words: list[bytes], n: int) -> set[bytes]:
 
 
 def _end_with_the_sentence(
-    scores: Tensor, log_probs: Tensor, tokens: Tensor, pieces: Pieces, min_length: int, max_length: int
+    scores: Tensor, log_probs: Tensor, captions: list[list[bytes]], pieces: Pieces, min_length: int, max_length: int
 ) -> None:
     """End after the first sentence. Keep a short one open, and close a long one where the model is willing to."""
-    goes_on = (pieces.has_space | pieces.unspeakable).to(scores.device)
-    is_full_stop = pieces.is_full_stop.to(scores.device)
-    for row, own in enumerate(tokens.tolist()):
-        words = pieces.words(own)
-        if len(words) < min_length:
-            scores[row].masked_fill_(is_full_stop, -torch.inf)
-        elif scores[row, END].isinf():
-            continue
-        elif _ends_sentence(words[-1].decode(errors="ignore")):
-            scores[row].masked_fill_(goes_on, -torch.inf)
-            # Starting another sentence is one more way for the model to say that this one is over.
-            scores[row, END] = log_probs[row, goes_on].logsumexp(dim=0)
-        elif (lateness := 2 * len(words) / max_length - 1) >= 0:
-            willing = scores[row, is_full_stop].max() > (1 + 2 * lateness) * math.log(_WILLING_TO_STOP)
-            if willing or lateness == 1:
-                scores[row].masked_fill_(~is_full_stop, -torch.inf)
+    tables = pieces.on(scores.device)
+
+    def column(values: list[bool] | list[float]) -> Tensor:
+        return send(torch.tensor(values), scores.device)[:, None]
+
+    short = [len(words) < min_length for words in captions]
+    whole = [len(words) >= min_length and _ends_sentence(words[-1].decode(errors="ignore")) for words in captions]
+    lateness = [2 * len(words) / max_length - 1 for words in captions]
+    may_end = ~(column(short) | scores[:, END, None].isinf())
+    if any(short):
+        scores.masked_fill_(column(short) & tables.is_full_stop, -torch.inf)
+    if any(whole):
+        over = may_end & column(whole)
+        # Starting another sentence is one more way for the model to say that this one is over.
+        ending = log_probs.index_select(1, tables.after_a_word).logsumexp(dim=1)
+        scores.masked_fill_(over & (tables.has_space | tables.unspeakable), -torch.inf)
+        scores[:, END] = ending.where(over[:, 0], scores[:, END])
+    if max(lateness) >= 0:
+        bars = [(1 + 2 * own) * math.log(_WILLING_TO_STOP) if own >= 0 else math.inf for own in lateness]
+        willing = scores.where(tables.is_full_stop, -torch.inf).amax(dim=1, keepdim=True) > column(bars)
+        closes = may_end & ~column(whole) & (willing | column([own == 1 for own in lateness]))
+        scores.masked_fill_(closes & ~tables.is_full_stop, -torch.inf)
 
 
 def _ends_sentence(word: str) -> bool:

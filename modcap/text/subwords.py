@@ -1,5 +1,6 @@
 """Defines a vocabulary of word pieces, which keeps text as it was written, and what a search must know of them."""
 
+import copy
 import json
 import re
 import string
@@ -16,6 +17,7 @@ from torch import Tensor
 from modcap.downloads.resources import Resource, model_files
 from modcap.registry import VOCABULARIES
 from modcap.text.vocabulary import SPECIAL, UNKNOWN, Vocabulary, before_end
+from modcap.utils.devices import send
 from modcap.utils.files import digest, read_text
 
 # The first bytes of kana and of Chinese characters. These scripts have no spaces, so each sign is a word.
@@ -29,7 +31,7 @@ _BYTE_OF_SIGN |= {chr(256 + n): byte for n, byte in enumerate(sorted(set(range(2
 
 
 class Pieces:
-    """Tells how a vocabulary's tokens make words. Each table is ``(vocabulary,)`` and on the CPU.
+    """Tells how a vocabulary's tokens make words. Its tables are on the CPU, and each mask is ``(vocabulary,)``.
 
     Args:
         texts: Each token's bytes. Those of a special token are empty.
@@ -39,6 +41,7 @@ class Pieces:
         is_space: It is a space alone, which the next token must continue.
         unspeakable: It is a special token, or has a line break, a control character or a space after its start.
         is_full_stop: It is a full stop, with or without a space before it.
+        after_a_word: The numbers of the tokens that start with a space or are unspeakable, and so continue no word.
     """
 
     def __init__(self, texts: Sequence[bytes]) -> None:
@@ -49,13 +52,24 @@ class Pieces:
         unspeakable = [not text or b" " in text[1:] or text.translate(None, _CONTROL) != text for text in texts]
         self.unspeakable = torch.tensor(unspeakable)
         self.is_full_stop = torch.tensor([text in (b".", b" .") for text in texts])
+        self.after_a_word = (self.has_space | self.unspeakable).nonzero()[:, 0]
+        self._copies: dict[torch.device, Pieces] = {}
+
+    def on(self, device: torch.device) -> "Pieces":
+        """Give a copy whose tables are on ``device``. They are sent there once."""
+        if device not in self._copies:
+            moved = copy.copy(self)
+            for name in ("has_space", "begins_word", "is_space", "unspeakable", "is_full_stop", "after_a_word"):
+                setattr(moved, name, send(getattr(self, name), device))
+            self._copies[device] = moved
+        return self._copies[device]
 
     def word_starts(self, tokens: Tensor) -> Tensor:
         """Mark each of ``(..., length)`` tokens that is a word's first."""
-        own = tokens.cpu()
-        starts = self.begins_word[own] & ~F.pad(self.is_space[own], (1, 0))[..., :-1]
+        tables = self.on(tokens.device)
+        starts = tables.begins_word[tokens] & ~F.pad(tables.is_space[tokens], (1, 0))[..., :-1]
         starts[..., :1] = True
-        return starts.to(tokens.device)
+        return starts
 
     def spans(self, tokens: Sequence[int]) -> list[range]:
         """Give the places of each word's tokens."""

@@ -39,6 +39,12 @@ def hardware(device: torch.device) -> str:
     return f"{CPU.get('cpu_name', 'CPU')}, {threads} {'thread' if threads == 1 else 'threads'}"
 
 
+def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Move ``tensor`` from the CPU to ``device``. A plain copy would wait until a GPU has done all its queued work."""
+    pinned = device.type == "cuda"
+    return (tensor.pin_memory() if pinned else tensor).to(device, non_blocking=pinned)
+
+
 def check_precision(precision: str) -> None:
     if precision not in _DTYPES:
         raise ConfigError(f'precision: expected "fp32", "bf16" or "fp16", not {precision!r}.')
@@ -54,6 +60,10 @@ class Compute:
     def __post_init__(self) -> None:
         check_precision(self.precision)
 
+    @property
+    def dtype(self) -> torch.dtype:
+        return _DTYPES[self.precision]
+
     @contextmanager
     def autocast(self) -> Iterator[None]:
         """Compute in the precision. A GPU is also made this thread's current one, as some kernels assume."""
@@ -63,11 +73,10 @@ class Compute:
         is_reduced = self.precision != "fp32"
         with (
             torch.cuda.device(self.device if self.device.type == "cuda" else -1),  # -1 changes nothing.
-            torch.autocast(self.device.type, _DTYPES[self.precision], enabled=is_reduced, cache_enabled=keeps_copies),
+            torch.autocast(self.device.type, self.dtype, enabled=is_reduced, cache_enabled=keeps_copies),
         ):
             yield
 
     def put(self, tensor: torch.Tensor) -> torch.Tensor:
-        """Move ``tensor`` to the device. From pinned memory, a GPU takes it while the host goes on."""
-        pinned = self.device.type == "cuda"
-        return (tensor.pin_memory() if pinned else tensor).to(self.device, non_blocking=pinned)
+        """Move ``tensor`` from the CPU to the device, with no wait."""
+        return send(tensor, self.device)

@@ -38,8 +38,11 @@ class Packing(NamedTuple):
     places: Tensor | None = None  # Into rows * length; None when there is no padding.
 
     @classmethod
-    def of(cls, keep: Tensor) -> "Packing":
-        return cls(keep.shape[0], keep.shape[1], keep.flatten().nonzero()[:, 0])
+    def of(cls, keep: Tensor, count: int | None = None) -> "Packing":
+        """Pack the tokens where ``keep`` is ``True``. Without their ``count``, the host waits for the device."""
+        flat = keep.flatten()
+        places = flat.nonzero()[:, 0] if count is None else flat.int().argsort(descending=True, stable=True)[:count]
+        return cls(keep.shape[0], keep.shape[1], places)
 
     def pack(self, x: Tensor) -> Tensor:
         flat = x.flatten(0, 1)
