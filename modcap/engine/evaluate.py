@@ -56,7 +56,7 @@ def score(
         results = predict_all(task.predict, task.batches(split), compute, batch_size)
         return Scored(task.score(results, task.splits[split]))
 
-    backend, records = load_model(run.model, str(device), "fp32"), splits[split]
+    backend, records = load_model(run.model, str(device), compute.precision), splits[split]
     scorer = Scorer(config["metrics"], config.get("best_by"))
     batches = model_batches(backend, records, compute, to_caption=True)
     set_random_seed(config["randomness"]["seed"])  # The search may sample.

@@ -1,12 +1,13 @@
 """These functions run a model over a split, from stored features."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 import torch
 
 from modcap.data.batches import Batches
 from modcap.data.features import in_fp32, stored_features
+from modcap.data.images.picture import read_ahead
 from modcap.data.records import Record
 from modcap.inference.backends.model import ModelBackend, decode
 from modcap.inference.types import Caption
@@ -54,8 +55,16 @@ def caption_batch(backend: ModelBackend, batch: Batch, attention: bool = False) 
 def predict_all(predict: Callable[[Batch], list[T]], batches: Batches, compute: Compute, batch_size: int) -> list[T]:
     """Give one result per image, in order. The processes share the work, and each gets all the results."""
     results = []
-    for indices in track_batches(shard(torch.arange(len(batches)).split(batch_size)), "Predicting images"):
-        batch = map_tensors(compute.put, batches.__getitems__(indices.tolist()))
+    shares = shard([indices.tolist() for indices in torch.arange(len(batches)).split(batch_size)])
+    for _, read in zip(track_batches(shares, "Predicting images"), _read(batches, shares, compute), strict=True):
+        batch = map_tensors(compute.put, read)
         with compute.autocast():
             results.append(predict(batch))
     return [result for batch in gather_shards(results) for result in batch]
+
+
+def _read(batches: Batches, shares: Sequence[list[int]], compute: Compute) -> Iterator[Batch]:
+    """Give the batches with these indices. While a GPU works on one, a thread reads the next."""
+    if compute.device.type == "cpu":
+        return map(batches.__getitems__, shares)
+    return (batch for (batch,) in read_ahead(batches.__getitems__, shares, 1))

@@ -1,5 +1,6 @@
 """This module runs a stage: it trains the missing prerequisites and then the stage's model, and scores that."""
 
+import gc
 import shutil
 
 import torch
@@ -84,6 +85,9 @@ def _train(stage: Stage, run: RunFolder, device: torch.device) -> None:
     history = fit(task, stage.name, run.logs, run.checkpoint) if task.trains else {}
     task.after_training()
     _export(task, history, run)
+    del task
+    if device.type == "cuda":
+        gc.collect()  # The Runner's reference cycles would keep this model on the GPU, beside the next one.
 
 
 @on_rank_zero

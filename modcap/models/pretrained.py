@@ -1,12 +1,15 @@
 """``Pretrained`` is the life cycle of a part whose weights were trained elsewhere. The helpers load those weights."""
 
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
-from torch import nn
+from torch import Tensor, nn
 
 from modcap.downloads.resources import HubFile, Resource
 from modcap.errors import DataError, summarize
+from modcap.utils.devices import Compute
+
+M = TypeVar("M", bound=nn.Module)
 
 
 class Pretrained(nn.Module):
@@ -21,10 +24,12 @@ class Pretrained(nn.Module):
     Attributes:
         spec: The config that built it.
         loading_arguments: The arguments that only say where the weights come from.
+        runs_under_autocast: Whether it never turns autocast off. ``to_device`` may then round its frozen weights.
     """
 
     spec: dict[str, Any]
     loading_arguments: ClassVar[tuple[str, ...]] = ("weights",)
+    runs_under_autocast: ClassVar[bool] = False
 
     def downloads(self) -> list[Resource]:
         """List the files that ``load_pretrained`` needs."""
@@ -51,6 +56,41 @@ def load_published(part: Pretrained) -> dict[str, str]:
 def pretrained_parts(model: nn.Module) -> dict[str, Pretrained]:
     """Give a model's backbones and its other pretrained parts, each under its name in the model and in its config."""
     return {name: part for name, part in model.named_children() if isinstance(part, Pretrained)}
+
+
+def to_device(model: M, compute: Compute, trains: bool) -> M:
+    """Move a model whose frozen weights are loaded. If it never ``trains``, all its weights count as frozen.
+
+    In 16 bits, a GPU gets the frozen linear layers of each part that ``runs_under_autocast`` already rounded. Autocast
+    would round them for every product, so no result changes. The fp32 values stay on the CPU, and ``state_dict`` gives
+    those, so that no saved model or cache key changes either.
+    """
+    if compute.device.type == "cuda" and compute.precision != "fp32":
+        for part in model.modules():
+            if isinstance(part, Pretrained) and part.runs_under_autocast:
+                _round_frozen_layers(part, compute, trains)
+    return model.to(compute.device)
+
+
+def _round_frozen_layers(part: nn.Module, compute: Compute, trains: bool) -> None:
+    # Autocast leaves an embedding in fp32, and an output layer may be tied to one.
+    embeddings = {id(layer.weight) for layer in part.modules() if isinstance(layer, nn.Embedding)}
+    for layer in part.modules():
+        if not isinstance(layer, nn.Linear) or id(layer.weight) in embeddings or full_weight(layer) is not None:
+            continue
+        if not (trains and layer.weight.requires_grad):
+            layer._full_weight = layer.weight.data.cpu()  # It is no buffer, which would move with the layer.
+            layer.weight.data = layer.weight.data.to(compute.device, compute.dtype)
+            layer.register_state_dict_post_hook(_with_full_weight)
+
+
+def full_weight(layer: nn.Module) -> Tensor | None:
+    """Give the fp32 weight, on the CPU, of a layer that ``to_device`` has rounded; or ``None`` for any other layer."""
+    return getattr(layer, "_full_weight", None)
+
+
+def _with_full_weight(layer: nn.Module, state: dict[str, Any], prefix: str, metadata: Any) -> None:
+    state[f"{prefix}weight"] = full_weight(layer)
 
 
 def from_pretrained(network_class: Any, folder: Path, name: str, **options: Any) -> Any:

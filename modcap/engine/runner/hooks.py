@@ -30,6 +30,17 @@ class ReseedHook(Hook):
         set_random_seed(int(digest([runner.seed, runner.epoch, runner.rank]), 16) % 2**32)
 
 
+class FetchTermsHook(Hook):
+    """Bring a step's terms to the CPU together. MMEngine's log would wait for the device once for each."""
+
+    priority = "HIGHEST"
+
+    def after_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
+        if names := [name for name, value in outputs.items() if not value.is_cpu]:
+            fetched = torch.stack([outputs[name].detach().float() for name in names]).cpu()
+            outputs.update(zip(names, fetched, strict=True))
+
+
 class SameBuffersHook(Hook):
     """Give every process the first one's batch-norm statistics, so that all validate the model that is saved."""
 

@@ -5,26 +5,26 @@ import logging
 import os
 import uuid
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import redirect_stdout
-from itertools import islice
 from multiprocessing import get_start_method
 from pathlib import Path
 from typing import Any
 
 import mmengine.runner
-from mmengine.dataset import DefaultSampler
+import torch
 from mmengine.dist import is_distributed
 from mmengine.evaluator import BaseMetric, Evaluator
 from mmengine.model import MMDistributedDataParallel
 from torch import nn
 from torch.amp import GradScaler
-from torch.utils.data import DataLoader
 
-from modcap.data.batches import Batches
 from modcap.engine.runner import hooks
-from modcap.engine.runner.config import BATCH_SIZE, hook_configs, last_epoch, schedule, wrapper_config
+from modcap.engine.runner.config import hook_configs, last_epoch, schedule, wrapper_config
+from modcap.engine.runner.loaders import build_loader
 from modcap.engine.tasks.base import Task
+from modcap.errors import ConfigError
+from modcap.models.pretrained import to_device
 from modcap.utils.distributed import gather_shards, on_rank_zero
 
 
@@ -32,7 +32,7 @@ class Runner(mmengine.runner.Runner):
     """MMEngine's Runner, changed to use the task's own device and to resume from ``CheckpointHook``'s file."""
 
     def wrap_model(self, model_wrapper_cfg: Any, model: Task) -> nn.Module:
-        self.task = model.to(model.compute.device)
+        self.task = to_device(model, model.compute, trains=True)
         if not self.distributed:
             return model
         # Buffers, most of which are frozen, are made equal once an epoch. A backbone may have layers that it skips.
@@ -51,40 +51,6 @@ class Runner(mmengine.runner.Runner):
 
     def _log_env(self, env_cfg: Any) -> None:
         """Skip MMEngine's survey of the machine, which starts compilers to ask their versions."""
-
-
-class _Sampler(DefaultSampler):
-    """Give each epoch a seeded order of the images, cut short after ``limit`` of them."""
-
-    def __init__(self, batches: Batches, shuffle: bool, seed: int, limit: int | None) -> None:
-        super().__init__(batches, shuffle=shuffle, seed=seed, round_up=shuffle)
-        self.limit = min(limit or self.num_samples, self.num_samples)
-
-    def __iter__(self) -> Iterator[int]:
-        return islice(super().__iter__(), self.limit)
-
-    def __len__(self) -> int:
-        return self.limit
-
-
-def _as_is(batch: Any) -> Any:
-    return batch
-
-
-def _loader(
-    task: Task,
-    split: str,
-    batch_size: int = BATCH_SIZE,
-    num_workers: int = 0,
-    num_batch_per_epoch: int | None = None,
-) -> DataLoader[Any]:
-    batches = task.batches(split)
-    limit = num_batch_per_epoch * batch_size if num_batch_per_epoch else None
-    sampler = _Sampler(batches, split == "train", task.config["randomness"]["seed"], limit)
-    pinned = task.compute.device.type == "cuda"
-    return DataLoader(
-        batches, batch_size, sampler=sampler, num_workers=num_workers, collate_fn=_as_is, pin_memory=pinned
-    )
 
 
 class _Validation(BaseMetric):
@@ -112,7 +78,7 @@ def fit(task: Task, name: str, logs: Path, checkpoint: Path) -> hooks.History:
     """Train ``task``, from ``checkpoint`` if that exists, and leave it at its best epoch."""
     config = task.config
     loaders = {
-        f"{split}_dataloader": _loader(task, split, **config[f"{split}_dataloader"]) for split in ("train", "val")
+        f"{split}_dataloader": build_loader(task, split, **config[f"{split}_dataloader"]) for split in ("train", "val")
     }
     updates_per_epoch = len(loaders["train_dataloader"]) / config["optim_wrapper"].get("accumulative_counts", 1)
     # MMEngine keeps MLflow's runs in files unless it is given a server, and MLflow now wants to be asked for that.
@@ -135,6 +101,7 @@ def fit(task: Task, name: str, logs: Path, checkpoint: Path) -> hooks.History:
             custom_hooks=[
                 *hook_configs(config["custom_hooks"]),
                 hooks.ReseedHook(),
+                hooks.FetchTermsHook(),
                 hooks.SameBuffersHook(),
                 hooks.SingleValueNormHook(),
                 progress,
@@ -156,6 +123,9 @@ def fit(task: Task, name: str, logs: Path, checkpoint: Path) -> hooks.History:
             # With gradient accumulation, the first step of the schedule does come before the first update.
             warnings.filterwarnings("ignore", r"Detected call of `scheduler.step\(\)` before")
             runner.train()
+    except torch.OutOfMemoryError as error:
+        sizes = " or ".join(f"{key}.batch_size ({loader.batch_size})" for key, loader in loaders.items())
+        raise ConfigError(f"{name}: there is too little memory on {task.compute.device}. Lower {sizes}.") from error
     finally:
         for handler in runner.logger.handlers:
             if isinstance(handler, logging.FileHandler):

@@ -10,7 +10,7 @@ from modcap.downloads.resources import HubFile, fetch_all
 from modcap.errors import ConfigError, ModelFolderError, suggest
 from modcap.inference.backends.model import ModelBackend
 from modcap.models.folder import ModelFolder, build_model
-from modcap.models.pretrained import load_published, pretrained_parts
+from modcap.models.pretrained import load_published, pretrained_parts, to_device
 from modcap.registry import VOCABULARIES
 from modcap.utils.arguments import construct
 from modcap.utils.devices import Compute, pick_device
@@ -60,7 +60,7 @@ def _from_folder(folder: ModelFolder, compute: Compute) -> ModelBackend:
     if "search" not in folder.config:
         raise ModelFolderError(f"{folder.path} holds a {folder.config['model'].get('type')}, not a captioner.")
     rendering = construct(Rendering, folder.config.get("rendering", {}), "rendering")
-    model, search = folder.model().to(compute.device), folder.config["search"]
+    model, search = to_device(folder.model(), compute, trains=False), folder.config["search"]
     detector, regression = folder.outlier_detector(), folder.regression()
     return ModelBackend(model, folder.vocabulary(), search, rendering, compute, detector, folder.path, regression)
 
@@ -78,6 +78,5 @@ def _as_published(options: dict[str, Any], revision: str | None, compute: Comput
     fetch_all([*vocabulary.downloads(), *(file for part in parts for file in part.downloads())])
     vocabulary.fit([])
     source = digest([config["model"], config["search"], [load_published(part) for part in parts]])
-    return ModelBackend(
-        model.eval().to(compute.device), vocabulary, config["search"], Rendering(), compute, None, source
-    )
+    model = to_device(model.eval(), compute, trains=False)
+    return ModelBackend(model, vocabulary, config["search"], Rendering(), compute, None, source)

@@ -11,13 +11,15 @@ from modcap.downloads.resources import Resource
 from modcap.errors import ConfigError, require
 from modcap.models.cpu import use_fast_linear_layers
 from modcap.models.decoders.base import Decoder, State, all_features
-from modcap.models.pretrained import Pretrained
+from modcap.models.decoders.packed import Packing
+from modcap.models.pretrained import Pretrained, full_weight
 from modcap.models.vlm.hub_model import HubModel
 from modcap.models.vlm.shared_prefix import CaptionsInLine, Memory, attend_with_memory, by_image, by_row
 from modcap.registry import DECODERS
 from modcap.structures import Visual
 from modcap.text.subwords import Subwords
 from modcap.text.vocabulary import END, SPECIAL, START, Vocabulary
+from modcap.utils.devices import send
 
 _MAX_PROMPT_TOKENS = 2000
 _TEXT_TEMPLATE = "<image>{prompt}\n"
@@ -43,6 +45,7 @@ class LanguageModel(Decoder, Pretrained):
     """
 
     loading_arguments = ("weights", "revision")
+    runs_under_autocast = True
 
     def __init__(
         self,
@@ -103,7 +106,8 @@ class LanguageModel(Decoder, Pretrained):
 
     def logits_at(self, visual: Visual, tokens: Tensor, keep: Tensor) -> Tensor:
         line = CaptionsInLine(keep, visual.images)
-        return self._logits(self._teacher_forced(visual, tokens, line, None)[line.real])
+        packing = Packing.of(line.real)  # It waits for the device, which costs least before the layers are queued.
+        return self._logits(packing.pack(self._teacher_forced(visual, tokens, line, None)))
 
     def attention(self, visual: Visual, tokens: Tensor) -> Tensor:
         maps: list[Tensor] = []
@@ -115,7 +119,7 @@ class LanguageModel(Decoder, Pretrained):
     def start(self, visual: Visual) -> State:
         """Read the prefix. ``shared`` has its keys and values, and which tokens are real; ``own`` has each row's."""
         features, mask = all_features(visual)
-        before, after = (torch.tensor(part, dtype=torch.long, device=visual.device) for part in self._prompt_tokens())
+        before, after = (send(torch.tensor(part, dtype=torch.long), visual.device) for part in self._prompt_tokens())
         # The prompt's last token stands in for the start token.
         text = [self._embed(part).expand(visual.images, -1, -1) for part in (before, after[:-1])]
         embeddings = torch.cat([text[0], self.project(features).to(text[0].dtype), text[1]], dim=1)
@@ -170,8 +174,10 @@ class LanguageModel(Decoder, Pretrained):
         own = self.classifier(hidden)[:, : len(self.vocabulary) - len(SPECIAL)]
         logits = F.pad(own, (len(SPECIAL), 0), value=_NEVER)
         markers = self._end_markers()
-        logits[:, END] = logits[:, markers].logsumexp(dim=1)
-        logits[:, markers] = _NEVER
+        # A list as an index would be copied to the device, with a wait.
+        logits[:, END] = torch.stack([logits[:, marker] for marker in markers], dim=1).logsumexp(dim=1)
+        for marker in markers:
+            logits[:, marker] = _NEVER
         return logits
 
     def _end_markers(self) -> list[int]:
@@ -225,8 +231,15 @@ class LoRA:
         config = LoraConfig(target_modules="all-linear", **self.settings)
         self._adapted = LoraModel(self.decoder.network, config, "default")
 
+    @torch.no_grad()
     def merge(self) -> None:
         """Add what the adapters have learned to the weights, which leaves a plain model of the first size."""
+        from peft.tuners.lora import LoraLayer
+
+        for layer in self.decoder.network.modules():
+            # In a weight of 16 bits, rounding would take most of what is added.
+            if isinstance(layer, LoraLayer) and (weight := full_weight(layer.get_base_layer())) is not None:
+                weight += layer.get_delta_weight("default").cpu()
         self._adapted.merge_and_unload()
 
 

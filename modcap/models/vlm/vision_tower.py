@@ -35,6 +35,7 @@ class VisionTower(Backbone):
     """
 
     loading_arguments = ("weights", "revision")
+    runs_under_autocast = True
 
     def __init__(
         self,
