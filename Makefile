@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo docs test
+.PHONY: demo docs gpu-check test
 
 demo: $(VENV)/.installed
 	$(BIN)/modcap train demo/pcsftr --work-dir runs/demo --overwrite
@@ -15,6 +15,10 @@ test: $(VENV)/.installed-dev
 	$(BIN)/mkdocs build --strict
 	# The tests' models are too small to gain from threads.
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+# It installs nothing, so that it runs with no network. `DEVICE=cpu` rehearses it at a reduced size.
+gpu-check:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) tools/gpu_check.py $(addprefix --device ,$(DEVICE)) $(addprefix --report ,$(REPORT))
 
 docs: $(VENV)/.installed-dev
 	$(BIN)/mkdocs serve

@@ -17,6 +17,8 @@ from timing import Job, best_rate, seconds
 from torch.utils.flop_counter import FlopCounterMode
 
 from modcap.cli.tables import print_comparison
+from modcap.data.datasets.photographs import Flickr8k
+from modcap.data.records import select_split
 from modcap.utils.devices import Compute, pick_device
 
 ROWS = {
@@ -52,7 +54,7 @@ def main() -> None:
     options = parser.parse_args()
     compute = Compute(pick_device(options.device), options.precision)
     torch.backends.mkldnn.set_flags(not options.no_onednn)
-    work = Work(compute.device)
+    work = Work(compute.device, select_split(Flickr8k().read(), "train", "Flickr8k"))
 
     table = []
     for row in options.rows:

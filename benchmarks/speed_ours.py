@@ -30,25 +30,26 @@ class _Stored(Backbone):
 
 
 class Ours:
-    def __init__(self, work: Work, compute: Compute, lstm: bool) -> None:
+    def __init__(self, work: Work, compute: Compute, lstm: bool, dim: int = DIM) -> None:
         self.work, self.compute = work, compute
         encoder = Encoder(
-            DIM, DIM, block=lambda: Vanilla(DIM, HEADS), num_layers=0 if lstm else LAYERS, dropout=DROPOUT
+            dim, DIM, block=lambda: Vanilla(dim, HEADS), num_layers=0 if lstm else LAYERS, dropout=DROPOUT
         )
         spec = (
             {"type": "AttentionLSTM", "semantic_layers": 0} if lstm else {"type": "Transformer", "num_layers": LAYERS}
         )
-        decoder = DECODERS.build(spec, dim=DIM, grid_dim=DIM, vocab_size=WORDS, num_heads=HEADS, dropout=DROPOUT)
+        decoder = DECODERS.build(spec, dim=dim, grid_dim=DIM, vocab_size=WORDS, num_heads=HEADS, dropout=DROPOUT)
         decoder.classifier.bias.data[END] = -30
         self.model = CaptionModel(encoder, decoder, _Stored()).to(work.device)
         batch = Batch(torch.arange(IMAGES), _Stored()(work.features), None, *caption_rows(work.captions[:IMAGES]))
         self.batch = map_tensors(lambda x: x.to(work.device), batch)
 
     def train(self) -> Job:
-        return self._update(CrossEntropy())
+        return update(self.model, CrossEntropy(), self.batch, self.compute)
 
     def self_critical(self) -> Job:
-        return self._update(SelfCritical(self._reward(), "greedy", samples=SAMPLES, max_length=STEPS - 1))
+        objective = SelfCritical(self._reward(), "greedy", samples=SAMPLES, max_length=STEPS - 1)
+        return update(self.model, objective, self.batch, self.compute)
 
     def beam(self) -> Job:
         search = BeamSearch(BEAM, max_length=STEPS - 1)  # The end token takes the last step.
@@ -68,13 +69,15 @@ class Ours:
     def _reward(self) -> CiderReward:
         return CiderReward(self.work.vocabulary, self.work.records).to(self.work.device)
 
-    def _update(self, objective: nn.Module) -> Job:
-        updater = Updater(torch.optim.Adam(self.model.parameters(), 1e-6, fused=True))
-        updater.scaler = GradScaler(self.work.device.type, enabled=self.compute.precision == "fp16")
 
-        def job() -> None:
-            with self.compute.autocast():
-                terms = objective(self.model.train(), self.batch)
-            updater.update_params(sum(term for name, term in terms.items() if "loss" in name))
+def update(model: nn.Module, objective: nn.Module, batch: Batch, compute: Compute) -> Job:
+    """Give the job that takes one training step."""
+    updater = Updater(torch.optim.Adam([own for own in model.parameters() if own.requires_grad], 1e-6, fused=True))
+    updater.scaler = GradScaler(compute.device.type, enabled=compute.precision == "fp16")
 
-        return job
+    def job() -> None:
+        with compute.autocast():
+            terms = objective(model.train(), batch)
+        updater.update_params(sum(term for name, term in terms.items() if "loss" in name))
+
+    return job

@@ -1,11 +1,11 @@
 """The work that every contender of speed.py does. Weights are random, so no caption ends before the last step."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 import torch
 
-from modcap.data.datasets.photographs import Flickr8k
-from modcap.data.records import select_split
+from modcap.data.records import Record
 from modcap.text.tokenizer import tokenize
 from modcap.text.vocabulary import SPECIAL
 from modcap.text.words import Words
@@ -16,11 +16,11 @@ BEAM, STEPS, SAMPLES = 3, 20, 5
 
 
 class Work:
-    """A batch of random features with real captions. The batch's images are the first of ``records``."""
+    """A batch of random features with captions. The batch's images are the first of ``records``."""
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, records: Sequence[Record]) -> None:
         torch.manual_seed(0)
-        self.device, self.records = device, select_split(Flickr8k().read(), "train", "Flickr8k")
+        self.device, self.records = device, records
         counts = Counter(word for record in self.records for caption in record.captions for word in tokenize(caption))
         self.vocabulary = Words([word for word, _ in counts.most_common(WORDS - len(SPECIAL))])
         self.captions = [[self.vocabulary.encode(text)[:STEPS] for text in r.captions] for r in self.records]
