@@ -30,7 +30,7 @@ _TIMINGS = "Timings"
 _LIBRARIES = ("torch", "torchvision", "transformers", "peft", "timm", "mmdet")
 _TITLE = "# modcap's GPU check"
 _LOG_LINES = 80
-# A caption that ignores its image scores about 1.5 on the generated scenes.
+# On the generated scenes, the commonest caption scores 0.98 whatever the image.
 _LEAST_CIDER = 3.0
 _POLICY = "prerequisites.policy."
 _DETECTOR = f"{_POLICY}prerequisites.detector."

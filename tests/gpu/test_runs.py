@@ -11,7 +11,9 @@ import torch
 from safetensors.torch import load_file
 
 import modcap
+from modcap.config.stages import resolve
 from modcap.engine.runner import loaders
+from modcap.engine.runner.config import check_runner, train_loader_config
 from modcap.engine.tasks.caption import CaptionTask
 from modcap.errors import ConfigError, DataError
 from modcap.inference.backends.loading import load_model
@@ -126,6 +128,27 @@ def test_too_little_memory_names_the_batch_size(tiny, monkeypatch, tmp_path):
     monkeypatch.setattr(CaptionTask, "loss", fail)
     with pytest.raises(ConfigError, match=r"Lower train_dataloader.batch_size \(8\)"):
         modcap.train(tiny, options={"dataset": SCENES, "init_from.backbone": None}, work_dir=tmp_path / "run")
+
+
+@pytest.mark.parametrize(
+    ("options", "device", "images", "expected"),
+    [
+        ({}, "cpu", 5000, 2),
+        ({}, "cuda", 239, 2),
+        ({}, "cuda", 640, 8),
+        ({}, "cuda", 5000, 16),
+        ({"optim_wrapper.accumulative_counts": 2}, "cuda", 640, 4),
+        ({"train_dataloader.batch_size": 1}, "cuda", 5000, 1),
+    ],
+)
+def test_a_gpus_batch_grows_with_the_data(options, device, images, expected):
+    assert train_loader_config(resolve("vlm/custom", options).config, device, images) == {"batch_size": expected}
+
+
+@pytest.mark.parametrize(("sizes", "message"), [({"cpu": 2}, "gpu: expected"), ({"cpu": 2, "gpus": 4}, "mean gpu")])
+def test_a_wrong_pair_of_batch_sizes_is_named(sizes, message):
+    with pytest.raises(ConfigError, match=message):
+        check_runner(resolve("vlm/custom", {}).config | {"train_dataloader": {"batch_size": sizes}})
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ from mmengine.hooks import EMAHook
 from modcap.engine.runner.optimizer import TrainedWeightsEMAHook, Updater
 from modcap.errors import ConfigError, suggest
 from modcap.utils.arguments import check_arguments, check_keys, parameters
+from modcap.utils.distributed import world_size
 
 RUNNER_DEFAULTS: dict[str, Any] = {
     "train_dataloader": {},
@@ -41,6 +42,20 @@ _TRACKERS = {
 def hook_configs(hooks: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
     """Give ``custom_hooks``, with ``TrainedWeightsEMAHook`` in place of MMEngine's ``EMAHook``."""
     return [{**hook, "type": TrainedWeightsEMAHook.__name__} if hook["type"] == "EMAHook" else hook for hook in hooks]
+
+
+def train_loader_config(config: Mapping[str, Any], device_type: str, images: int) -> dict[str, Any]:
+    """Give ``train_dataloader``, with one number in place of a ``batch_size`` of ``dict(cpu=..., gpu=...)``.
+
+    A GPU's batch is larger than a CPU's only as far as an epoch of ``images`` still has ``min_updates``. So a small
+    dataset is trained alike on both.
+    """
+    section = config["train_dataloader"]
+    if not isinstance(sizes := section.get("batch_size"), dict):
+        return section
+    batches = config["train_cfg"].get("min_updates", 1) * config["optim_wrapper"].get("accumulative_counts", 1)
+    on_gpu = min(sizes["gpu"], max(sizes["cpu"], images // (batches * world_size())))
+    return section | {"batch_size": sizes["cpu"] if device_type == "cpu" else on_gpu}
 
 
 def schedule(train_cfg: Mapping[str, int], updates_per_epoch: float) -> dict[str, int]:
@@ -86,15 +101,23 @@ def _check_counts(config: Mapping[str, Any]) -> None:
     for section, known in counts.items():
         check_keys(_section(config, section), known, section)
         for key, value in config[section].items():
-            least = 0 if key in ("num_workers", "val_begin") else 1
-            if not (isinstance(value, int) and value >= least) and (key, value) != ("num_batch_per_epoch", None):
-                raise ConfigError(f"{section}.{key}: expected a whole number from {least}, not {value!r}.")
+            if (section, key) == ("train_dataloader", "batch_size") and isinstance(value, dict):
+                check_keys(value, ["cpu", "gpu"], f"{section}.{key}")
+                for kind in ("cpu", "gpu"):
+                    _check_count(value.get(kind), 1, f"{section}.{key}.{kind}")
+            elif value is not None or key not in ("num_batch_per_epoch", "num_workers"):
+                _check_count(value, 0 if key in ("num_workers", "val_begin") else 1, f"{section}.{key}")
     epochs = schedule(config["train_cfg"], updates_per_epoch=1).get("max_epochs", 0)
     if epochs < config["train_cfg"].get("val_begin", 1):
         raise ConfigError("train_cfg.max_epochs or min_updates must be set, and give at least val_begin epochs.")
     check_keys(_section(config, "randomness"), ["seed", "deterministic"], "randomness")
     if not (isinstance(seed := config["randomness"].get("seed"), int) and 0 <= seed < 2**32):
         raise ConfigError(f"the seed must be a whole number from 0 to {2**32 - 1}, not {seed!r}.")
+
+
+def _check_count(value: Any, least: int, where: str) -> None:
+    if not (isinstance(value, int) and value >= least):
+        raise ConfigError(f"{where}: expected a whole number from {least}, not {value!r}.")
 
 
 def _check_optimizer(config: Mapping[str, Any]) -> None:

@@ -20,7 +20,7 @@ from torch import nn
 from torch.amp import GradScaler
 
 from modcap.engine.runner import hooks
-from modcap.engine.runner.config import hook_configs, last_epoch, schedule, wrapper_config
+from modcap.engine.runner.config import hook_configs, last_epoch, schedule, train_loader_config, wrapper_config
 from modcap.engine.runner.loaders import build_loader
 from modcap.engine.tasks.base import Task
 from modcap.errors import ConfigError
@@ -77,8 +77,10 @@ class _Validation(BaseMetric):
 def fit(task: Task, name: str, logs: Path, checkpoint: Path) -> hooks.History:
     """Train ``task``, from ``checkpoint`` if that exists, and leave it at its best epoch."""
     config = task.config
+    training = train_loader_config(config, task.compute.device.type, len(task.splits["train"]))
     loaders = {
-        f"{split}_dataloader": build_loader(task, split, **config[f"{split}_dataloader"]) for split in ("train", "val")
+        "train_dataloader": build_loader(task, "train", **training),
+        "val_dataloader": build_loader(task, "val", **config["val_dataloader"]),
     }
     updates_per_epoch = len(loaders["train_dataloader"]) / config["optim_wrapper"].get("accumulative_counts", 1)
     # MMEngine keeps MLflow's runs in files unless it is given a server, and MLflow now wants to be asked for that.
