@@ -1,7 +1,7 @@
 """Chooses the device and the precision."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,6 +50,20 @@ def check_precision(precision: str) -> None:
         raise ConfigError(f'precision: expected "fp32", "bf16" or "fp16", not {precision!r}.')
 
 
+@contextmanager
+def _without_cudnn_attention() -> Iterator[None]:
+    """Keep attention from cuDNN, which torch prefers on newer GPUs.
+
+    cuDNN builds a plan for each new shape, and nearly every step of a search has one.
+    """
+    was_enabled = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(was_enabled)
+
+
 @dataclass(frozen=True)
 class Compute:
     """Says where the arithmetic runs, and in which precision."""
@@ -74,6 +88,7 @@ class Compute:
         with (
             torch.cuda.device(self.device if self.device.type == "cuda" else -1),  # -1 changes nothing.
             torch.autocast(self.device.type, self.dtype, enabled=is_reduced, cache_enabled=keeps_copies),
+            _without_cudnn_attention() if self.device.type == "cuda" else nullcontext(),
         ):
             yield
 

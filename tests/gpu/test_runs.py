@@ -112,6 +112,12 @@ def test_only_a_gpu_holds_a_loaded_model_in_16_bits(gpu, published, tmp_path):
         assert all(torch.equal(value.cpu(), exact[name]) for name, value in model.state_dict().items())
 
 
+def test_cudnns_attention_is_off_only_while_modcap_computes(fake_gpu):
+    with Compute(GPU, "bf16").autocast():
+        assert not torch.backends.cuda.cudnn_sdp_enabled()
+    assert torch.backends.cuda.cudnn_sdp_enabled()
+
+
 def test_a_trained_model_leaves_the_gpu_before_it_is_scored(fake_gpu, tiny, monkeypatch, tmp_path):
     tasks, alive = [], []
     monkeypatch.setattr(CaptionTask, "after_training", lambda task: tasks.append(weakref.ref(task.model)))
