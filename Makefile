@@ -1,5 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
+DEVICE = cuda
+REPORT = runs/gpu-check.md
 BIN := $(VENV)/bin
 
 .PHONY: demo docs gpu-check test
@@ -18,7 +20,7 @@ test: $(VENV)/.installed-dev
 
 # It installs nothing, so that it runs with no network. `DEVICE=cpu` rehearses it at a reduced size.
 gpu-check:
-	$(or $(wildcard $(BIN)/python),$(PYTHON)) tools/gpu_check.py $(addprefix --device ,$(DEVICE)) $(addprefix --report ,$(REPORT))
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) tools/gpu_check.py --device $(DEVICE) --report "$(REPORT)"
 
 docs: $(VENV)/.installed-dev
 	$(BIN)/mkdocs serve

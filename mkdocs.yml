@@ -60,6 +60,7 @@ nav:
       - captioning.md
       - review.md
       - evaluation.md
+      - gpu.md
   - Extend:
       - guides/config.md
       - plugins.md
