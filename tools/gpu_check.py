@@ -113,7 +113,7 @@ def cuda_tests(scratch: Path, small: bool) -> list[Check]:
         files = [folder] if folder / "conftest.py" in own else own
         results, temporary = scratch / f"{folder.name}.xml", scratch / f"tests-{folder.name}"
         flags = ["-m", "cuda", "-q", "--tb=short", "--show-capture=no", "-p", "no:cacheprovider"]
-        arguments = ["-m", "pytest", *files, *flags, f"--junitxml={results}", f"--basetemp={temporary}"]
+        arguments = ["-m", "pytest", *map(str, files), *flags, f"--junitxml={results}", f"--basetemp={temporary}"]
         checks.append(Check(f"CUDA tests in tests/{folder.name}", arguments, partial(judge_tests, results, small)))
     return checks
 

@@ -62,6 +62,8 @@ class FakeGPU(TorchFunctionMode):
             return self._attribute(function, *arguments)
         if name in ("to", "cpu", "type_as"):
             return self._move(name, *arguments, **options)
+        if name == "__deepcopy__":
+            return self._placed(function(*arguments), self.holds(arguments[0]))
         if name == "pin_memory":
             assert not self.holds(arguments[0]), "Only a tensor on the CPU can be pinned."
             return arguments[0]
