@@ -17,6 +17,7 @@ from modcap.engine.plan import check, fitted_to_data, keyed, with_data
 from modcap.engine.resume import OtherRunError, request_record, resumed, stored_stage
 from modcap.engine.run_folder import RunFolder
 from modcap.engine.run_stage import complete, outline
+from modcap.engine.runner.config import train_loader_config
 from modcap.utils.cache import claiming
 from modcap.utils.console import log
 from modcap.utils.devices import pick_device
@@ -103,7 +104,7 @@ def _plan(stage: Stage, request: Request, of_format_1: RunFolder | None = None) 
     fetch_all(datasets if request.dry_run else [*datasets, *weights])
     if request.fold_count:
         cross_validation.check_is_captioner(stage)
-    stage = with_data(stage)
+    stage = _with_batch_sizes(with_data(stage), pick_device(request.device).type)
     if request.folds:
         stage = stage.with_keys(published=None)  # Those scores are of the dataset's own test split.
         planned = cross_validation.divide(stage, request.folds, as_format_1=of_format_1 is not None)
@@ -145,6 +146,18 @@ def _outlined(stage: Stage, planned: list[Stage], request: Request, run: RunFold
     else:
         stages = outline(planned[0], so_far)
     return Run(run.folder, _model_of(run, request), {}, planned[0].settings, stages)
+
+
+def _with_batch_sizes(final: Stage, device_type: str) -> Stage:
+    """Settle each batch size that depends on the device, so that the fingerprint and ``run.json`` hold the number."""
+
+    def settle(stage: Stage) -> Stage:
+        if not stage.task.trains:
+            return stage
+        images = len(stage.splits["train"])
+        return stage.with_keys(train_dataloader=train_loader_config(stage.config, device_type, images))
+
+    return final.changed(settle)
 
 
 def _model_of(run: RunFolder, request: Request) -> Path:

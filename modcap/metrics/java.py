@@ -1,6 +1,7 @@
 """Runs METEOR and SPICE, which are Java programs that come with pycocoevalcap.
 
-Its own wrappers can hang, hide what Java said and write into the install, so the jars are run from here.
+Its own wrappers can hang, hide what Java said and write into the install, so the jars are run from here. It is
+100 MB, and is imported only when they run, so that a machine with no network can do without it.
 """
 
 import gzip
@@ -12,9 +13,6 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
-
-from pycocoevalcap.meteor import meteor
-from pycocoevalcap.spice import get_stanford_models, spice
 
 from modcap.errors import ConfigError, ModcapError
 from modcap.metrics.itemized import Itemized
@@ -50,6 +48,8 @@ class METEOR:
 
     def _ask(self, requests: list[str], paraphrases: str, answers: int) -> list[str]:
         """Send METEOR the ``requests``, and give its answers, each a line of numbers."""
+        from pycocoevalcap.meteor import meteor
+
         # Left to find its paraphrases itself, METEOR fails when their path has a space.
         arguments = ["-", "-", "-stdio", "-l", "en", "-norm", "-a", paraphrases]
         jar = Path(meteor.__file__).with_name(meteor.METEOR_JAR)
@@ -65,6 +65,8 @@ class SPICE:
     """SPICE: agreement on objects, attributes and relations. It needs Java 8 to 14 and Stanford CoreNLP's jars."""
 
     def __init__(self) -> None:
+        from pycocoevalcap.spice import get_stanford_models
+
         version = _require_java("SPICE")
         if version and not 8 <= version <= 14:  # Java 15 dropped the JavaScript engine that writes SPICE's results.
             raise ConfigError(
@@ -79,6 +81,8 @@ class SPICE:
             )
 
     def __call__(self, references: Captions, predictions: Captions) -> dict[str, float]:
+        from pycocoevalcap.spice import spice
+
         items = [{"image_id": key, "test": predictions[key][0], "refs": wanted} for key, wanted in references.items()]
         # SPICE prints nothing while it parses, so each caption earns it another second.
         patience = STALL_SECONDS + sum(len(wanted) + 1 for wanted in references.values())

@@ -3,6 +3,7 @@
 import json
 import os
 import weakref
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -155,6 +156,18 @@ def test_a_gpus_batch_grows_with_the_data(options, device, images, expected):
 def test_a_wrong_pair_of_batch_sizes_is_named(sizes, message):
     with pytest.raises(ConfigError, match=message):
         check_runner(resolve("vlm/custom", {}).config | {"train_dataloader": {"batch_size": sizes}})
+
+
+def test_a_run_keeps_the_batch_size_of_the_device_that_it_began_on(fake_gpu, published, monkeypatch, tmp_path):
+    pytest.importorskip("peft")
+    options = {"dataset": SCENES, "weights": str(published("idefics3")), "train_cfg.min_updates": 2}
+    options |= {"search.max_length": 1}
+    train = partial(modcap.train, "vlm/custom", options=options, work_dir=tmp_path / "run")
+    assert train(device="cpu", dry_run=True).config["train_dataloader"] == {"batch_size": 2}
+    monkeypatch.setattr(CaptionTask, "after_training", lambda task: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        train(device="cuda")
+    assert train(device="cpu", resume=True, dry_run=True).config["train_dataloader"] == {"batch_size": 8}
 
 
 @pytest.fixture

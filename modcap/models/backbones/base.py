@@ -13,6 +13,7 @@ from torch import Tensor
 from modcap.data.images.picture import Picture
 from modcap.models.pretrained import Pretrained
 from modcap.structures import Visual
+from modcap.utils.devices import send
 from modcap.utils.files import content_digest
 
 
@@ -53,7 +54,7 @@ def channels_first(image: Image.Image) -> Tensor:
 
 def normalize(pixels: Tensor, mean: Sequence[float], std: Sequence[float]) -> Tensor:
     """Turn bytes ``(batch, 3, height, width)`` into standardised floats, in the layout fastest for convolutions."""
-    centre, spread = (torch.tensor(v, device=pixels.device).view(3, 1, 1) * 255 for v in (mean, std))
+    centre, spread = (send(torch.tensor(v), pixels.device).view(3, 1, 1) * 255 for v in (mean, std))
     return (pixels.contiguous(memory_format=torch.channels_last) - centre) / spread
 
 
