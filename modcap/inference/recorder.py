@@ -177,7 +177,7 @@ class Recorder:
         done = []
         if self._journal:
             if self._write_output(self._journal):
-                done.append(f"Wrote the captions of {self._row_count} {self._unit} to {to.output}")
+                done.append(f"Wrote the captions of {self._counted(self._row_count)} to {to.output}")
                 self._journal.set_notes(earlier=False)
             self._journal.set_notes(finished=True)
         if self._sidecars:
@@ -185,7 +185,7 @@ class Recorder:
             done.append(f"Wrote {self._sidecars_written} sidecars{kept}")
         if self._captions_made:
             speed = rate(self._captions_made, seconds)
-            done.append(f"Captioned {self._captions_made:,} {self._unit} in {seconds:,.1f} s, at {speed}")
+            done.append(f"Captioned {self._counted(self._captions_made)} in {seconds:,.1f} s, at {speed}")
         if done:
             log(". ".join(done) + ".")
         if self._failures:
@@ -196,6 +196,9 @@ class Recorder:
     def close(self) -> None:
         if self._journal:
             self._journal.close()
+
+    def _counted(self, count: int) -> str:
+        return f"1 {self._unit.removesuffix('s')}" if count == 1 else f"{count:,} {self._unit}"
 
     def _output_version(self) -> list[str]:
         output = self._destination.output
