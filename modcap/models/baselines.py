@@ -121,7 +121,7 @@ class _NoDecoder(Decoder):
     def forward(self, visual: Visual, tokens: Tensor) -> Tensor:
         raise ConfigError(
             "this model chooses among its training captions, and writes none of its own. "
-            "Leave out --search, and the options of beam search and sampling."
+            "So it takes no other search, no options of beam search or sampling, and no further training."
         )
 
 

@@ -6,9 +6,9 @@ With the kernel ``k(x, z) = exp(sharpness * (cosine - 1))``, an image gives the 
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -29,6 +29,8 @@ _SHARPNESSES, _RIDGES = (1.0, 2.0, 4.0), (0.1, 0.3, 1.0, 3.0)
 _JUDGED_CAPTIONS = 400  # The leave-one-out error is that of this many captions' CIDEr-D.
 _JITTER = 1e-3  # It keeps the kernel's matrix positive definite when images are copies.
 _VARIANCE_FLOOR = 0.01  # Of the channels' mean variance. A channel that hardly varies is not blown up.
+# Among "a panel" and "a panel with a crack", every image has all of the first, which could then never score.
+_LEAST_IDF = 1e-6
 _IMAGES_AT_ONCE = 16
 
 Embeddings = Sequence[np.ndarray] | np.ndarray  # One vector for each image.
@@ -96,7 +98,7 @@ class CiderRegression:
     @cached_property
     def cider(self) -> CiderVectors:
         """CIDEr-D against the training images, with their n-grams' frequencies."""
-        return CiderVectors(self.captions)
+        return CiderVectors(self.captions, _LEAST_IDF)
 
     @cached_property
     def candidates(self) -> list[str]:
@@ -108,6 +110,8 @@ class CiderRegression:
 
     def expected(self, embeddings: Embeddings, texts: Sequence[str]) -> np.ndarray:
         """Give the expected CIDEr-D of any texts, ``(images, texts)``."""
+        if isinstance(texts, str):
+            raise DataError(f"expected a list of texts, not {texts!r}.")
         return self._expected(embeddings, self.cider.of_candidates(texts))
 
     def choose(self, embeddings: Embeddings, count: int = 1, allowed: np.ndarray | None = None) -> list[list[Choice]]:
@@ -117,11 +121,16 @@ class CiderRegression:
         """
         numbers = np.arange(len(self.candidates)) if allowed is None else np.flatnonzero(allowed)
         shares = (self._expected(embeddings, self._candidate_vectors) / self._highest_scores)[:, numbers]
-        best = np.argsort(-shares, axis=1, kind="stable")[:, :count]
-        return [
-            [Choice(self.candidates[numbers[place]], float(own[place].clip(0, 1))) for place in places]
-            for own, places in zip(shares, best, strict=True)
-        ]
+        return [list(islice(self._best_first(numbers, own), count)) for own in shares]
+
+    def _best_first(self, numbers: np.ndarray, shares: np.ndarray) -> Iterator[Choice]:
+        """Give these candidates in order. Of those that differ only in case or punctuation, give the commonest."""
+        given = set()
+        for place in np.argsort(-shares, kind="stable"):
+            text = self.candidates[numbers[place]]
+            if (words := tuple(tokenize(text))) not in given:
+                given.add(words)
+                yield Choice(text, float(shares[place].clip(0, 1)))
 
     @cached_property
     def _candidate_vectors(self) -> sparse.csr_array:
@@ -145,8 +154,8 @@ class CiderRegression:
     def _keys(self, vectors: np.ndarray) -> np.ndarray:
         """Standardise each channel, and give each image's vector a length of 1."""
         mean, spread = self._arrays["mean"], self._arrays["spread"]
-        if vectors.shape[1:] != mean.shape:
-            raise DataError(f"expected embeddings of the shape (images, {len(mean)}), not {vectors.shape}.")
+        if vectors.shape[1:] != mean.shape or not np.isfinite(vectors).all():
+            raise DataError(f"expected finite embeddings of the shape (images, {len(mean)}), not {vectors.shape}.")
         standard = (vectors - mean) / spread
         return standard / np.linalg.norm(standard, axis=1, keepdims=True).clip(min=1e-12)
 

@@ -42,8 +42,9 @@ class Consensus(Search):
         **limits: Any,
     ) -> None:
         super().__init__(**limits)
-        if not (1 <= n_best <= candidates <= _MAX_CANDIDATES and vote_temperature > 0):
-            raise ValueError(f"expected 1 <= n_best <= candidates <= {_MAX_CANDIDATES} and vote_temperature > 0.")
+        _check_counts(n_best, candidates)
+        if vote_temperature <= 0:
+            raise ValueError(f"expected vote_temperature > 0, not {vote_temperature}.")
         self.beam = BeamSearch(candidates, length_penalty, n_best=candidates, **limits)
         self.vote_temperature, self.n_best = vote_temperature, n_best
 
@@ -116,8 +117,7 @@ class Rerank(Search):
         self, vocabulary: Vocabulary, candidates: int = 8, length_penalty: float = 0.0, n_best: int = 1, **limits: Any
     ) -> None:
         super().__init__(vocabulary=vocabulary, **limits)
-        if not 1 <= n_best <= candidates <= _MAX_CANDIDATES:
-            raise ValueError(f"expected 1 <= n_best <= candidates <= {_MAX_CANDIDATES}.")
+        _check_counts(n_best, candidates)
         self.beam = BeamSearch(candidates, length_penalty, n_best=candidates, vocabulary=vocabulary, **limits)
         self.n_best = n_best
 
@@ -133,6 +133,11 @@ class Rerank(Search):
 def _agreement(words: np.ndarray, frequency: DocumentFrequency | None = None) -> Tensor:
     """Give the CIDEr-D of each caption against each other. With no ``frequency``, all n-grams weigh the same."""
     return torch.from_numpy(cider_d(words[:, None], words[None], norms(words, frequency)[None], frequency))
+
+
+def _check_counts(n_best: int, candidates: int) -> None:
+    if not 1 <= n_best <= candidates <= _MAX_CANDIDATES:
+        raise ValueError(f"expected 1 <= n_best <= candidates <= {_MAX_CANDIDATES}, not {n_best} and {candidates}.")
 
 
 def _best(candidates: Hypotheses, scores: Tensor, count: int) -> Hypotheses:

@@ -27,7 +27,7 @@ class Retrieval(Search):
         n_best: How many captions to give for an image.
         max_length: Only captions of up to this many words are chosen.
         min_length: Only captions of at least this many words are chosen.
-        prefix: Only captions that begin with these words are chosen, in any letter case.
+        prefix: Only captions that begin with this text are chosen, in any letter case.
     """
 
     needs_regression, uses_decoder = True, False
@@ -52,9 +52,9 @@ class Retrieval(Search):
                 raise ValueError("no training caption has that prefix and length, and this model writes no other.")
 
     def _fits(self, text: str, prefix: str) -> bool:
-        start = prefix.casefold().split()
+        start, whole = (" ".join(each.casefold().split()) for each in (prefix, text))
         words = len(self.vocabulary.word_spans(self.vocabulary.encode(text)))
-        return self.min_length <= words <= self.max_length and text.casefold().split()[: len(start)] == start
+        return self.min_length <= words <= self.max_length and whole.startswith(start)
 
     def __call__(self, decoder: Decoder, visual: Visual) -> Hypotheses:
         assert self.regression is not None

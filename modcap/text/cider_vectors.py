@@ -39,6 +39,7 @@ class CiderVectors:
 
     Args:
         references: Each image's captions. They are also the corpus that weighs the n-grams.
+        least_idf: The least weight of an n-gram. In CIDEr-D, one that every image has weighs 0.
 
     Attributes:
         of_images: ``(images, columns)``, the mean of each image's references.
@@ -46,8 +47,8 @@ class CiderVectors:
         frequency: The document frequency of the n-grams of those numbers.
     """
 
-    def __init__(self, references: Sequence[Sequence[str]]) -> None:
-        self.words = ScoredWords(None)
+    def __init__(self, references: Sequence[Sequence[str]], least_idf: float = 0.0) -> None:
+        self.words, self._least_idf = ScoredWords(None), least_idf
         place = {text: number for number, text in enumerate(dict.fromkeys(chain(*references)))}
         captions = self._numbered(list(place))
         self.frequency = DocumentFrequency(
@@ -95,8 +96,9 @@ class CiderVectors:
             in_caption = _hashed(hashes[places], owners[places])
             _, first, run, counts = np.unique(in_caption, return_index=True, return_inverse=True, return_counts=True)
             occurrence, count = np.arange(len(places)) - first[run], counts[run]
-            norms = np.sqrt(np.bincount(owners[places], idf[places] ** 2 * count))
-            weight = idf[places] / np.maximum(norms[owners[places]], 1e-300)
+            own_idf = idf[places].clip(min=self._least_idf)
+            norms = np.sqrt(np.bincount(owners[places], own_idf**2 * count))
+            weight = own_idf / np.maximum(norms[owners[places]], 1e-300)
             orders.append(_Terms(owners[places], _hashed(hashes[places], -1 - occurrence), weight, count))
         return _Terms(*map(np.concatenate, zip(*orders, strict=True)))
 

@@ -51,6 +51,8 @@ def test_a_prefix_chooses_among_the_captions_that_have_it(run, scenes):
     texts = [each.text for each in (best, *best.alternatives)]
     assert len(set(texts)) == 3
     assert all(text.startswith("Three ") for text in texts)
+    before_comma = best.text.partition(",")[0]
+    assert captioner.caption([scenes.test[0].image], prefix=before_comma)[0].text == best.text
     with pytest.raises(ModcapError, match="no training caption has that prefix"):
         captioner.caption(scenes.test[0].image, prefix="Zebras")
 

@@ -70,7 +70,21 @@ def test_an_image_between_two_kinds_gets_less_confidence_and_a_short_caption_doe
 def test_copies_and_a_single_image_can_be_fitted():
     for count in (1, 6):
         fitted = CiderRegression.fit(np.ones((count, 4)), [["A boat."]] * count)
-        assert fitted.choose(np.zeros((1, 4))) == [[("A boat.", 0)]]
+        assert fitted.choose(np.zeros((1, 4)))[0][0].text == "A boat."
+
+
+def test_a_caption_that_is_part_of_every_other_can_win():
+    vectors, captions = examples(50, 0.2)
+    flaws = dict(zip(KINDS, ["", " with a crack", " with dust", " in snow", " in shade"], strict=True))
+    fitted = CiderRegression.fit(vectors, [[f"A solar panel{flaws[kind]}."] for (kind,) in captions])
+    chosen = [best for (best,) in fitted.choose(np.eye(5, 12))]
+    assert [best.text for best in chosen] == [f"A solar panel{flaw}." for flaw in flaws.values()]
+    assert min(best.confidence for best in chosen) > 0.9
+
+
+def test_runners_up_differ_in_their_words():
+    fitted = CiderRegression.fit(np.eye(4), [["a red roof"], ["A red roof."], ["A red roof."], ["A boat."]])
+    assert [choice.text for choice in fitted.choose(np.eye(4)[:1], 3)[0]] == ["A red roof.", "A boat."]
 
 
 def test_past_the_limit_on_candidates_the_shared_captions_stay(monkeypatch):
