@@ -9,7 +9,7 @@ from modcap.data.batches import Batches
 from modcap.data.features import in_fp32, stored_features
 from modcap.data.images.picture import read_ahead
 from modcap.data.records import Record
-from modcap.inference.backends.model import ModelBackend, decode
+from modcap.inference.backends.model import ModelBackend
 from modcap.inference.types import Caption
 from modcap.models.caption import CaptionModel
 from modcap.models.siglip import image_text
@@ -48,7 +48,7 @@ def with_live_features(model: CaptionModel, batch: Batch) -> Batch:
 def caption_batch(backend: ModelBackend, batch: Batch, attention: bool = False) -> list[Caption]:
     visual = with_live_features(backend.model, batch).visual
     search = backend.build_search(backend.search)
-    return decode(backend.model.encoder, backend.model.decoder, backend.vocabulary, search, visual, attention)
+    return backend.decode(backend.model.decoder, search, visual, attention)
 
 
 @torch.no_grad()

@@ -23,7 +23,6 @@ from modcap.engine.plan import variant_key
 from modcap.engine.run_folder import RunFolder
 from modcap.engine.tasks.caption import CaptionerTask
 from modcap.errors import ConfigError
-from modcap.inference.backends.model import with_class_names
 from modcap.inference.types import Attention, Caption
 from modcap.metrics.predictions import write_predictions
 from modcap.metrics.published_scores import published_scores
@@ -48,18 +47,10 @@ def finish(stage: Stage, run: RunFolder, device: torch.device, started: float, p
         if not pooled:
             _warn_if_small(split, len(stage.splits[split]))
         results[split] = score(run, config, stage.splits, split, device, run.predictions(split), split == shown)
-    results[shown] = _with_class_names(results[shown], run)
     if pooled:
         _write_captions(run.captions, results[shown].captions)
     effort = {"minutes": (time.monotonic() - started) / 60, "hardware": hardware(device)}
     _write_results(stage, run, results, effort)
-
-
-def _with_class_names(result: Scored, run: RunFolder) -> Scored:
-    if not any(caption.attention and caption.attention.labels for caption in result.captions):
-        return result
-    model = ModelFolder(run.model).model()
-    return result._replace(captions=tuple(with_class_names(caption, model) for caption in result.captions))
 
 
 def _warn_if_small(split: str, images: int) -> None:

@@ -1,7 +1,7 @@
 """The backend of modcap's own models: backbones, an encoder, a decoder and a search."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -143,10 +143,7 @@ class ModelBackend(Backend):
                 visual = visual.merge(as_stored(seen) if backbone in self.model.frozen_backbones() else seen)
             if needs_embedding(call.search):
                 visual = visual.merge(self._siglip().see([each.pixels[-1] for each in inputs]))
-            captions = decode(
-                self.model.encoder, call.decoder, self.vocabulary, call.search, visual, call.options.attention
-            )
-        captions = [with_class_names(caption, self.model) for caption in captions]
+            captions = self.decode(call.decoder, call.search, visual, call.options.attention)
         if self.outlier_detector:
             flags = zip(captions, self.outlier_detector.unfamiliar(visual), inputs, strict=True)
             captions = [replace(caption, unfamiliar=is_far or each.is_blank) for caption, is_far, each in flags]
@@ -154,6 +151,11 @@ class ModelBackend(Backend):
             vectors = zip(captions, summaries(visual).numpy(), strict=True)
             captions = [replace(caption, embedding=vector) for caption, vector in vectors]
         return captions
+
+    def decode(self, decoder: Decoder, search: Search, visual: Visual, attention: bool) -> list[Caption]:
+        """Caption the backbones' features, whether live or stored, with this model's words and class names."""
+        class_names = self.model.backbones()[-1].class_names
+        return decode(self.model.encoder, decoder, self.vocabulary, search, visual, attention, class_names)
 
     def _siglip(self) -> ImageText:
         """Give SigLIP, which runs in fp32 whatever the model's precision, as it does for the score."""
@@ -167,7 +169,13 @@ def _is_blank(pixels: Tensor) -> bool:
 
 @torch.no_grad()
 def decode(
-    encoder: nn.Module, decoder: Decoder, vocabulary: Vocabulary, search: Search, visual: Visual, attention: bool
+    encoder: nn.Module,
+    decoder: Decoder,
+    vocabulary: Vocabulary,
+    search: Search,
+    visual: Visual,
+    attention: bool,
+    class_names: Sequence[str] = (),
 ) -> list[Caption]:
     """Turn the backbones' features into captions, as users get them."""
     encoded = encoder(visual)
@@ -188,7 +196,7 @@ def decode(
         if weights is not None:
             spans = vocabulary.word_spans(own_tokens[0])
             by_word = [weights[image, span.start : span.stop].mean(dim=0) for span in spans]
-            looked = _attention(torch.stack(by_word) if by_word else weights[image, :0], visual, image)
+            looked = _attention(torch.stack(by_word) if by_word else weights[image, :0], visual, image, class_names)
         captions.append(replace(best, alternatives=tuple(other for other in others if other.text), attention=looked))
     return captions
 
@@ -208,7 +216,7 @@ def _caption(vocabulary: Vocabulary, tokens: list[int], log_prob: float, prefix:
     return Caption(text, math.exp(log_prob / (len(words) + 1)), words=tuple(words))
 
 
-def _attention(weights: Tensor, visual: Visual, image: int) -> Attention:
+def _attention(weights: Tensor, visual: Visual, image: int, class_names: Sequence[str]) -> Attention:
     """Split one image's ``(words, cells + regions)`` weights into its grid and its real regions."""
     values, cells = weights.float().cpu().numpy(), visual.height * visual.width
     grid = values[:, :cells].reshape(-1, visual.height, visual.width) if cells else None
@@ -216,15 +224,7 @@ def _attention(weights: Tensor, visual: Visual, image: int) -> Attention:
         return Attention(grid, values[:, :0], np.zeros((0, 4)))
     real = visual.mask[image].cpu().numpy()
     boxes = visual.boxes[image].float().cpu().numpy()[real]
-    labels = () if visual.labels is None else tuple(map(str, visual.labels[image].long().cpu().numpy()[real]))
+    numbers = [] if visual.labels is None else visual.labels[image].long().cpu().numpy()[real].tolist()
+    labels = tuple(class_names[number] if 0 <= number < len(class_names) else str(number) for number in numbers)
     scores = None if visual.scores is None else visual.scores[image].float().cpu().numpy()[real]
     return Attention(grid, values[:, cells:][:, real], boxes, labels, scores)
-
-
-def with_class_names(caption: Caption, model: CaptionModel) -> Caption:
-    """Replace the class numbers that ``decode`` puts in a caption's attention by the detector's names for them."""
-    if caption.attention is None:
-        return caption
-    names = {str(number): name for number, name in enumerate(model.backbones()[-1].class_names)}
-    labels = tuple(names.get(number, number) for number in caption.attention.labels)
-    return replace(caption, attention=caption.attention._replace(labels=labels))
