@@ -10,16 +10,18 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 import safetensors.numpy
-from scipy import linalg, sparse
 
 from modcap.errors import DataError
 from modcap.text.cider import ORDERS
 from modcap.text.cider_vectors import CiderVectors
 from modcap.text.tokenizer import LENGTH_LIMIT, is_too_long, tokenize
+
+if TYPE_CHECKING:  # Every model imports this module, so SciPy waits until it is used.
+    from scipy.sparse import csr_array
 
 REGRESSION_FILE = "regression.safetensors"
 MAX_IMAGES = 150_000
@@ -133,7 +135,7 @@ class CiderRegression:
                 yield Choice(text, float(shares[place].clip(0, 1)))
 
     @cached_property
-    def _candidate_vectors(self) -> sparse.csr_array:
+    def _candidate_vectors(self) -> "csr_array":
         return self.cider.of_candidates(self.candidates)
 
     @cached_property
@@ -141,7 +143,7 @@ class CiderRegression:
         """A caption of one word has no longer n-grams, so it cannot score above 2.5. It must not lose for that."""
         return np.array([10 * np.clip(len(tokenize(text)), 1, ORDERS) / ORDERS for text in self.candidates])
 
-    def _expected(self, embeddings: Embeddings, vectors: sparse.csr_array) -> np.ndarray:
+    def _expected(self, embeddings: Embeddings, vectors: "csr_array") -> np.ndarray:
         keys, scores = self._keys(np.asarray(embeddings, np.float32)), []
         for first in range(0, len(keys), _IMAGES_AT_ONCE):
             likeness = _likeness(
@@ -205,6 +207,8 @@ def _best_kernel(keys: np.ndarray, scores: np.ndarray) -> Kernel:
 
     With ``G = (K + ridge I)^-1``, leaving out image ``i`` gives the residual ``(G scores)[i] / G[i, i]``.
     """
+    from scipy import linalg
+
     errors = {}
     for sharpness in _SHARPNESSES:
         values, basis = linalg.eigh(_likeness(keys, keys, sharpness), driver="evd")
@@ -222,6 +226,8 @@ def _solve(landmarks: np.ndarray, keys: np.ndarray, kernel: Kernel) -> np.ndarra
     It is ridge regression on features whose dot products approximate the kernel. If every image is a landmark, that
     is ``(K + ridge I)^-1``.
     """
+    from scipy import linalg
+
     identity = np.eye(len(landmarks), dtype=np.float32)
     root = linalg.cholesky(_likeness(landmarks, landmarks, kernel.sharpness) + _JITTER * identity, lower=True)
     features = linalg.solve_triangular(root, _likeness(keys, landmarks, kernel.sharpness).T, lower=True)

@@ -6,14 +6,16 @@ The penalty on length is a factor for each length that a reference has. So a col
 
 from collections.abc import Sequence
 from itertools import chain
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from modcap.text.cider import ORDERS, SIGMA, DocumentFrequency
 from modcap.text.scored_words import ScoredWords
 from modcap.text.vocabulary import PAD
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 _HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)
 
@@ -67,7 +69,7 @@ class CiderVectors:
         used = np.array([place[text] for text in chain(*references)])
         self.of_images = _sparse(1 / sizes[images], images, used, (len(references), len(place))) @ of_captions
 
-    def of_candidates(self, texts: Sequence[str]) -> sparse.csr_array:
+    def of_candidates(self, texts: Sequence[str]) -> "csr_array":
         """Give the vectors ``(texts, columns)`` of any captions. N-grams that no reference has need no column."""
         captions = self._numbered(texts)
         terms = self._terms(captions)
@@ -114,7 +116,7 @@ def _lengths(captions: Sequence[np.ndarray]) -> np.ndarray:
     return np.array([max(np.count_nonzero(caption != PAD) - 1, 0) for caption in captions])
 
 
-def _sparse(
-    values: np.ndarray | float, rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]
-) -> sparse.csr_array:
-    return sparse.csr_array((np.broadcast_to(values, rows.shape).astype(np.float32), (rows, columns)), shape)
+def _sparse(values: np.ndarray | float, rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> "csr_array":
+    from scipy.sparse import csr_array  # Every model imports this module, and few need SciPy.
+
+    return csr_array((np.broadcast_to(values, rows.shape).astype(np.float32), (rows, columns)), shape)
