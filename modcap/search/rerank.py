@@ -43,7 +43,7 @@ class Consensus(Search):
     ) -> None:
         super().__init__(**limits)
         _check_counts(n_best, candidates)
-        if vote_temperature <= 0:
+        if not vote_temperature > 0:  # NaN is refused too.
             raise ValueError(f"expected vote_temperature > 0, not {vote_temperature}.")
         self.beam = BeamSearch(candidates, length_penalty, n_best=candidates, **limits)
         self.vote_temperature, self.n_best = vote_temperature, n_best

@@ -72,3 +72,9 @@ def test_the_regression_gives_each_image_the_candidate_that_suits_it():
 
     assert said(0.85) == ["w7 w8 w9 w12", "w4 w5 w6", "w7 w8 w9 w12"]
     assert said(0) == ["w7 w8 w9 w10"] * 3
+
+
+@pytest.mark.parametrize("temperature", [0, -1, float("nan")])
+def test_a_vote_needs_a_positive_temperature(temperature):
+    with pytest.raises(ValueError, match="vote_temperature > 0"):
+        Consensus(vote_temperature=temperature)
