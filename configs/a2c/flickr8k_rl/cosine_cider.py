@@ -4,7 +4,5 @@ _base_ = ["../flickr8k.py"]
 rewards = [dict(type="CosineReward", network="@reward"), dict(type="CiderReward")]
 loss = dict(
     reward=dict(_delete_=True, type="WeightedSum", rewards="${rewards}", weights=[0.1, 1.0]),
-    gae_lambda=1.0,
-    center=True,
     xe_weight=0.0,
 )
