@@ -36,6 +36,7 @@ _EXTRAS = {
     "geo": ("rasterio", "pyogrio"),
     "heif": ("pillow_heif",),
     "hf": ("transformers", "peft"),
+    "onnx": ("onnxruntime", "onnx", "onnx_ir", "onnxscript"),
     "parquet": ("pyarrow",),
     "serve": ("fastapi", "fastapi_offline", "python_multipart", "uvicorn"),
 }

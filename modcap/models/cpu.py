@@ -37,7 +37,8 @@ def packs_weights(x: Tensor) -> bool:
 
     MKL, which torch's own products go to, lays its weights out again for each. With few rows, that is most of its time.
     """
-    return x.is_cpu and bool(torch.backends.mkldnn.enabled) and _compute_dtype(x) in _ONEDNN_DTYPES.get(_VECTORS, [])
+    is_enabled = torch.backends.mkldnn.enabled and not torch.compiler.is_compiling()  # ONNX has no oneDNN calls.
+    return x.is_cpu and bool(is_enabled) and _compute_dtype(x) in _ONEDNN_DTYPES.get(_VECTORS, [])
 
 
 def _uses_onednn(x: Tensor) -> bool:
