@@ -22,6 +22,10 @@ class ModelFolderError(ModcapError):
     """A model folder cannot be loaded."""
 
 
+class ExportError(ModcapError):
+    """A model cannot be written in the format that was asked for."""
+
+
 class PluginError(ModcapError):
     """A plugin cannot be imported, or takes a name that is in use."""
 

@@ -57,6 +57,21 @@ class Choice(NamedTuple):
     confidence: float
 
 
+class CandidateTable(NamedTuple):
+    """Holds all that ``choose`` needs as dense arrays, for an export.
+
+    Attributes:
+        shares: ``(landmarks, captions)``. An image's likeness to the ``landmarks``, times this, ranks the ``captions``.
+    """
+
+    mean: np.ndarray
+    spread: np.ndarray
+    landmarks: np.ndarray
+    sharpness: float
+    shares: np.ndarray
+    captions: list[str]
+
+
 class CiderRegression:
     """Predicts the CIDEr-D that any caption would score for an image. Make one with ``fit``.
 
@@ -125,6 +140,20 @@ class CiderRegression:
         shares = (self._expected(embeddings, self._candidate_vectors) / self._highest_scores)[:, numbers]
         return [list(islice(self._best_first(numbers, own), count)) for own in shares]
 
+    def table(self, allowed: np.ndarray | None = None) -> CandidateTable:
+        """Work out each landmark's part in each candidate's score. ``allowed`` is as in ``choose``."""
+        commonest: dict[tuple[str, ...], int] = {}
+        for number, text in enumerate(self.candidates):
+            if allowed is None or allowed[number]:
+                commonest.setdefault(tuple(tokenize(text)), number)
+        numbers, solution = list(commonest.values()), self._arrays["solution"]
+        vectors, batches = self._candidate_vectors[numbers], range(_IMAGES_AT_ONCE, len(solution), _IMAGES_AT_ONCE)
+        scores = np.concatenate([self._weighted(weights, vectors) for weights in np.split(solution, batches)])
+        shares = (scores / self._highest_scores[numbers]).astype(np.float32)
+        mean, spread, landmarks = (self._arrays[name] for name in ("mean", "spread", "landmarks"))
+        captions = [self.candidates[number] for number in numbers]
+        return CandidateTable(mean, spread, landmarks, self.kernel.sharpness, shares, captions)
+
     def _best_first(self, numbers: np.ndarray, shares: np.ndarray) -> Iterator[Choice]:
         """Give these candidates in order. Of those that differ only in case or punctuation, give the commonest."""
         given = set()
@@ -149,9 +178,12 @@ class CiderRegression:
             likeness = _likeness(
                 keys[first : first + _IMAGES_AT_ONCE], self._arrays["landmarks"], self.kernel.sharpness
             )
-            references = self.cider.of_images.T @ (likeness @ self._arrays["solution"]).T
-            scores.append((vectors @ references).T)
+            scores.append(self._weighted(likeness @ self._arrays["solution"], vectors))
         return np.concatenate(scores)
+
+    def _weighted(self, weights: np.ndarray, vectors: "csr_array") -> np.ndarray:
+        """Sum each text's CIDEr-D over the training images, by each row of ``weights``: ``(rows, texts)``."""
+        return (vectors @ (self.cider.of_images.T @ weights.T)).T
 
     def _keys(self, vectors: np.ndarray) -> np.ndarray:
         """Standardise each channel, and give each image's vector a length of 1."""

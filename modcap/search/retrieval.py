@@ -7,7 +7,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from modcap.models.decoders.base import Decoder
-from modcap.models.regression import CiderRegression
+from modcap.models.regression import CandidateTable, CiderRegression
 from modcap.registry import SEARCHES
 from modcap.search.base import MAX_LENGTH, Hypotheses, Search
 from modcap.structures import Visual
@@ -55,6 +55,12 @@ class Retrieval(Search):
         start, whole = (" ".join(each.casefold().split()) for each in (prefix, text))
         words = len(self.vocabulary.word_spans(self.vocabulary.encode(text)))
         return self.min_length <= words <= self.max_length and whole.startswith(start)
+
+    def table(self) -> CandidateTable:
+        """Give the regression as a table of the captions that this search may choose, spelt as it gives them."""
+        assert self.regression is not None
+        table, vocabulary = self.regression.table(self._allowed), self.vocabulary
+        return table._replace(captions=[vocabulary.decode(vocabulary.encode(text)) for text in table.captions])
 
     def __call__(self, decoder: Decoder, visual: Visual) -> Hypotheses:
         assert self.regression is not None

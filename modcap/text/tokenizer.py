@@ -10,7 +10,7 @@ _MAX_WORDS = 200
 _MAX_CHARACTERS = 10_000
 LENGTH_LIMIT = f"{_MAX_WORDS} words or {_MAX_CHARACTERS:,} characters"
 
-_ABBREVIATIONS = (
+ABBREVIATIONS = (
     "mr|mrs|ms|dr|prof|jr|sr|st|ave|blvd|rd|mt|ft|vs|etc|inc|co|corp|ltd|bros|dept|bldg"
     "|jan|feb|apr|aug|sept|oct|nov|dec|calif|fla|ky"
 )
@@ -20,7 +20,7 @@ _CLITIC = rf"(?:n't|'(?:s|d|m|re|ve|ll))(?!{_CHARACTER})"
 _TOKEN = regex.compile(
     rf"""
       (?<!\S)-[lr][rsc]b-                                   # a bracket that was tokenised before
-    | (?:{_ABBREVIATIONS}|[a-z](?:\.[a-z])+)\.(?!{_LETTER})  # st.  t.v.
+    | (?:{ABBREVIATIONS}|[a-z](?:\.[a-z])+)\.(?!{_LETTER})  # st.  t.v.
     | [a-z]\.(?!{_LETTER}|\s*\Z)                            # an initial, but not a caption's last letter
     | \d*(?:[.:,]\d+)+(?:-{_CHARACTER}+)*                   # 12:30  1,000  2.5-inch
     | {_CLITIC} | 'n'

@@ -6,12 +6,12 @@ It never may if the path is one of the command's inputs, or a file of a model or
 
 import os
 import re
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from modcap.errors import ConfigError, DataError
-from modcap.utils.files import atomic, cache_dir, content_digest, digest, read_json
+from modcap.utils.files import atomic, cache_dir, content_digest, digest, move_into, read_json, remove
 
 # What a run keeps in its folder. The last five are folders.
 _RUN_NAMES = re.compile(
@@ -53,6 +53,18 @@ def check_may_write(
     check_folder(path.resolve().parent, f"{flag} {path}")
 
 
+def check_may_fill(folder: Path, names: Collection[str], flag: str, overwrite: bool) -> None:
+    """Refuse, before any work, a folder in which files of these ``names`` must not or cannot be written."""
+    for place in (folder.resolve(), *folder.resolve().parents):
+        if owner := f"the model {place}" if is_model_folder(place) else owner_of(place):
+            raise ConfigError(f"{flag} {folder} belongs to {owner}. Name a new folder.")
+    check_folder(folder, f"{flag} {folder}")
+    for file in (folder / name for name in names):
+        # An export that nobody has changed may be replaced, although it is a model.
+        if not (file.is_file() and os.path.exists(_receipt(file))):  # noqa: PTH110 - Path.exists can raise.
+            check_may_write(file, flag, overwrite)
+
+
 def check_folder(folder: Path, what: str) -> None:
     """Refuse a folder that can be neither written nor made."""
     nearest = next(place for place in (folder, *folder.absolute().parents) if place.exists())
@@ -73,6 +85,30 @@ def output_file(path: Path) -> Iterator[Path]:
     with atomic(path) as partial:
         yield partial
     keep_receipt(path)
+
+
+@contextmanager
+def output_folder(folder: Path, names: Collection[str]) -> Iterator[Path]:
+    """Give a temporary folder, whose files take the place of those ``names`` in ``folder`` once all are whole.
+
+    Files of other names stay. The old files go before any new one comes, so that two versions are never mixed.
+    """
+    folder = folder.resolve()
+    if not folder.exists():
+        with atomic(folder) as partial:
+            partial.mkdir()
+            yield partial
+    else:
+        with atomic(finished := folder / ".new-files") as partial:
+            remove(finished)
+            partial.mkdir()
+            yield partial
+        for name in names:
+            remove(folder / name)
+        move_into(finished, folder)
+    for name in names:
+        if (folder / name).exists():
+            keep_receipt(folder / name)
 
 
 def keep_receipt(path: Path) -> None:
