@@ -42,6 +42,7 @@ _EXTRAS = {
     "hf": ("transformers", "peft"),
     "onnx": ("onnxruntime", "onnx", "onnx_ir", "onnxscript"),
     "parquet": ("pyarrow",),
+    "raw": ("rawpy",),
     "serve": ("fastapi", "fastapi_offline", "python_multipart", "uvicorn"),
 }
 

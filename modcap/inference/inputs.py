@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from modcap.data.images.picture import SUFFIXES, walk_images
+from modcap.data.images.picture import PAIRED_RAW, SUFFIXES, walk_images
+from modcap.data.images.raw import raw_pairs
 from modcap.errors import ConfigError, DataError, summarize
 from modcap.utils.console import log
 from modcap.utils.files import typed_paths
@@ -41,6 +42,10 @@ def find_inputs(names: Sequence[str], files_from: str | None) -> Inputs:
         else:
             inputs.files.append(str(path))
             inputs.folders.add(absolute(path.parent))
+    paired = raw_pairs(map(Path, inputs.files))  # As a wildcard or a list gives them.
+    if paired:
+        passed_over[PAIRED_RAW] += len(paired)
+        inputs.files[:] = [file for file in inputs.files if Path(file) not in paired]
     if passed_over:
         log(_passed_over(passed_over))
     return inputs

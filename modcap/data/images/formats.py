@@ -20,6 +20,7 @@ from PIL import ExifTags, Image, ImageFile, ImageOps
 from PIL import TiffImagePlugin as tiff
 
 from modcap.data.images.rasters import RasterReader, open_raster
+from modcap.data.images.raw import is_raw, open_preview
 from modcap.data.images.reader import NO_WINDOW, Alpha, Reader
 from modcap.data.images.rendering import Rendering
 from modcap.data.images.windows import Frame, Window
@@ -218,6 +219,8 @@ def _file_reader(file: Path | io.BytesIO, stack: ExitStack, whole: bool) -> Read
     suffix = path.suffix.lower() if path else ""
     if suffix in RASTER_SUFFIXES:  # Some have no header, and Pillow could take their numbers for one.
         return _raster_reader(file, stack)
+    if path and is_raw(path):
+        return PillowReader(stack.enter_context(open_preview(path)))
     stream: IO[bytes] = stack.enter_context(file.open("rb")) if isinstance(file, Path) else file
     start = stream.read(12)
     driver = next((name for name, starts in _DRIVERS.items() if start.startswith(starts)), None)

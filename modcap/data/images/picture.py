@@ -17,6 +17,7 @@ from PIL import Image
 
 from modcap.data.images import formats
 from modcap.data.images.formats import MAX_PIXELS, PIXEL_LIMIT, REDUCTION, TOO_LARGE, open_image
+from modcap.data.images.raw import RAW_SUFFIXES, raw_pairs
 from modcap.data.images.reader import Alpha, Reader
 from modcap.data.images.rendering import Rendering, valid_share
 from modcap.errors import DataError, MissingExtraError, ModcapError
@@ -30,7 +31,8 @@ T = TypeVar("T")
 ImageSource = Union[str, Path, bytes, Image.Image, np.ndarray, "Tensor"]
 # Raise it when a fix makes the same files give other pictures or features. That outdates the whole cache.
 DATA_REVISION = 2
-SUFFIXES = formats.PILLOW_SUFFIXES | formats.HEIF_SUFFIXES | formats.RASTER_SUFFIXES
+SUFFIXES = formats.PILLOW_SUFFIXES | formats.HEIF_SUFFIXES | formats.RASTER_SUFFIXES | RAW_SUFFIXES
+PAIRED_RAW = "RAW files whose JPEG stands for them"
 FIGURE_SUFFIX = ".attention.png"
 FURTHER_PAGES = "has further pages or frames. Only the first is read."
 TRANSLUCENT = "is mostly translucent. If its band 4 is data such as near-infrared, give --bands 1,2,3."
@@ -189,7 +191,8 @@ def find_images(path: Path) -> list[Path]:
 def walk_images(root: Path, passed_over: Counter[str]) -> Iterator[Path]:
     """Yield the images under ``root`` in order, hidden files aside. ``passed_over`` counts the rest by kind.
 
-    Hidden and system folders are not searched, unless ``root`` is one or lies in one.
+    Hidden and system folders are not searched, unless ``root`` is one or lies in one. A RAW file and its JPEG are one
+    photograph, which is given as the JPEG.
     Links to folders are followed, unless they lead to what is searched anyway. A folder that cannot be listed is
     given as if it were an image, so that it fails by name.
     """
@@ -201,8 +204,9 @@ def walk_images(root: Path, passed_over: Counter[str]) -> Iterator[Path]:
         except OSError:
             yield folder
             return
-        for entry in entries:
-            path = folder / entry.name
+        paths = [folder / entry.name for entry in entries]
+        paired = raw_pairs(paths)
+        for entry, path in zip(entries, paths, strict=True):
             is_link = entry.is_symlink() and os.path.isdir(entry)  # noqa: PTH112 - Path.is_dir can raise.
             is_folder = is_link or entry.is_dir(follow_symlinks=False)
             if is_folder and _is_system_folder(path):
@@ -220,6 +224,8 @@ def walk_images(root: Path, passed_over: Counter[str]) -> Iterator[Path]:
                 continue
             elif entry.name.endswith(FIGURE_SUFFIX):
                 passed_over["attention figures"] += 1
+            elif path in paired:
+                passed_over[PAIRED_RAW] += 1
             elif path.suffix.lower() in SUFFIXES:
                 yield path
             else:

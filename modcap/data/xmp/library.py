@@ -1,0 +1,290 @@
+"""Reads a photograph's description, and merges a caption and keywords into its sidecars or into the file itself.
+
+A file that modcap writes also gets ``modcap:Wrote``, with a hash of each text that was written. Any other text is a
+person's, so a caption becomes theirs as soon as they edit it.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple, Self
+from xml.parsers import expat
+
+from modcap.data.images.digest import has_separable_metadata, is_same_picture
+from modcap.data.images.raw import is_raw
+from modcap.data.records import folded
+from modcap.data.xmp.exiftool import Assignment, ExifTool, Tags
+from modcap.data.xmp.replacing import Stamp, check_replaceable, remove_leftovers, replacing, stamp
+from modcap.data.xmp.sidecars import Folder
+from modcap.errors import DataError
+from modcap.utils.files import digest
+
+ALT_TEXT_LIMIT = 250  # IPTC's, in characters.
+
+_DESCRIPTION, _ALT_TEXT = "XMP-dc:Description", "XMP-iptcCore:AltTextAccessibility"
+_KEYWORDS, _OLD_KEYWORDS, _WROTE = "XMP-dc:Subject", "IPTC:Keywords", "XMP-modcap:Wrote"
+_TAKEN, _CREDENTIALS = "ExifIFD:DateTimeOriginal", "JUMBF:JUMDLabel"
+_RATINGS = ("XMP-xmp:Rating", "XMP-xmp:Label")
+# Where programs keep a description, in order of preference. Each may be followed by a language, as in "-de".
+_DESCRIPTIONS = (
+    *(_DESCRIPTION, "XMP-tiff:ImageDescription", "IPTC:Caption-Abstract", "IFD0:ImageDescription"),
+    "PNG:Description",
+)
+_READ = (*(f"{tag}*" for tag in _DESCRIPTIONS), _ALT_TEXT, _KEYWORDS, _OLD_KEYWORDS, _WROTE, _TAKEN, _CREDENTIALS)
+# What cameras and programs put there by themselves.
+_BOILERPLATE = re.compile(
+    r"[A-Z <]*DIGITAL (STILL )?CAMERA[A-Z >]*|KODAK Digital Still Camera|SONY DSC|SAMSUNG( CSC| CAMERA PICTURES)?"
+    r"|DCIM[\\/]\S+|Exif_JPEG_\w+|default|dav|cof|sdr|hdr|rhdr|mde|btr|oznor|Created with GIMP"
+    r'|\{"shape": .*\}|ImageJ=.*|<\?xml .*',
+    re.DOTALL,
+)
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+class Description(NamedTuple):
+    """A photograph's description.
+
+    Attributes:
+        file: The sidecar or the image that holds it.
+        is_generated: Whether modcap wrote it, and nobody has changed it since.
+    """
+
+    text: str
+    file: Path
+    is_generated: bool
+
+
+class Metadata(NamedTuple):
+    """What one sidecar or image held when it was read. ``image`` is the file that it describes."""
+
+    file: Path
+    image: Path
+    stamp: Stamp
+    tags: Tags
+
+    @property
+    def is_sidecar(self) -> bool:
+        return self.file != self.image
+
+    @property
+    def hashes(self) -> list[str]:
+        return self.text(_WROTE).split()
+
+    def text(self, tag: str) -> str:
+        return _clean(" ".join(self.tags.get(tag, [])))
+
+    def wrote(self, text: str) -> bool:
+        return _hash(text) in self.hashes
+
+    def descriptions(self) -> Iterator[Description]:
+        for name in _DESCRIPTIONS:
+            for tag in sorted(tag for tag in self.tags if tag == name or tag.startswith(f"{name}-")):
+                if (text := self.text(tag)) and (self.wrote(text) or not _BOILERPLATE.fullmatch(text)):
+                    yield Description(text, self.file, self.wrote(text))
+
+
+class Photograph(NamedTuple):
+    """An image with any RAW file of its own, and the metadata of them all. Sidecars come first."""
+
+    images: list[Path]
+    metadata: list[Metadata]
+
+    @property
+    def description(self) -> Description | None:
+        """The first description that a person wrote, or else one of modcap's."""
+        found = [description for each in self.metadata for description in each.descriptions()]
+        return min(found, key=lambda description: description.is_generated, default=None)
+
+    @property
+    def is_described_by_a_person(self) -> bool:
+        return self.description is not None and not self.description.is_generated
+
+
+class Library:
+    """Reads and writes photographs' metadata through one ExifTool process. One thread at a time may use it.
+
+    Each folder is listed once, so make a new library to see images that have come since. A file that cannot be read or
+    written raises a ``DataError``, and stays as it was.
+
+    Args:
+        purpose: What needs ExifTool, for the message that says how to install it.
+
+    Raises:
+        MissingExtraError: ExifTool is not installed.
+    """
+
+    def __init__(self, purpose: str = "reading XMP") -> None:
+        self._exiftool = ExifTool(purpose)
+        self._folders: dict[Path, Folder] = {}
+        self._tidied: set[Path] = set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._exiftool.close()
+
+    def files(self, image: Path) -> list[Path]:
+        """List the files that ``read`` would open. The description can change only when one of them does."""
+        with _named_errors(image, "read"):
+            return [file for file, _ in self._files(image)]
+
+    def read(self, image: Path) -> Photograph:
+        with _named_errors(image, "read"):
+            files = self._files(image)
+        images = [own for file, own in files if file == own]
+        return Photograph(images, [self._read(file, own) for file, own in files])
+
+    def places(self, photograph: Photograph, sidecar: bool, embed: bool) -> list[Metadata]:
+        """Give the files to write to. A RAW file, or one that cannot be embedded in, has only sidecars."""
+        places = []
+        for image in photograph.images:
+            *sidecars, own = (each for each in photograph.metadata if each.image == image)
+            with _named_errors(image, "read"):
+                embeds = embed and not is_raw(image) and has_separable_metadata(image)
+            if embeds:
+                places.append(own)
+            if sidecar or not embeds:
+                places += sidecars or [Metadata(self._folder(image).new_sidecar(image), image, (), {})]
+        return places
+
+    def merge(self, photograph: Photograph, place: Metadata, caption: str | None, keywords: Sequence[str] = ()) -> bool:
+        """Write a generated caption to one of the ``places``, add keywords, and tell whether that changed anything."""
+        changes, texts = [], []
+        if caption is not None and _clean(caption) != place.text(_DESCRIPTION):
+            changes = _describing(place, _clean(caption))
+            texts = [change.value for change in changes]
+        if added := _new_keywords(photograph, place, keywords):
+            changes += [Assignment(_KEYWORDS, keyword, "+=") for keyword in added]
+            texts += [_keyword_mark(keyword) for keyword in added]
+        if changes:
+            hashes = dict.fromkeys([*place.hashes, *map(_hash, texts)])
+            self._write(photograph, place, [*changes, Assignment(_WROTE, " ".join(hashes))])
+        return bool(changes)
+
+    def correct(self, photograph: Photograph, text: str) -> list[Path]:
+        """Write a person's description wherever the photograph has one, or else to a sidecar, and give those files.
+
+        An empty text deletes the description. A file that has changed since ``read`` is refused.
+        """
+        text = _clean(text)
+        described = {each.file for each in photograph.metadata if any(each.descriptions())}
+        places = [place for place in self.places(photograph, sidecar=True, embed=True) if place.file in described]
+        places = places or self.places(photograph, sidecar=True, embed=False)
+        for place in places:
+            self.check(photograph, place)
+        for place in places:
+            if changes := _describing(place, text):
+                hashes = [each for each in place.hashes if each != _hash(text)]
+                self._write(photograph, place, [*changes, Assignment(_WROTE, " ".join(hashes))])
+        return [place.file for place in places]
+
+    def check(self, photograph: Photograph, place: Metadata) -> None:
+        """Refuse a place that must not be written."""
+        with _named_errors(place.file, "written"):
+            check_replaceable(place.file)
+        if "c2pa" in place.text(_CREDENTIALS):
+            raise DataError(f"{place.file} has Content Credentials, which embedding would make invalid. Use --xmp.")
+        # Only minutes and seconds count, as a time zone may have been corrected in one file.
+        times = {each.text(_TAKEN)[14:19] for each in photograph.metadata if not each.is_sidecar} - {""}
+        if place.image != photograph.images[0] and len(times) > 1:
+            raise DataError(f"{place.image} was not taken when {photograph.images[0].name} was. Rename one.")
+
+    def _folder(self, file: Path) -> Folder:
+        if file.parent not in self._folders:
+            self._folders[file.parent] = Folder(file.parent)
+        return self._folders[file.parent]
+
+    def _files(self, image: Path) -> list[tuple[Path, Path]]:
+        """List a photograph's sidecars and then its images, each with the image that it describes."""
+        folder = self._folder(image)
+        images = [image, *folder.raw_files(image)]
+        return [(sidecar, own) for own in images for sidecar in folder.sidecars(own)] + [(own, own) for own in images]
+
+    def _read(self, file: Path, image: Path) -> Metadata:
+        with _named_errors(file, "read"):
+            as_read, is_empty = stamp(file), not file.stat().st_size
+            if not file.is_file():  # ExifTool would search a folder, and wait for a pipe.
+                raise ValueError("it is no file")
+            if file != image and not is_empty:  # ExifTool would keep only what comes before the damage.
+                expat.ParserCreate().Parse(file.read_bytes().strip(b"\0"), True)
+            return Metadata(file, image, as_read, {} if is_empty else self._exiftool.read(file, [*_READ, *_RATINGS]))
+
+    def _write(self, photograph: Photograph, place: Metadata, changes: list[Assignment]) -> None:
+        self.check(photograph, place)
+        if place.file.parent not in self._tidied:
+            self._tidied.add(place.file.parent)
+            remove_leftovers(self._folder(place.file).files)
+        is_new = place.is_sidecar and not place.tags
+        if is_new:  # A program may read the sidecar in place of the image's own metadata.
+            (own,) = (each for each in photograph.metadata if each.file == place.image)
+            changes = [*changes, *(Assignment(tag, own.text(tag)) for tag in _RATINGS if own.text(tag))]
+        # Libraries sort images with no EXIF by their time of change, and notice a changed sidecar by it.
+        keep_time = not place.is_sidecar
+        with _named_errors(place.file, "written"), replacing(place.file, place.stamp, keep_time) as partial:
+            with partial.open("wb") as copy:
+                self._exiftool.write_copy(None if is_new else place.file, changes, copy)
+            if not place.is_sidecar and not is_same_picture(place.file, partial):
+                raise ValueError("it is damaged, or more than its metadata would change. Use --xmp")
+
+
+def alt_text(caption: str) -> str:
+    """Shorten a caption to IPTC's limit: to its first sentences, or else to its first words."""
+    if len(caption) <= ALT_TEXT_LIMIT:
+        return caption
+    if sentences := re.match(rf".{{{ALT_TEXT_LIMIT // 5},{ALT_TEXT_LIMIT - 1}}}([.!?](?=\s)|[。！？।])", caption, re.S):  # noqa: RUF001
+        return sentences[0]
+    words = re.match(rf".{{{ALT_TEXT_LIMIT // 2},{ALT_TEXT_LIMIT - 1}}}(?=\s)", caption, re.S)
+    return (words[0].rstrip() if words else caption[: ALT_TEXT_LIMIT - 1]) + "…"
+
+
+def _describing(place: Metadata, text: str) -> list[Assignment]:
+    """Set the description, and the alt text unless a person wrote one of its own. Other languages stay."""
+    old, old_alt = place.text(_DESCRIPTION), place.text(_ALT_TEXT)
+    if not text and not old:
+        return []
+    changes = [Assignment(f"{_DESCRIPTION}-x-default", text)]
+    if not old_alt or old_alt == alt_text(old) or place.wrote(old_alt):
+        changes.append(Assignment(f"{_ALT_TEXT}-x-default", alt_text(text)))
+    return changes
+
+
+def _new_keywords(photograph: Photograph, place: Metadata, keywords: Sequence[str]) -> list[str]:
+    """Give the keywords to add. One that modcap added before, and that a person has since taken out, stays out."""
+    present = place.tags.get(_KEYWORDS, [])
+    wanted = [keyword for keyword in map(_clean, keywords) if keyword and not place.wrote(_keyword_mark(keyword))]
+    if wanted and not present:  # A first list hides those that the image has in older places.
+        (own,) = (each for each in photograph.metadata if each.file == place.image)
+        wanted = [*own.tags.get(_KEYWORDS, own.tags.get(_OLD_KEYWORDS, [])), *wanted]
+    new: dict[str, str] = {}
+    for keyword in wanted:
+        new.setdefault(folded(keyword), keyword)
+    return [keyword for key, keyword in new.items() if key not in map(folded, present)]
+
+
+def _keyword_mark(keyword: str) -> str:
+    """Give the text that is hashed for a keyword, so that a description of that one word is not taken for modcap's."""
+    return f"\0{folded(keyword)}"
+
+
+def _hash(text: str) -> str:
+    return digest(text)[:10]
+
+
+def _clean(text: str) -> str:
+    """Give a text as it comes back from XML."""
+    return _NOT_IN_XML.sub(" ", re.sub(r"\r\n?", "\n", text)).strip()
+
+
+@contextmanager
+def _named_errors(file: Path, verb: str) -> Iterator[None]:
+    try:
+        yield
+    except expat.ExpatError as error:
+        raise DataError(f"{file} is damaged XML ({error}), and is left as it is. Mend it, or move it away.") from error
+    except (OSError, ValueError) as error:
+        raise DataError(f"{file} was not {verb}: {getattr(error, 'strerror', None) or error}.") from error
