@@ -42,6 +42,7 @@ class _Read(NamedTuple):
     place: Place | None
     input: Any
     preview: Image.Image | None
+    warnings: tuple[str, ...]
 
 
 class Captioner:
@@ -222,14 +223,15 @@ class Captioner:
         if not picture.valid_share:
             reason = "every pixel is transparent or has no data, so there is nothing to caption."
             return Result(key, DataError(f"{name}: {reason}"))
-        for subject, notes in ((str(key.file), item.notes), (name, picture.notes)):
+        warnings = list(picture.notes)
+        if picture.valid_share < MIN_VALID_SHARE:
+            warnings.append("is nearly all no-data pixels, which the model sees as black.")
+        if picture.path and picture.path.suffix.lower() not in _PHOTOGRAPHS and picture.pixels >= _VERY_LARGE:
+            warnings.append("is very large, and is shrunk to be captioned whole. For a raster, try --tile 256.")
+        for subject, notes in ((str(key.file), item.notes), (name, warnings)):
             for note in notes:
                 self._hint(subject, note, _NAMED_FILES if note == FURTHER_PAGES else 1)
-        if picture.valid_share < MIN_VALID_SHARE:
-            self._hint(name, "is nearly all no-data pixels, which the model sees as black.")
-        if picture.path and picture.path.suffix.lower() not in _PHOTOGRAPHS and picture.pixels >= _VERY_LARGE:
-            self._hint(name, "is very large, and is shrunk to be captioned whole. For a raster, try --tile 256.")
-        return _Read(key, item.place, ready, preview)
+        return _Read(key, item.place, ready, preview, tuple(warnings))
 
     def _caption(self, batch: list[_Read | Result], prepared: Any) -> list[Result]:
         inputs = {each.key: each.input for each in batch if isinstance(each, _Read)}
@@ -252,7 +254,7 @@ class Captioner:
             return Result(read.key, DataError(f"{read.key}: the model gave an empty caption."))
         if answer.unfamiliar:
             self._hint(str(read.key), "is unlike the model's training images. --confidence marks each image that is.")
-        return Result(read.key, replace(answer, preview=read.preview), read.place)
+        return Result(read.key, replace(answer, preview=read.preview, warnings=read.warnings), read.place)
 
     def _hint(self, name: str, hint: str, times: int = 1) -> None:
         """Give each hint only for the first image that it fits, or for the first few."""

@@ -49,6 +49,7 @@ class Caption:
         unfamiliar: Whether the image is unlike those that the model was trained on, which makes the caption a guess
             whatever its confidence. ``None`` if the model has no record of its training images.
         embedding: Given on request: the mean of the backbone's features, at unit length. It is near for similar images.
+        warnings: What a user should know of the picture, such as that it is blank. Each follows the image's name.
     """
 
     text: str
@@ -59,6 +60,7 @@ class Caption:
     words: tuple[str, ...] = field(default=(), compare=False, repr=False)
     unfamiliar: bool | None = None
     embedding: np.ndarray | None = field(default=None, compare=False, repr=False)
+    warnings: tuple[str, ...] = field(default=(), compare=False, repr=False)
 
 
 @dataclass(frozen=True)

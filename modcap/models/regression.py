@@ -89,6 +89,7 @@ class CiderRegression:
         embeddings: Embeddings,
         captions: Sequence[Sequence[str]],
         kernel: Kernel | None = None,
+        collection: Embeddings | None = None,
     ) -> Self:
         """Fit it to captioned images. To take in more captions, fit it again.
 
@@ -96,14 +97,16 @@ class CiderRegression:
             embeddings: One vector for each image, such as ``Caption.embedding``.
             captions: A list of one or more captions for each image.
             kernel: By default, the settings with the least leave-one-out error. Giving them is several times as quick.
+            collection: Embeddings of the whole collection, or of a sample, by which each channel is standardised. A
+                few captioned images are too few for that.
 
         Raises:
             ModcapError: The images and the captions do not pair up, or an image has no caption.
         """
         vectors = np.asarray(embeddings, np.float32)
         _check_examples(vectors, captions)
-        variance = vectors.var(axis=0)
-        arrays = {"mean": vectors.mean(axis=0), "spread": np.sqrt(variance + _VARIANCE_FLOOR * variance.mean() + 1e-12)}
+        mean, spread = mean_and_spread(vectors if collection is None else np.asarray(collection, np.float32))
+        arrays = {"mean": mean, "spread": spread}
         fitted = cls([list(own) for own in captions], kernel or Kernel(0, 0), arrays)
         keys, sample = fitted._keys(vectors), _evenly_spaced(len(vectors), _MAX_LANDMARKS)
         if kernel is None:
@@ -153,6 +156,10 @@ class CiderRegression:
         mean, spread, landmarks = (self._arrays[name] for name in ("mean", "spread", "landmarks"))
         captions = [self.candidates[number] for number in numbers]
         return CandidateTable(mean, spread, landmarks, self.kernel.sharpness, shares, captions)
+
+    def nearness(self, embeddings: Embeddings) -> np.ndarray:
+        """Give each image's cosine with the nearest training image, once both are standardised."""
+        return (self._keys(np.asarray(embeddings, np.float32)) @ self._arrays["landmarks"].T).max(axis=1)
 
     def _best_first(self, numbers: np.ndarray, shares: np.ndarray) -> Iterator[Choice]:
         """Give these candidates in order. Of those that differ only in case or punctuation, give the commonest."""
@@ -209,6 +216,12 @@ class CiderRegression:
         if arrays["solution"].shape != (len(arrays["landmarks"]), len(record["captions"])):
             raise ValueError("its captions do not fit its weights")
         return cls(record["captions"], Kernel(**record["kernel"]), arrays)
+
+
+def mean_and_spread(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give what standardises each channel of ``vectors``, ``(images, channels)``."""
+    variance = vectors.var(axis=0)
+    return vectors.mean(axis=0), np.sqrt(variance + _VARIANCE_FLOOR * variance.mean() + 1e-12)
 
 
 def _check_examples(vectors: np.ndarray, captions: Sequence[Sequence[str]]) -> None:

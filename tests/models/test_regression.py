@@ -108,3 +108,12 @@ def test_past_the_limit_on_candidates_the_shared_captions_stay(monkeypatch):
 def test_bad_examples_are_named(vectors, captions, message):
     with pytest.raises(ModcapError, match=message):
         CiderRegression.fit(vectors, captions)
+
+
+def test_the_collection_standardises_a_few_images_and_nearness_is_the_best_cosine():
+    (vectors, captions), kernel = examples(40), Kernel(2, 1)
+    known, new = keys(vectors[:3], vectors), keys(vectors[3:], vectors)
+    fitted = CiderRegression.fit(vectors[:3], captions[:3], kernel, collection=vectors)
+    expected = ridge_regression(known, cider(KINDS, captions[:3]), new, kernel)
+    np.testing.assert_allclose(fitted.expected(vectors[3:], KINDS), expected, atol=0.01)
+    np.testing.assert_allclose(fitted.nearness(vectors[3:]), (new @ known.T).max(axis=1), atol=1e-5)

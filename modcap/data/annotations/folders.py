@@ -15,6 +15,8 @@ from modcap.utils.files import read_text
 
 _SIDECAR_SUFFIXES = (".txt", ".caption")  # An image that has both takes the first.
 
+TextFiles = dict[tuple[str, str], list[Path]]
+
 
 def split_of(name: str) -> str | None:
     """Give the split that a folder or a shard is named for, if any."""
@@ -28,25 +30,19 @@ def read_sidecars(folder: Path, images: Path) -> list[Record]:
     """
     found = (image.relative_to(images) for image in walk_images(images, Counter()) if image != images)
     names = [name for name in found if not any(part.startswith(".") for part in name.parts)]  # As .ipynb_checkpoints.
-    texts = {parent: _text_files(folder / parent) for parent in dict.fromkeys(name.parent for name in names)}
+    texts = {parent: text_files(folder / parent) for parent in dict.fromkeys(name.parent for name in names)}
     records: list[Record] = []
     owners: dict[Path, Path] = {}
     unread: set[Path] = set()
     for name in names:
-        beside = texts[name.parent]
-        kinds = [
-            files
-            for suffix in _SIDECAR_SUFFIXES
-            if (files := beside.get((folded(name.name), suffix)) or beside.get((folded(name.stem), suffix)))
-        ]
-        fits = kinds[0] if kinds else []
-        unread.update(*kinds[1:])
+        sidecars, others = sidecars_of(name, texts[name.parent])
+        unread.update(others)
         captions = []
-        for sidecar in [file for file in fits if file.stem in (name.name, name.stem)] or fits:
+        for sidecar in sidecars:
             if (owner := owners.setdefault(sidecar, name)) != name:
                 in_full = name.name + sidecar.suffix
                 raise DataError(f"{sidecar} could belong to {owner.name} or {name.name}. Name it in full: {in_full}.")
-            captions += [line.strip() for line in read_text(sidecar).split("\n") if line.strip()]
+            captions += sidecar_captions(sidecar)
         records.append(Record(name.as_posix(), images / name, tuple(captions), split_of(name.parts[0])))
     if not owners:
         return []
@@ -58,7 +54,23 @@ def read_sidecars(folder: Path, images: Path) -> list[Record]:
     return records
 
 
-def _text_files(folder: Path) -> dict[tuple[str, str], list[Path]]:
+def sidecars_of(image: Path, beside: TextFiles) -> tuple[list[Path], list[Path]]:
+    """Give the files that hold an image's captions, and those that are passed over as it has a ``.txt`` too."""
+    kinds = [
+        files
+        for suffix in _SIDECAR_SUFFIXES
+        if (files := beside.get((folded(image.name), suffix)) or beside.get((folded(image.stem), suffix)))
+    ]
+    fits = kinds[0] if kinds else []
+    in_the_same_case = [file for file in fits if file.stem in (image.name, image.stem)]
+    return in_the_same_case or fits, [file for files in kinds[1:] for file in files]
+
+
+def sidecar_captions(sidecar: Path) -> list[str]:
+    return [line.strip() for line in read_text(sidecar).split("\n") if line.strip()]
+
+
+def text_files(folder: Path) -> TextFiles:
     """List the sidecar files in ``folder`` itself, by their stem and extension in any letter case."""
     found = defaultdict(list)
     for file in sorted(folder.glob("[!.]*")):

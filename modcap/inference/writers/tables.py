@@ -47,7 +47,7 @@ class CSV(Writer):
             file.write("\N{BYTE ORDER MARK}" if self.has_mark else "")
             table = csv.DictWriter(file, list(first))
             table.writeheader()
-            table.writerows({key: _as_text(value) for key, value in row.items()} for row in chain([first], rows))
+            table.writerows({key: as_text(value) for key, value in row.items()} for row in chain([first], rows))
 
 
 @WRITERS.register_module(".parquet")
@@ -95,7 +95,7 @@ def _encodable(text: str, encoding: str) -> str:
     return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
-def _as_text(value: Any) -> Any:
+def as_text(value: Any) -> Any:
     """Put a quote before a cell that starts like a formula, which a spreadsheet would run."""
     is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{value}" if is_formula else value
