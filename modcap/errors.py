@@ -37,7 +37,7 @@ class MissingExtraError(ConfigError):
 # The libraries that each extra brings, by their import names.
 _EXTRAS = {
     "det": ("mmdet", "mmcv"),
-    "geo": ("rasterio", "pyogrio"),
+    "geo": ("rasterio", "pyogrio", "shapely"),
     "heif": ("pillow_heif",),
     "hf": ("transformers", "peft"),
     "onnx": ("onnxruntime", "onnx", "onnx_ir", "onnxscript"),

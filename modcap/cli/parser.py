@@ -15,9 +15,9 @@ from modcap.errors import ConfigError
 _FLAGS = {"options": "--cfg-options"}  # As MMEngine's users know it.
 # What the help calls a flag's value, where its type does not say.
 _METAVARS = {
-    "FILE": ("data", "output", "files_from", "per_image", "db"),
+    "FILE": ("data", "output", "files_from", "per_image", "db", "keywords", "area", "polygons", "preview"),
     "DIR": ("images", "work_dir", "init_from", "sidecar", "show_attention"),
-    "PIXELS": ("tile", "overlap"),
+    "LENGTH": ("tile", "overlap"),
     "NAME": ("split", "metrics", "search", "device"),
     "COLUMN": ("group_by",),
     "ADDRESS": ("host",),

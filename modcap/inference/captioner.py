@@ -16,9 +16,12 @@ from modcap.data.images.formats import HEIF_SUFFIXES
 from modcap.data.images.picture import FURTHER_PAGES, ImageSource, Picture, is_one_image, named_errors, resize_longest
 from modcap.data.images.rendering import Rendering
 from modcap.data.images.windows import Window
+from modcap.data.polygons import read_layer
 from modcap.errors import ConfigError, DataError, ModcapError, PluginError, summarize
 from modcap.inference.backends.base import Backend, open_backend
-from modcap.inference.tiles import MIN_VALID_SHARE, Tiling
+from modcap.inference.lists import TextList, read_lines
+from modcap.inference.scene import MIN_VALID_SHARE
+from modcap.inference.tiles import Length, Tiling
 from modcap.inference.types import Caption, Item, Key, Options, Place, Result, Tile
 from modcap.utils.arguments import construct
 from modcap.utils.console import log
@@ -32,6 +35,7 @@ _PREVIEW_SIDE = 320
 _VERY_LARGE = 16_000_000  # Pixels.
 _PHOTOGRAPHS = {".jpg", ".jpeg", ".mpo", ".avif", *HEIF_SUFFIXES}  # These are meant to be captioned whole.
 _NAMED_FILES = 10  # So many files with further pages are named.
+_USUAL_TILE = 256
 _HINT_LOCK = threading.Lock()
 
 
@@ -43,13 +47,15 @@ class _Read(NamedTuple):
     input: Any
     preview: Image.Image | None
     warnings: tuple[str, ...]
+    for_keywords: Any
 
 
 class Captioner:
     """A model that captions images. Get one from ``Captioner.load``. Several threads may share it."""
 
-    def __init__(self, backend: Backend, rendering: Rendering | None = None) -> None:
-        self.backend, self.rendering = backend, rendering or backend.rendering
+    def __init__(self, backend: Backend, rendering: Rendering | None = None, device: str | None = None) -> None:
+        self.backend, self.rendering, self._device = backend, rendering or backend.rendering, device
+        self._keywords: TextList | None = None
         self._hints = Counter[str]()
 
     def identity(self) -> str:
@@ -75,6 +81,7 @@ class Captioner:
         Args:
             folder: A run's ``model/`` or the run's folder; a short name such as ``"general"``; ``"hf:ORG/NAME"``
                 for a vision-language model or a modcap model on the Hugging Face Hub, with ``@REVISION`` if wanted;
+                ``"choose:FILE"``, whose caption is the line of that file that fits best;
                 or ``"SCHEME:NAME"`` for a plugin's backend.
             device: Where to run, such as cpu or cuda:1. By default a CUDA GPU if there is one, and else the CPU.
             precision: The floating-point precision. 16 bits are faster on GPUs, and bf16 also on a CPU that has it.
@@ -89,7 +96,7 @@ class Captioner:
         given: dict[str, Any] = {} if bands is None else {"bands": bands}
         if stretch is not None:
             given |= {"stretch": stretch, "scale": 1}
-        return cls(backend, construct(Rendering, asdict(backend.rendering) | given, "rendering"))
+        return cls(backend, construct(Rendering, asdict(backend.rendering) | given, "rendering"), device)
 
     def caption(
         self,
@@ -98,6 +105,7 @@ class Captioner:
         batch_size: int = 16,
         attention: bool = False,
         seed: int | None = None,
+        keywords: str | Path | None = None,
         **decoding: Any,
     ) -> list[Caption]:
         """Give one caption for each image, in the order of the images.
@@ -108,6 +116,7 @@ class Captioner:
             batch_size: How many are captioned together.
             attention: Also give where the model looked for each word.
             seed: Makes sampling repeatable, for the same images and batch size.
+            keywords: A file with one keyword on each line. Each caption gets those that fit its image, by SigLIP.
             **decoding: Changes to the model's own search: ``beam_size``, ``length_penalty``, ``no_repeat_ngram``,
                 ``min_length``, ``max_length``, ``n_best``; ``top_k``, ``top_p`` or ``temperature``, which switch
                 to sampling; or ``search``, the name of any registered search. Also ``prefix``, with which every
@@ -117,7 +126,8 @@ class Captioner:
             ModcapError: An image cannot be read or gets an empty caption, or an option is wrong.
         """
         captions = []
-        for result in self.stream(images, batch_size=batch_size, attention=attention, seed=seed, **decoding):
+        options: dict[str, Any] = {"batch_size": batch_size, "attention": attention, "seed": seed, "keywords": keywords}
+        for result in self.stream(images, **options, **decoding):
             if isinstance(result, ModcapError):
                 raise result
             captions.append(result)
@@ -132,6 +142,7 @@ class Captioner:
         seed: int | None = None,
         skip: Callable[[Any], bool] | None = None,
         embedding: bool = False,
+        keywords: str | Path | None = None,
         **decoding: Any,
     ) -> Iterator[Caption | ModcapError]:
         """Give each image's caption as soon as it is made, or the error that says why it has none.
@@ -148,22 +159,25 @@ class Captioner:
         """
         sources: Any = [images] if is_one_image(images) else images
         items = self.items(sources, lambda _, source: not (skip and skip(source)))
-        options = Options(_given(decoding), batch_size, seed, attention, embedding)
+        options = Options(_given(decoding), batch_size, seed, attention, embedding, keywords=keywords)
         batches = self.results(items, options)
         return (result.outcome for batch in batches for result in batch)
 
     def tiles(
         self,
         scenes: str | Path | Iterable[str | Path],
-        size: int | None = 256,
+        size: Length | None = "auto",
         *,
-        overlap: int = 0,
+        overlap: Length = 0,
+        area: str | Path | None = None,
+        polygons: str | Path | None = None,
         need_footprint: bool = False,
         batch_size: int = 16,
         attention: bool = False,
         seed: int | None = None,
         skip: Callable[[Path, Window], bool] | None = None,
         embedding: bool = False,
+        keywords: str | Path | None = None,
         **decoding: Any,
     ) -> Iterator[Tile | ModcapError]:
         """Cut large images into tiles, and give each as soon as it is captioned, or else its error.
@@ -172,8 +186,11 @@ class Captioner:
 
         Args:
             scenes: One file or many.
-            size: A tile's side in pixels; ``None`` makes each file one tile.
-            overlap: How many pixels neighbours share.
+            size: A tile's side in pixels, or on the ground, as in ``"100m"``; ``None`` makes each file one tile.
+                By default it is the ground size of the model's training tiles, or else 256 pixels.
+            overlap: How much neighbours share, in either unit.
+            area: A vector file. Only the tiles that touch its polygons are kept.
+            polygons: A vector file. Each of its features gets one caption in place of tiles, or else an error.
             need_footprint: Give an error for a file with no place on the ground, in place of its tiles.
             skip: As in ``stream``, but it is given a file and a window.
             embedding: As in ``stream``.
@@ -181,13 +198,20 @@ class Captioner:
         Raises:
             ModcapError: An option is wrong.
         """
-        paths = map(Path, [scenes] if isinstance(scenes, str | Path) else scenes)
+        paths: Iterable[Path] = map(Path, [scenes] if isinstance(scenes, str | Path) else scenes)
 
         def is_wanted(key: Key) -> bool:
             return not (skip and key.file and key.window and skip(key.file, key.window))
 
-        items = Tiling(size, overlap, need_footprint).items(paths, self.rendering, is_wanted)
-        batches = self.results(items, Options(_given(decoding), batch_size, seed, attention, embedding))
+        model_size = None
+        if size == "auto":
+            size, model_size = None if polygons else _USUAL_TILE, self.backend.ground_size
+        tiling = Tiling(size, overlap, need_footprint, read_layer(area), read_layer(polygons), model_size)
+        if tiling.area:
+            tiling.check_area(paths := list(paths))
+        items = tiling.items(paths, self.rendering, is_wanted)
+        options = Options(_given(decoding), batch_size, seed, attention, embedding, keywords=keywords)
+        batches = self.results(items, options)
         return (_as_tile(result) for batch in batches for result in batch)
 
     def items(self, sources: Iterable[ImageSource], is_wanted: Callable[[Key, Any], bool]) -> Iterator[Item]:
@@ -206,10 +230,19 @@ class Captioner:
         if options.seed is not None and not -(2**63) <= options.seed < 2**64:
             raise ConfigError(f"the seed must fit in 64 bits, and {options.seed} does not.")
         prepared = self.backend.prepare(options)
-        read = partial(self._read, prepared=prepared, with_preview=options.attention)
-        return (self._caption(batch, prepared) for batch in _read_ahead(read, items, options))
+        keywords = self.keyword_list(options.keywords) if options.keywords else None
+        read = partial(self._read, prepared=prepared, with_preview=options.attention, keywords=keywords)
+        batches = _read_ahead(read, items, options)
+        return (_tagged(self._caption(batch, prepared), batch, keywords) for batch in batches)
 
-    def _read(self, item: Item, prepared: Any, with_preview: bool) -> _Read | Result:
+    def keyword_list(self, file: str | Path) -> TextList:
+        """Give the keywords in ``file``. They are embedded again only when they have changed."""
+        path, known = Path(file).expanduser(), self._keywords
+        if known is None or known.lines != read_lines(path):
+            self._keywords = known = TextList(path, self._device)
+        return known
+
+    def _read(self, item: Item, prepared: Any, with_preview: bool, keywords: TextList | None) -> _Read | Result:
         key, picture = item.key, item.picture
         if isinstance(picture, ModcapError):
             return Result(key, picture)
@@ -218,6 +251,7 @@ class Captioner:
             with named_errors(name):
                 ready = self.backend.read(picture, prepared)
                 preview = resize_longest(picture.rgb, _PREVIEW_SIDE) if with_preview else None
+                for_keywords = keywords.read(picture) if keywords else None
         except DataError as error:
             return Result(key, DataError(str(error)))  # Its traceback would keep the decoded image in memory.
         if not picture.valid_share:
@@ -231,7 +265,7 @@ class Captioner:
         for subject, notes in ((str(key.file), item.notes), (name, warnings)):
             for note in notes:
                 self._hint(subject, note, _NAMED_FILES if note == FURTHER_PAGES else 1)
-        return _Read(key, item.place, ready, preview, tuple(warnings))
+        return _Read(key, item.place, ready, preview, tuple(warnings), for_keywords)
 
     def _caption(self, batch: list[_Read | Result], prepared: Any) -> list[Result]:
         inputs = {each.key: each.input for each in batch if isinstance(each, _Read)}
@@ -268,12 +302,24 @@ def _given(decoding: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in decoding.items() if value is not None}
 
 
+def _tagged(results: list[Result], batch: list[_Read | Result], keywords: TextList | None) -> list[Result]:
+    """Give each caption of a batch the keywords that fit its picture."""
+    pixels = {each.key: each.for_keywords for each in batch if isinstance(each, _Read)}
+    if not keywords or not pixels:
+        return results
+    found = dict(zip(pixels, keywords.keywords(keywords.embed(list(pixels.values()))), strict=True))
+    return [
+        Result(key, replace(outcome, keywords=found[key]) if isinstance(outcome, Caption) else outcome, place)
+        for key, outcome, place in results
+    ]
+
+
 def _as_tile(result: Result) -> Tile | ModcapError:
-    (_, file, window), outcome, place = result
+    (_, file, window, feature), outcome, place = result
     if isinstance(outcome, ModcapError):
         return outcome
     assert file and window
-    return Tile(outcome, file, window, *(place or ()))
+    return Tile(outcome, file, window, **(place._asdict() if place else {}), feature=feature)
 
 
 def _read_ahead(

@@ -1,4 +1,4 @@
-"""Finds where an image's pixels lie on the ground."""
+"""Gives a window of an image its footprint on a map."""
 
 import math
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from modcap.data.images.rasters import open_raster
+from modcap.data.images.ground import OUTSIDE_DOMAIN, Ground, projecting
 from modcap.data.images.windows import Window
 from modcap.inference.types import Place
 
@@ -17,65 +17,25 @@ Ring = list[tuple[float, float]]  # A polygon's corners, with the first again at
 _WGS84 = "EPSG:4326"
 _EDGE_POINTS = 5
 _MAX_LONGITUDE, _MAX_LATITUDE = 540, 91  # A global grid may run from 0 to 360, and overhang the poles by half a cell.
-_NO_MAP = "so it has no place on a map. Write .json or .csv"
-_OUTSIDE = "it lies outside the domain of its coordinate system. Check that system and its transform"
 
 
-class Georeference:
-    """Places a file's windows by its coordinate system, and its transform or else its ground control points.
+class Georeference(Ground):
+    """Gives a file's windows their places on a map. It takes and raises what ``Ground`` does."""
 
-    Raises:
-        ValueError: The file has no place on the ground, and why.
-    """
-
-    def __init__(self, path: Path) -> None:
-        try:
-            with open_raster(path) as raster:
-                self._transform, self._crs, (points, points_crs) = raster.transform, raster.crs, raster.gcps
-                middle = Window(raster.width // 2, raster.height // 2, 1, 1)
-        except OSError as error:  # A format that only Pillow reads.
-            raise ValueError(f"it has no coordinate system, {_NO_MAP}") from error
-        # GDAL gives the identity for a file with no transform.
-        has_transform = not (self._transform.is_identity or self._transform.is_degenerate)
-        self._points = [] if has_transform else points
-        if self._points:
-            self._crs = points_crs or self._crs
-        if not self._crs:
-            raise ValueError(f"it has no coordinate system, {_NO_MAP}")
-        if not (self._crs.is_geographic or self._crs.is_projected):
-            raise ValueError(f"its coordinate system is a local one, {_NO_MAP}")
-        if not has_transform and len(self._points) < 3:
-            raise ValueError(f"it has a coordinate system, but no transform or control points, {_NO_MAP}")
-        if self._crs.is_geographic and any(point.x > 90 for point in self._points):
-            for point in self._points:  # Where they straddle the antimeridian, 179 is followed by 181.
-                point.x += 360 if point.x < -90 else 0
-        authority = self._crs.to_authority(confidence_threshold=100)
-        self._name = ":".join(authority) if authority else self._crs.to_wkt()
-        self.place(middle)
+    def __init__(self, path: Path, cure: str = "Write .json or .csv", orientation: int = 1) -> None:
+        super().__init__(path, cure, orientation)
+        authority = self.crs.to_authority(confidence_threshold=100)
+        self._name = ":".join(authority) if authority else self.crs.to_wkt()
+        self.place(Window(self.frame.width // 2, self.frame.height // 2, 1, 1))
 
     def place(self, window: Window) -> Place:
         """Give the place on the ground of a window, which is in the file's own pixels."""
-        from rasterio import Env
-        from rasterio._err import CPLE_BaseError
-        from rasterio.errors import RasterioError
-
-        try:
-            with Env():  # Outside one, GDAL prints its errors.
-                outline = self._outline(window)
-                rings = list(self._in_wgs84(outline))
-        except (CPLE_BaseError, RasterioError) as error:
-            raise ValueError(_OUTSIDE) from error
+        with projecting():
+            outline = [(x, y) for x, y in self.coordinates(window.ring()).tolist()]
+            rings = list(self._in_wgs84(outline))
         if not rings or not all(abs(x) <= 180 and abs(y) <= 90 for ring in rings for x, y in ring):
-            raise ValueError(_OUTSIDE)
+            raise ValueError(OUTSIDE_DOMAIN)
         return Place(_geometry(rings), _geometry([outline]), self._name)
-
-    def _outline(self, window: Window) -> Ring:
-        from rasterio.transform import xy
-
-        left, top, right, bottom = window.left, window.top, window.left + window.width, window.top + window.height
-        rows, columns = [top, bottom, bottom, top, top], [left, left, right, right, left]
-        xs, ys = xy(self._points or self._transform, rows, columns, offset="ul")
-        return [(float(x), float(y)) for x, y in zip(xs, ys, strict=True)]
 
     def _in_wgs84(self, outline: Ring) -> Iterator[Ring]:
         """Project an outline to WGS 84. Give one ring, or two where the antimeridian cuts it."""
@@ -83,13 +43,13 @@ class Georeference:
 
         # Points along the edges tell which way round the globe each edge runs.
         own_xs, own_ys = np.concatenate([np.linspace(*edge, _EDGE_POINTS) for edge in pairwise(outline)]).T
-        xs, ys = np.array(transform(self._crs, _WGS84, own_xs, own_ys))
-        in_degrees = not self._crs.is_geographic or np.abs(own_xs).max() <= _MAX_LONGITUDE
+        xs, ys = np.array(transform(self.crs, _WGS84, own_xs, own_ys))
+        in_degrees = not self.crs.is_geographic or np.abs(own_xs).max() <= _MAX_LONGITUDE
         if not (in_degrees and np.isfinite(xs).all() and np.abs(ys).max() <= _MAX_LATITUDE):
             return
         xs = np.unwrap(xs, period=360)
         if abs(xs[-1] - xs[0]) > 180:  # It goes round a pole, which GDAL knows how to draw.
-            geometry = transform_geom(self._crs, _WGS84, {"type": "Polygon", "coordinates": [outline]}, precision=8)
+            geometry = transform_geom(self.crs, _WGS84, {"type": "Polygon", "coordinates": [outline]}, precision=8)
             polygons = [geometry["coordinates"]] if geometry["type"] == "Polygon" else geometry["coordinates"]
             yield from (polygon[0] for polygon in polygons)
             return

@@ -50,6 +50,7 @@ class Caption:
             whatever its confidence. ``None`` if the model has no record of its training images.
         embedding: Given on request: the mean of the backbone's features, at unit length. It is near for similar images.
         warnings: What a user should know of the picture, such as that it is blank. Each follows the image's name.
+        keywords: Given on request: the entries of a list that fit the image, the best first.
     """
 
     text: str
@@ -61,19 +62,22 @@ class Caption:
     unfamiliar: bool | None = None
     embedding: np.ndarray | None = field(default=None, compare=False, repr=False)
     warnings: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    keywords: tuple[str, ...] | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
 class Tile:
-    """A captioned part of a large image.
+    """A captioned part of a large image: a tile, or a feature of a file of polygons.
 
     Attributes:
         caption: What the model says of it.
         scene: The file that it is from.
         window: Its ``left``, ``top``, ``width`` and ``height`` in pixels.
         footprint: Its outline as a GeoJSON geometry in WGS 84, or ``None`` if it has no place on the ground.
-        outline: The same as a polygon in the file's own coordinate system.
+        outline: The same as a polygon in the file's own coordinate system. A feature's is as its own file has it.
         crs: That system, as a code such as ``EPSG:32633`` or else as WKT.
+        fields: A feature's attributes, or ``None`` for a tile.
+        feature: A feature's id, likewise.
     """
 
     caption: Caption
@@ -82,14 +86,17 @@ class Tile:
     footprint: dict[str, Any] | None = None
     outline: dict[str, Any] | None = None
     crs: str | None = None
+    fields: dict[str, Any] | None = None
+    feature: int | None = None
 
 
 class Place(NamedTuple):
-    """Says where a window lies on the ground. ``Tile`` describes the attributes."""
+    """Says where a window or a feature lies on the ground. ``Tile`` describes the attributes."""
 
     footprint: dict[str, Any]
     outline: dict[str, Any]
     crs: str
+    fields: dict[str, Any] | None = None
 
 
 class Key(NamedTuple):
@@ -99,13 +106,17 @@ class Key(NamedTuple):
         number: Its place among all the call's pictures, from 0. Those that are skipped count too.
         file: Its file, or ``None`` for a picture in memory.
         window: The part of that file, or ``None`` for all of it.
+        feature: The id of the polygon in that window, if the picture is of that alone.
     """
 
     number: int
     file: Path | None = None
     window: Window | None = None
+    feature: int | None = None
 
     def __str__(self) -> str:
+        if self.feature is not None:
+            return f"{self.file}, feature {self.feature}"
         tile = f", the tile at {self.window.left},{self.window.top}" if self.window else ""
         return f"{self.file or 'image'}{tile}"
 
@@ -142,6 +153,7 @@ class Options:
         attention: Whether to give where the model looked, if it can tell.
         embedding: Whether to give each picture's embedding, if it has one.
         alternatives: Whether to give the next best captions, if it finds some anyway.
+        keywords: The list of keywords to tag each picture with. That is done for the backend.
     """
 
     decoding: Mapping[str, Any] = field(default_factory=dict)
@@ -150,6 +162,7 @@ class Options:
     attention: bool = False
     embedding: bool = False
     alternatives: bool = False
+    keywords: str | Path | None = None
 
     def batch_of(self, key: Key) -> int:
         """Give the number of a picture's batch, which is the same however a job is shared or interrupted."""

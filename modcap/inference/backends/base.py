@@ -14,7 +14,7 @@ from modcap.inference.types import Caption, Key, Options
 from modcap.utils.arguments import construct
 from modcap.utils.plugins import PlainRegistry
 
-BACKENDS = PlainRegistry("backends", supplied=("name", "device", "precision"))
+BACKENDS = PlainRegistry("backends", ["modcap.inference.backends.choose"], supplied=("name", "device", "precision"))
 _SCHEME = re.compile(r"([A-Za-z][\w-]+):(.*)", re.DOTALL)  # One letter would be a drive of Windows.
 
 
@@ -29,16 +29,22 @@ class Backend(ABC):
         gives_confidence: Whether its captions have a ``confidence``.
         gives_attention: Whether they have ``attention`` and ``words``, when the options ask for that.
         gives_embeddings: Whether they have an ``embedding``, when the options ask for that.
+        is_ranking: Whether it ranks a list. A job then always gives its confidence, and its runners-up as columns.
         batch_size: How many pictures it is best given at once.
         rendering: The bands and the stretch that it was trained with.
+        ground_size: The side in metres of the georeferenced tiles that it was trained on, if it was.
+        files: The user's files that it reads, which no output may replace.
     """
 
     decoding_options: Collection[str] = ()
     gives_confidence: bool = False
     gives_attention: bool = False
     gives_embeddings: bool = False
+    is_ranking: bool = False
     batch_size: int = 16
     rendering: Rendering = Rendering()
+    ground_size: float | None = None
+    files: Collection[Path] = ()
 
     @abstractmethod
     def identity(self) -> str:

@@ -36,7 +36,8 @@ class Writer(ABC):
         """Write a new file. A long job does so several times, and modcap then gives the file its real name.
 
         There is at least one row. Each has ``image`` and ``caption``. It may have a tile's ``left``, ``top``, ``width``
-        and ``height``; ``confidence`` and ``unfamiliar``; and ``alternatives``, a list of further such fields.
+        and ``height``; a polygon's ``feature`` and own fields; ``confidence`` and ``unfamiliar``; ``keywords``, a list
+        of texts; and either ``alternatives``, a list of further captions' fields, or ``runner_up_1`` and so on.
         """
 
 
@@ -54,11 +55,23 @@ def output_endings() -> list[str]:
 
 
 def one_row_per_caption(rows: Iterable[Row]) -> Iterator[Row]:
-    """Flatten rows for a table, in which an image's alternatives follow its best caption."""
+    """Flatten rows for a table. An image's alternatives follow its best caption, and its keywords are one text."""
     for row in rows:
         best = {key: value for key, value in row.items() if key != "alternatives"}
+        if "keywords" in row:
+            best["keywords"] = "; ".join(row["keywords"])
         yield best
         yield from (best | other for other in row.get("alternatives", []))
+
+
+def with_runners_up(row: Row) -> Row:
+    """Turn a row's alternatives into the fields ``runner_up_1``, ``runner_up_1_confidence`` and so on."""
+    flat = {key: value for key, value in row.items() if key != "alternatives"}
+    for rank, other in enumerate(row.get("alternatives", []), 1):
+        flat[f"runner_up_{rank}"] = other["caption"]
+        if "confidence" in other:
+            flat[f"runner_up_{rank}_confidence"] = other["confidence"]
+    return flat
 
 
 def open_text(path: Path) -> TextIO:

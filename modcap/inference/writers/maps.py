@@ -1,9 +1,9 @@
-"""Writers of map layers, with a polygon for each image or tile. They need the ``geo`` extra."""
+"""Writers of map layers, with a polygon for each image, tile or feature. They need the ``geo`` extra."""
 
 import json
-import struct
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,8 @@ import numpy as np
 
 from modcap.errors import DataError, require
 from modcap.inference.types import Place
-from modcap.inference.writers.base import WRITERS, Row, Writer
+from modcap.inference.writers.base import WRITERS, Row, Writer, with_runners_up
+from modcap.inference.writers.legend import Swatch, legend, qgis_style
 from modcap.inference.writers.tables import chunks, write_joined
 
 
@@ -35,7 +36,7 @@ class GeoJSON(Writer):
 
 @WRITERS.register_module(".gpkg")
 class GeoPackage(Writer):
-    """Writes each caption with its outline in its file's own coordinate system.
+    """Writes each caption with its outline in its file's own coordinate system, and a style for QGIS.
 
     A layer has one system, so a second goes to the layer ``captions_2``.
     """
@@ -49,33 +50,73 @@ class GeoPackage(Writer):
         return {"geometry": place.outline, "crs": place.crs}
 
     def write(self, path: Path, rows: Iterator[Row]) -> None:
-        from pyogrio import errors, raw
-
-        layers: dict[str, str] = {}
-        for chunk in chunks(rows):
+        layers: dict[str, tuple[str, list[str]]] = {}  # Each system's layer, with its columns.
+        captions = Counter[str]()
+        for chunk in chunks(map(with_runners_up, rows)):  # A polygon for a runner-up would hide the best caption's.
+            captions.update(row["caption"] for row in chunk)
             by_system = defaultdict(list)
             for row in chunk:
                 by_system[row.pop("crs")].append(row)
             for crs, own in by_system.items():
-                append = crs in layers
-                layer = layers.setdefault(crs, f"captions_{len(layers) + 1}" if layers else "captions")
-                shapes = np.array([_well_known_binary(row.pop("geometry")) for row in own], object)
-                names = list(own[0])
-                columns: list[np.ndarray] = [
-                    np.array([row[name] for row in own], _column_type(own[0][name])) for name in names
-                ]
-                options = {"layer": layer, "driver": "GPKG", "geometry_type": "Polygon", "crs": crs, "append": append}
-                try:
-                    raw.write(str(path), shapes, columns, names, **options)
-                except (errors.DataSourceError, errors.DataLayerError) as error:
-                    raise DataError(f"{path} was not written: {error}. Make room, then add --resume.") from error
+                shapes, kind = _geometries([row.pop("geometry") for row in own])
+                append, name = crs in layers, f"captions_{len(layers) + 1}" if layers else "captions"
+                name, columns = layers.setdefault(crs, (name, list(dict.fromkeys(chain.from_iterable(own)))))
+                is_multi = kind.startswith("Multi")
+                _write(
+                    path,
+                    name,
+                    own,
+                    columns,
+                    shapes,
+                    geometry_type=kind,
+                    promote_to_multi=is_multi,
+                    crs=crs,
+                    append=append,
+                )
+        styles = [_style(name, legend(captions, "confidence" in columns)) for name, columns in layers.values()]
+        _write(path, "layer_styles", styles, list(styles[0]))
 
 
-def _column_type(value: Any) -> type:
-    return object if isinstance(value, str) else type(value)
+def _write(path: Path, layer: str, rows: list[Row], names: list[str], shapes: Any = None, **options: Any) -> None:
+    from pyogrio import errors, raw
+
+    columns, masks = zip(*(_column([row.get(name) for row in rows]) for name in names), strict=True)
+    try:
+        raw.write(str(path), shapes, columns, names, masks, layer=layer, driver="GPKG", **options)
+    except (errors.DataSourceError, errors.DataLayerError) as error:
+        raise DataError(f"{path} was not written: {error}. Make room, then add --resume.") from error
 
 
-def _well_known_binary(polygon: dict[str, Any]) -> bytes:
-    """Encode a polygon as WKB: little-endian (1), a polygon (3) of one ring, and that ring's points."""
-    (ring,) = polygon["coordinates"]
-    return struct.pack("<BIII", 1, 3, 1, len(ring)) + np.array(ring, "<f8").tobytes()
+def _column(values: list[Any]) -> tuple[np.ndarray, np.ndarray]:
+    """Give a column in the type of its values, and the mask of its nulls."""
+    nulls = np.array([value is None for value in values])
+    if nulls.all() or any(isinstance(value, str) for value in values):
+        return np.array(values, object), nulls
+    return np.array([False if value is None else value for value in values]), nulls
+
+
+def _geometries(geometries: list[dict[str, Any]]) -> tuple[np.ndarray, str]:
+    """Encode GeoJSON geometries as WKB, and name the type of a layer that holds them all."""
+    import shapely
+
+    shapes = [shapely.geometry.shape(geometry) for geometry in geometries]
+    kind = "Polygon" if all(shape.geom_type == "Polygon" for shape in shapes) else "MultiPolygon"
+    return shapely.to_wkb(shapes, flavor="iso"), f"{kind} Z" if shapely.has_z(shapes).any() else kind
+
+
+def _style(layer: str, swatches: list[Swatch]) -> Row:
+    """Give the row of the table ``layer_styles`` from which QGIS takes a layer's style as it opens it."""
+    return {
+        "f_table_catalog": "",
+        "f_table_schema": "",
+        "f_table_name": layer,
+        "f_geometry_column": "geom",
+        "styleName": layer,
+        "styleQML": qgis_style(swatches),
+        "styleSLD": "",
+        "useAsDefault": True,
+        "description": "Coloured by modcap",
+        "owner": "",
+        "ui": "",
+        "update_time": None,
+    }

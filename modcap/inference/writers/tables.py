@@ -1,4 +1,4 @@
-"""Writers of tables, and of lines on standard output. None holds all the rows in memory at once."""
+"""Writers of tables, and of lines on standard output. None holds all the rows of images or tiles in memory."""
 
 import csv
 import json
@@ -46,7 +46,7 @@ class CSV(Writer):
         with open_text(path) as file:
             file.write("\N{BYTE ORDER MARK}" if self.has_mark else "")
             table = csv.DictWriter(file, list(first))
-            table.writeheader()
+            table.writerow({name: as_text(name) for name in first})
             table.writerows({key: as_text(value) for key, value in row.items()} for row in chain([first], rows))
 
 
@@ -72,7 +72,7 @@ def print_rows(rows: Iterable[Row]) -> None:
     """Print a line for each caption, with tabs between its fields."""
     encoding = sys.stdout.encoding or "utf-8"
     for row in one_row_per_caption(rows):
-        print(_encodable("\t".join(printable(str(value)) for value in row.values()), encoding))
+        print(_encodable("\t".join("" if value is None else printable(str(value)) for value in row.values()), encoding))
     sys.stdout.flush()
 
 
@@ -84,10 +84,13 @@ def write_joined(path: Path, start: str, items: Iterator[str], separator: str, e
 
 
 def chunks(rows: Iterator[Row]) -> Iterator[list[Row]]:
-    """Give a binary table's rows, some thousands at a time."""
+    """Give a binary table's rows, some thousands at a time.
+
+    Features come all at once, as their layer did: only all of a field's values tell its type.
+    """
     table = (row | {"image": _encodable(row["image"], "utf-8")} for row in one_row_per_caption(rows))
     while chunk := list(islice(table, _CHUNK)):
-        yield chunk
+        yield [*chunk, *table] if "feature" in chunk[0] else chunk
 
 
 def _encodable(text: str, encoding: str) -> str:
