@@ -1,6 +1,10 @@
+import io
+import json
 import os
 import runpy
 import shutil
+import struct
+import subprocess
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
@@ -143,5 +147,47 @@ def write_raster():
             path, "w", "GTiff", width, height, count, dtype=values.dtype, transform=transform, **options
         ) as file:
             file.write(values)
+
+    return write
+
+
+@pytest.fixture
+def exiftool():
+    """Runs ExifTool as a user would. With no arguments but the file, it gives all the file's tags."""
+    if not shutil.which("exiftool"):
+        pytest.skip("needs ExifTool on the PATH")
+
+    def run(file, *changes):
+        options = ["-overwrite_original", *changes] if changes else ["-json", "-G1", "-a", "-n", "-b", "--System:all"]
+        printed = subprocess.run(["exiftool", *options, Path(file).absolute()], capture_output=True, check=True).stdout
+        return None if changes else json.loads(printed)[0]
+
+    return run
+
+
+@pytest.fixture
+def write_raw():
+    """Writes a DNG whose sensor saw grey, with ``preview``, if any, as its JPEG preview."""
+    pytest.importorskip("rawpy")
+
+    def directory(tags):
+        entries = (struct.pack("<HHII", tag, *value) for tag, value in sorted(tags.items()))
+        return struct.pack("<H", len(tags)) + b"".join(entries) + bytes(4)
+
+    def numbers(tags):
+        return {tag: (4, 1, value) for tag, value in tags.items()}
+
+    def write(path, preview=None, orientation=1):
+        sensor, jpeg = struct.pack("<H", 20_000) * 96 * 64, io.BytesIO()
+        camera = {271: (2, 4, int.from_bytes(b"Cam\0", "little")), 274: (3, 1, orientation), 50706: (1, 4, 0x0401)}
+        first = numbers({254: 0, 256: 96, 257: 64, 258: 16, 259: 1, 262: 32803, 273: 1024, 277: 1, 279: len(sensor)})
+        first |= {33421: (3, 2, 0x00020002), 33422: (1, 4, 0x02010100)}  # The colour filter's size and pattern.
+        second = {}
+        if preview:
+            preview.save(jpeg, "JPEG", quality=95)
+            shape = {254: 1, 256: preview.width, 257: preview.height, 258: 8, 259: 7, 262: 6, 277: 3}
+            first, second = numbers(shape | {273: 1024 + len(sensor), 279: jpeg.tell(), 330: 512}), first
+        head = (b"II*\0\x08\0\0\0" + directory(first | camera)).ljust(512, b"\0") + directory(second)
+        Path(path).write_bytes(head.ljust(1024, b"\0") + sensor + jpeg.getvalue())
 
     return write

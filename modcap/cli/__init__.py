@@ -44,7 +44,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
     except KeyboardInterrupt:
-        prints_captions = "sidecar" in flags and not (flags["output"] or flags["sidecar"])  # Then nothing is recorded.
+        # Captions that go to standard output are not recorded.
+        prints_captions = "sidecar" in flags and not any(flags[name] for name in ("output", "sidecar", "xmp", "embed"))
         can_resume = "resume" in flags and not prints_captions
         _fail("interrupted. Add --resume to go on." if can_resume else "interrupted.", 130)
 

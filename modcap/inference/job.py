@@ -22,6 +22,7 @@ from modcap.inference.recorder import Batch, Destination, Recorder
 from modcap.inference.tiles import Tiling
 from modcap.inference.types import Caption, Decoding, Key, Options, Result
 from modcap.inference.writers.base import Writer, writer_for
+from modcap.inference.writers.xmp import XmpSettings
 from modcap.utils.console import ProgressBar
 from modcap.utils.distributed import gather, gather_shards, join_processes, rank, world_size
 from modcap.utils.overwriting import check_folder, is_unchanged
@@ -41,6 +42,10 @@ class Job:
         output: Write the captions to this file, and not to standard output. Its extension chooses the format: .json,
             .jsonl, .csv, .parquet, .geojson, .gpkg, or a plugin's.
         sidecar: Write each caption to a text file of its own: photo.txt beside photo.jpg, or under this folder.
+        xmp: Merge each caption into the image's XMP sidecar, for a photo library: photo.jpg.xmp, or photo.xmp for a
+            RAW file.
+        embed: Merge each caption into the image's own metadata. A RAW file gets a sidecar instead.
+        replace_descriptions: With --xmp or --embed, also replace the descriptions that a person wrote.
         resume: Go on with an earlier job, and caption only the images that are new, changed or left undone.
         overwrite: Replace output files even if they were edited, or modcap did not write them.
         tile: Cut each image into square tiles of this side, and caption each tile.
@@ -60,6 +65,9 @@ class Job:
     files_from: str | None = None
     output: Path | None = None
     sidecar: Path | bool = False
+    xmp: bool = False
+    embed: bool = False
+    replace_descriptions: bool = False
     resume: bool = False
     overwrite: bool = False
     tile: int | None = None
@@ -75,10 +83,14 @@ class Job:
     def __post_init__(self) -> None:
         if self.sidecar and self.tile is not None:
             raise ConfigError("a sidecar holds one caption, and tiles have many. Use --output with --tile.")
+        if (self.xmp or self.embed) and self.tile is not None:
+            raise ConfigError("an image has one description, and tiles have many. Use --output with --tile.")
+        if self.replace_descriptions and not (self.xmp or self.embed):
+            raise ConfigError("--replace-descriptions is for --xmp and --embed. Add one of them.")
         if self.figure_format != "png" and not self.show_attention:
             raise ConfigError("--figure-format is for the figures of --show-attention DIR. Add it.")
-        if self.resume and not (self.output or self.sidecar):
-            raise ConfigError("--resume needs --output or --sidecar: what went to standard output is not recorded.")
+        if self.resume and not (self.output or self.sidecar or self.xmp or self.embed):
+            raise ConfigError("--resume needs --output, --sidecar, --xmp or --embed: standard output is not recorded.")
 
     @cached_property
     def writer(self) -> Writer | None:
@@ -95,7 +107,8 @@ class Job:
             DataError: Some inputs failed. The others have their captions.
         """
         device = join_processes(self.loading.get("device"))
-        destination = Destination(self.output, self.writer, self.sidecar, self.resume, self.overwrite)
+        metadata = XmpSettings(self.xmp, self.embed, self.replace_descriptions, keywords=False)
+        destination = Destination(self.output, self.writer, self.sidecar, metadata, self.resume, self.overwrite)
         with closing(Recorder(destination, unit="tiles" if self.tile else "images")) as recorder:
             if self.show_attention:
                 check_folder(self.show_attention, f"--show-attention {self.show_attention}")

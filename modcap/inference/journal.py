@@ -3,11 +3,12 @@
 import json
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from modcap.data.images.digest import picture_digest
 from modcap.errors import DataError
 from modcap.inference.inputs import absolute
 
@@ -19,6 +20,7 @@ PRAGMA synchronous = NORMAL;
 BEGIN EXCLUSIVE;
 CREATE TABLE IF NOT EXISTS notes (name PRIMARY KEY, value);
 CREATE TABLE IF NOT EXISTS captions (path, stamp, y, x, fields, PRIMARY KEY (path, stamp, y, x));
+CREATE TABLE IF NOT EXISTS pictures (path, stamp, digest, PRIMARY KEY (path, stamp));
 COMMIT;
 """
 
@@ -45,6 +47,7 @@ class JournalNotWrittenError(DataError):
 class Journal:
     """Keeps captions in SQLite, each with its file's size and time of change. A caption counts while those hold.
 
+    A file that is captioned whole also has its picture's digest, so that its caption outlasts a change of its metadata.
     With no ``path``, the journal is kept in memory.
     """
 
@@ -81,15 +84,30 @@ class Journal:
         """Forget every caption."""
         with self._named_errors(), self._database:
             self._database.execute("DELETE FROM captions")
+            self._database.execute("DELETE FROM pictures")
 
     def is_empty(self) -> bool:
         return not any(self._select("SELECT fields FROM captions LIMIT 1"))
 
-    def add(self, captions: Iterable[tuple[Entry, Fields]]) -> None:
+    def add(self, captions: Sequence[tuple[Entry, Fields]]) -> None:
         """Store captions in one transaction, so that a kill keeps all of them or none."""
         rows = [(*self._key(file), top, left, json.dumps(fields)) for (file, left, top), fields in captions]
+        whole_files = [entry.file for entry, fields in captions if "left" not in fields]
+        pictures = [(*self._key(file), digest) for file in whole_files if (digest := self._digest(file))]
         with self._named_errors(), self._database:
             self._database.executemany("REPLACE INTO captions VALUES (?, ?, ?, ?, ?)", rows)
+            self._database.executemany("REPLACE INTO pictures VALUES (?, ?, ?)", pictures)
+
+    def follow_metadata_changes(self) -> None:
+        """Let captions count again for the files that have been written to, and still have the same picture."""
+        with self._named_errors(), self._database:
+            for file in self._stamps:
+                path, stamp = self._key(file)
+                known = dict(self._database.execute("SELECT digest, stamp FROM pictures WHERE path = ?", [path]))
+                if known and stamp not in known.values() and (before := known.get(self._digest(file))):
+                    for table in ("captions", "pictures"):
+                        update = f"UPDATE OR REPLACE {table} SET stamp = ? WHERE path = ? AND stamp = ?"
+                        self._database.execute(update, (stamp, path, before))
 
     def captions(self, file: str) -> Iterator[Fields]:
         """Give the captions of ``file`` as it is now, with its tiles in reading order."""
@@ -98,6 +116,14 @@ class Journal:
     def outdated(self, file: str) -> Iterator[Fields]:
         """Give the captions that ``file`` had before it changed."""
         return self._select("SELECT fields FROM captions WHERE path = ? AND stamp != ?", *self._key(file))
+
+    def _digest(self, file: str) -> str | None:
+        """Hash a file's picture, unless the file has changed since the job began."""
+        with suppress(OSError):
+            if Path(file).is_file():
+                digest = picture_digest(Path(file))
+                return digest if _stamp(file) == self._stamps[file] else None
+        return None
 
     def _key(self, file: str) -> tuple[bytes, str]:
         return os.fsencode(absolute(file)), self._stamps[file]

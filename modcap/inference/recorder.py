@@ -1,10 +1,10 @@
-"""Sends a job's results, as they come, to its journal, output file and sidecars, or to standard output."""
+"""Sends a job's results, as they come, to its journal, output file, sidecars and XMP, or to standard output."""
 
 import os
 import shutil
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,14 +13,15 @@ from modcap.errors import ConfigError, DataError
 from modcap.inference.inputs import absolute, find_inputs
 from modcap.inference.journal import Entry, Fields, Journal, JournalNotWrittenError
 from modcap.inference.writers.base import Row, Writer
-from modcap.inference.writers.sidecars import Sidecars
+from modcap.inference.writers.sidecars import ImageOutput, Sidecars
 from modcap.inference.writers.tables import print_rows
-from modcap.utils.console import log, printable, rate
+from modcap.inference.writers.xmp import XmpOutput, XmpSettings
+from modcap.utils.console import log, printable, rate, track
 from modcap.utils.distributed import on_rank_zero
 from modcap.utils.files import atomic, cache_dir, content_digest, digest
 from modcap.utils.overwriting import check_may_write, is_unchanged
 
-_NO_JOURNAL = "The cache takes no journal, so --resume will go by the sidecars that exist."
+_NO_JOURNAL = "The cache takes no journal, so --resume will go by the sidecars and descriptions that exist."
 _WORK_PER_REWRITE = 20  # The job works this many times as long as it took to rewrite the output, then does so again.
 
 
@@ -30,13 +31,14 @@ class Destination(NamedTuple):
     output: Path | None
     writer: Writer | None
     sidecar: Path | bool
+    metadata: XmpSettings
     resume: bool
     overwrite: bool
 
     @property
     def is_files(self) -> bool:
         """Whether captions go to files, and not to standard output."""
-        return bool(self.output or self.sidecar)
+        return bool(self.output or self.sidecar or self.metadata.xmp or self.metadata.embed)
 
 
 @dataclass
@@ -63,9 +65,9 @@ class Recorder:
         self._journal_path = Path()
         self._files: list[str] = []
         self._journal: Journal | None = None
-        self._sidecars: Sidecars | None = None
+        self._image_outputs: list[ImageOutput] = []
         self._failures: dict[str, None] = {}  # In order and without repeats: each process finds a scene's error.
-        self._row_count = self._sidecars_written = self._sidecars_kept = 0
+        self._row_count = 0
         self._is_output_behind, self._next_rewrite = False, 0.0
         self._captions_made, self._started = 0, time.monotonic()
         self._has_warned = False
@@ -84,8 +86,9 @@ class Recorder:
             places = [place and absolute(place) for place in (folder, files_from, *names)]
             self._journal_path = cache_dir() / "jobs" / f"{digest(places)}.journal"
         if to.sidecar:
-            self._sidecars = Sidecars(inputs, folder, to.overwrite, files_from)
-            self._failures = dict.fromkeys(self._sidecars.refused.values())
+            self._image_outputs.append(Sidecars(inputs, folder, to.overwrite, files_from))
+        if to.metadata.xmp or to.metadata.embed:
+            self._image_outputs.append(XmpOutput(to.metadata, to.overwrite))
         return self._files
 
     @on_rank_zero
@@ -110,6 +113,7 @@ class Recorder:
         if to.resume and journal.note("settings"):
             _check_same(journal.note("settings"), settings)
             journal.set_notes(finished=False, versions=self._output_version())
+            journal.follow_metadata_changes()
         else:
             if to.output and not (journal.note("finished") or journal.is_empty() or to.overwrite):
                 cure = "Add --resume to go on, or --overwrite to start again."
@@ -124,10 +128,8 @@ class Recorder:
         done = {Entry(row["image"], row.get("left", 0), row.get("top", 0)) for row in self._rows(journal)}
         if done:
             log(f"Resuming: {len(done):,} {self._unit} are captioned already")
-        if self._sidecars:
-            unwanted = self._resume_sidecars(self._sidecars, journal)
-            if not to.output:
-                done |= unwanted
+        if self._image_outputs:
+            done |= self._resume_image_outputs(journal)
         return done
 
     def start_clock(self) -> None:
@@ -135,7 +137,7 @@ class Recorder:
         self._started = time.monotonic()
 
     def add(self, batch: Batch) -> None:
-        """Commit a batch to the journal and write its sidecars; or print it, if there is no journal."""
+        """Commit a batch to the journal and write it beside its images; or print it, if there is no journal."""
         self._failures.update(dict.fromkeys(batch.failures))
         self._captions_made += len(batch.captions)
         if self._journal is None:
@@ -149,7 +151,7 @@ class Recorder:
             log(_NO_JOURNAL)
             self._journal.move_to_memory()
         for entry, fields in batch.captions:
-            self._write_sidecar(entry.file, fields["caption"])
+            self._write_beside(self._journal, entry.file, fields, is_repeat=False)
         self._is_output_behind = True
         if time.monotonic() >= self._next_rewrite:
             self.write_so_far()
@@ -180,9 +182,7 @@ class Recorder:
                 done.append(f"Wrote the captions of {self._counted(self._row_count)} to {to.output}")
                 self._journal.set_notes(earlier=False)
             self._journal.set_notes(finished=True)
-        if self._sidecars:
-            kept = f", and kept {self._sidecars_kept} that exist (see --overwrite)" if self._sidecars_kept else ""
-            done.append(f"Wrote {self._sidecars_written} sidecars{kept}")
+        done += [output.summary() for output in self._image_outputs]
         if self._captions_made:
             speed = rate(self._captions_made, seconds)
             done.append(f"Captioned {self._counted(self._captions_made)} in {seconds:,.1f} s, at {speed}")
@@ -196,6 +196,8 @@ class Recorder:
     def close(self) -> None:
         if self._journal:
             self._journal.close()
+        for output in self._image_outputs:
+            output.close()
 
     def _counted(self, count: int) -> str:
         return f"1 {self._unit.removesuffix('s')}" if count == 1 else f"{count:,} {self._unit}"
@@ -248,31 +250,33 @@ class Recorder:
         self._is_output_behind = False
         return True
 
-    def _resume_sidecars(self, sidecars: Sidecars, journal: Journal) -> set[Entry]:
-        """Bring the sidecars up to the journal, and give the files for which none will be written."""
+    def _resume_image_outputs(self, journal: Journal) -> set[Entry]:
+        """Bring the sidecars and the XMP up to the journal, and give the files whose captions would go nowhere."""
         unwanted = set()
-        for file in self._files:
-            if sidecars.holds(file, (old["caption"] for old in journal.outdated(file))):
-                sidecars.allow_replacing(file)
+        for file in track(self._files, "Checking what is written"):
             if fields := next(journal.captions(file), None):
-                if not sidecars.holds(file, [fields["caption"]]):
-                    self._write_sidecar(file, fields["caption"])
-            elif file in sidecars.refused:
-                unwanted.add(Entry(file))
-            elif sidecars.is_kept(file) and not self._destination.output:
-                self._sidecars_kept += 1
+                self._write_beside(journal, file, fields, is_repeat=True)
+            elif not self._destination.output and not self._needs_caption(journal, file):
                 unwanted.add(Entry(file))
         return unwanted
 
-    def _write_sidecar(self, file: str, caption: str) -> None:
-        if not self._sidecars or file in self._sidecars.refused:
-            return
-        if self._sidecars.is_kept(file):
-            self._sidecars_kept += 1
-            return
+    def _needs_caption(self, journal: Journal, file: str) -> bool:
+        outdated, is_needed = list(journal.outdated(file)), False
+        for output in self._image_outputs:
+            with self._noting_failure():
+                is_needed |= output.needs_caption(file, outdated)
+        return is_needed
+
+    def _write_beside(self, journal: Journal, file: str, fields: Fields, is_repeat: bool) -> None:
+        for output in self._image_outputs:
+            outdated = list(journal.outdated(file))
+            with self._noting_failure():
+                output.write(file, fields, outdated, is_repeat)
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
         try:
-            self._sidecars.write(file, caption)
-            self._sidecars_written += 1
+            yield
         except DataError as error:
             self._failures[str(error)] = None
 

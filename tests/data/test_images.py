@@ -156,14 +156,14 @@ def test_a_folder_is_searched_in_any_letter_case(tmp_path):
 
 
 def test_links_are_followed_once_and_other_files_are_counted(tmp_path):
-    for name in ("root/a.heic", "root/in/b.jp2", "root/a.attention.png", "root/c.CR2", "root/d.cr2", "far/e.avif"):
+    for name in ("root/a.heic", "root/in/b.jp2", "root/a.attention.png", "root/c.AAE", "root/d.aae", "far/e.avif"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     root, passed_over = tmp_path / "root", Counter()
     for link, target in {"root/far": "far", "root/again": "root/in", "far/loop": "far", "root/up": "."}.items():
         (tmp_path / link).symlink_to(tmp_path / target)
     assert list(walk_images(root, passed_over)) == [root / "a.heic", root / "far/e.avif", root / "in/b.jp2"]
-    assert passed_over == {".cr2": 2, "attention figures": 1, "links back to a searched folder": 3}
+    assert passed_over == {".aae": 2, "attention figures": 1, "links back to a searched folder": 3}
 
 
 def test_a_named_pipe_is_refused_unread(tmp_path):

@@ -210,9 +210,9 @@ def test_images_may_follow_a_flag(cli):
 
 
 def test_what_is_passed_over_is_counted(cli):
-    for name in ("a.cr2", "b.CR2", "c.mov"):
+    for name in ("a.aae", "b.AAE", "c.mov"):
         Path("photos", name).touch()
-    assert "2 .cr2, 1 .mov" in cli("caption", MODEL, "photos").err
+    assert "2 .aae, 1 .mov" in cli("caption", MODEL, "photos").err
 
 
 @pytest.mark.parametrize(
@@ -220,7 +220,7 @@ def test_what_is_passed_over_is_counted(cli):
     [
         ([], "name the images"),
         (["empty"], "empty holds no images"),
-        (["photos", "--resume"], "needs --output or --sidecar"),
+        (["photos", "--resume"], "needs --output, --sidecar"),
         (["photos", "--sidecar", "--tile", 16], "a sidecar holds one caption"),
         (["photos", "--output", "photos/0.png/out.json"], "cannot be written"),
         (["photos", "--sidecar", "photos/0.png"], "cannot be written"),

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
 
+from modcap.data.annotations.descriptions import read_descriptions
 from modcap.data.annotations.exports import plain_rows
 from modcap.data.annotations.folders import read_sidecars, shard_rows, split_of
 from modcap.data.annotations.rows import (
@@ -34,7 +35,7 @@ _Key = tuple[str, Path | None, str]  # An image's name, its file if it was embed
 def read_annotations(
     path: Path, images: Path | None = None, columns: Columns | None = None, with_images: bool = True
 ) -> list[Record]:
-    """Read a file, or a folder of Hugging Face ``metadata`` files, sidecar files or Parquet shards.
+    """Read a file, or a folder of Hugging Face ``metadata`` files, sidecar files, Parquet shards or photographs.
 
     Args:
         images: Where the images' names start from; by default the file's folder.
@@ -73,9 +74,11 @@ def _read_folder(folder: Path, images: Path, columns: Columns, with_images: bool
     if shards := _find(folder, ["[!.]*.parquet"]):
         rows = shard_rows(folder, shards, columns, with_images)
         return records_from_rows(plain_rows(rows, folder, columns), folder, images, columns)
+    if records := read_descriptions(images):
+        return records
     raise DataError(
         f"{folder} has no metadata.jsonl or metadata.csv, no Parquet files, and no .txt or .caption file named like "
-        f"an image in {images}. Name the annotation file."
+        f"an image in {images}; and no image has a description. Name the annotation file."
     )
 
 

@@ -31,7 +31,7 @@ _TIFF_METADATA = {
     *(700, 33723, 34377),  # XMP, IPTC and Photoshop's.
     *(330, 34665, 34853, 40965),  # The offsets of other directories.
 }
-_DAMAGE = (ValueError, KeyError, TypeError, SyntaxError, OverflowError, struct.error)
+_DAMAGE = (ValueError, LookupError, TypeError, SyntaxError, OverflowError, struct.error)
 
 
 def picture_digest(path: Path) -> str:

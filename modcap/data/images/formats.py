@@ -19,6 +19,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps
 from PIL import TiffImagePlugin as tiff
 
+from modcap.data.images.profiles import Profile, read_profile
 from modcap.data.images.rasters import RasterReader, open_raster
 from modcap.data.images.raw import is_raw, open_preview
 from modcap.data.images.reader import NO_WINDOW, Alpha, Reader
@@ -152,6 +153,11 @@ class PillowReader(Reader):
     def alpha(self) -> int | None:
         self._image.load()  # A PNG may name its transparent colour after its pixels.
         return self._array(NO_WINDOW).shape[2] if self._image.has_transparency_data else None
+
+    @property
+    def profile(self) -> Profile | None:
+        profile = _profile(self._image)
+        return None if profile is None or profile.mode == "CMYK" else profile
 
     @property
     def is_georeferenced(self) -> bool:
@@ -360,8 +366,18 @@ def _orientation(image: Image.Image) -> int:
     return image.getexif().get(ExifTags.Base.Orientation, 1)
 
 
+def _profile(image: Image.Image) -> Profile | None:
+    """Give the image's colour profile, unless it is left over from before the image had colours of this kind."""
+    profile = read_profile(image.info.get("icc_profile"))
+    is_grey = Image.getmodebase(image.mode) == "L" and image.mode != "P"
+    kind = "CMYK" if image.mode == "CMYK" else "L" if is_grey else "RGB"
+    return profile if profile and profile.mode == kind else None
+
+
 def _bands(image: Image.Image) -> np.ndarray:
     """Give ``(height, width, bands)``: RGB, or grey of more than 8 bits; and alpha if there is any transparency."""
+    if image.mode == "CMYK" and (profile := _profile(image)):
+        return np.asarray(profile.to_srgb(image))
     if not image.mode.startswith(("I", "F")):
         mode = "RGBA" if image.has_transparency_data else "RGB"
         return np.asarray(image if image.mode == mode else image.convert(mode))

@@ -30,7 +30,7 @@ T = TypeVar("T")
 
 ImageSource = Union[str, Path, bytes, Image.Image, np.ndarray, "Tensor"]
 # Raise it when a fix makes the same files give other pictures or features. That outdates the whole cache.
-DATA_REVISION = 2
+DATA_REVISION = 3
 SUFFIXES = formats.PILLOW_SUFFIXES | formats.HEIF_SUFFIXES | formats.RASTER_SUFFIXES | RAW_SUFFIXES
 PAIRED_RAW = "RAW files whose JPEG stands for them"
 FIGURE_SUFFIX = ".attention.png"

@@ -1,15 +1,18 @@
 """Reads GeoTIFFs and other rasters through rasterio."""
 
+import base64
 import io
 import math
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from modcap.data.images.profiles import Profile, read_profile
 from modcap.data.images.reader import Reader
 from modcap.data.images.rendering import Rendering, Units
 from modcap.data.images.windows import Frame, Window
@@ -54,6 +57,12 @@ class RasterReader(Reader):
     @property
     def alpha(self) -> int | None:
         return self._roles.index("alpha") + 1 if "alpha" in self._roles else None
+
+    @cached_property
+    def profile(self) -> Profile | None:
+        profile = read_profile(base64.b64decode(self._raster.tags(ns="COLOR_PROFILE").get("SOURCE_ICC_PROFILE", "")))
+        is_coloured = "red" in self._roles or "palette" in self._roles
+        return profile if profile and profile.mode == ("RGB" if is_coloured else "L") else None
 
     @property
     def is_georeferenced(self) -> bool:

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import numpy as np
 from PIL import Image
 
+from modcap.data.images.profiles import Profile
 from modcap.data.images.rendering import Rendering, Units, empty_pixels, natural_range
 from modcap.data.images.windows import Frame, Window
 
@@ -90,6 +91,11 @@ class Reader(ABC):
         """The number of the band that is marked as alpha, from 1."""
 
     @property
+    def profile(self) -> Profile | None:
+        """Its RGB or grey colour profile, unless that is sRGB."""
+        return None
+
+    @property
     def is_georeferenced(self) -> bool:
         return False
 
@@ -124,9 +130,10 @@ class Reader(ABC):
         return _masked(colours, _blank_pixels(colours, alpha) if use is Alpha.DATA else alpha == 0)
 
     def read(self, rendering: Rendering, window: Window | None = None) -> np.ndarray:
-        """Read what ``Rendering.render`` takes: the ``values``, or a transparent picture in 8 bits on its ground."""
+        """Read what ``Rendering.render`` takes: the ``values``, in sRGB, or a transparent picture on its ground."""
         if self.alpha_use(rendering) is not Alpha.TRANSPARENCY:
-            return self.values(rendering, window)
+            values = self.values(rendering, window)
+            return self._in_srgb(values, rendering) if self._has_profile(rendering) else values
         window = window or self.frame.whole()
         colours, alpha = self._bytes(rendering, window), self._alpha_band(window)
         if not alpha.size or (alpha.dtype == np.uint8 and alpha.min() == 255):
@@ -179,9 +186,25 @@ class Reader(ABC):
 
     def _bytes(self, rendering: Rendering, window: Window) -> np.ndarray:
         colours = self._colours(rendering, window)
+        if self._has_profile(rendering):
+            return self._in_srgb(colours, rendering)
         if colours.dtype == np.uint8:
             return colours
         return _masked(self._stretch(rendering).to_bytes(colours), empty_pixels(colours))
+
+    def _has_profile(self, rendering: Rendering) -> bool:
+        """Tell whether to apply a colour profile. Bands that the user chose are numbers, and no colours."""
+        return self.profile is not None and not rendering.bands
+
+    def _in_srgb(self, colours: np.ndarray, rendering: Rendering) -> np.ndarray:
+        assert self.profile
+        if colours.dtype == np.uint16 and not rendering.stretch:  # A profile is for the whole range, however dark.
+            rendering = replace(rendering, stretch=(0, _FULL_SCALES[-1]))
+        elif colours.dtype != np.uint8:
+            rendering = self._stretch(rendering)
+        if not colours.size:
+            return np.zeros((*colours.shape[:2], 3), np.uint8)
+        return _masked(np.asarray(self.profile.to_srgb(rendering.render(colours))), empty_pixels(colours))
 
     def _opacity(self, rendering: Rendering, alpha: np.ndarray) -> np.ndarray:
         opaque = self.alpha_counts(rendering).opaque

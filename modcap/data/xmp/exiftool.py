@@ -30,6 +30,7 @@ while data := os.read(0, 65536):
     os.write(1, data)
 os.write(1, b"\\n-stay_open\\nFalse\\n")
 """
+_OTHER_FORMAT = ("Unknown file type", "File format error")  # Such a file has no metadata that ExifTool could read.
 _XMP_DAMAGE = re.compile(r"^(?!.*\[minor\]).*\b(XMP|XML|RDF)\b.*", re.IGNORECASE)
 
 
@@ -79,10 +80,8 @@ class ExifTool:
         # ExifTool leaves the quotes off a text that looks like a number.
         (found,) = json.loads(output.getvalue().decode(errors="replace"), parse_int=str, parse_float=str)
         values = {tag: list(map(str, value if isinstance(value, list) else [value])) for tag, value in found.items()}
-        if problems := [
-            *values.get("ExifTool:Error", []),
-            *filter(_XMP_DAMAGE.match, values.get("ExifTool:Warning", [])),
-        ]:
+        errors = [error for error in values.get("ExifTool:Error", []) if error not in _OTHER_FORMAT]
+        if problems := [*errors, *filter(_XMP_DAMAGE.match, values.get("ExifTool:Warning", []))]:
             raise DataError(f"ExifTool cannot read {file}: {problems[0]}.")
         return values
 

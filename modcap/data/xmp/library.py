@@ -25,20 +25,24 @@ ALT_TEXT_LIMIT = 250  # IPTC's, in characters.
 _DESCRIPTION, _ALT_TEXT = "XMP-dc:Description", "XMP-iptcCore:AltTextAccessibility"
 _KEYWORDS, _OLD_KEYWORDS, _WROTE = "XMP-dc:Subject", "IPTC:Keywords", "XMP-modcap:Wrote"
 _TAKEN, _CREDENTIALS = "ExifIFD:DateTimeOriginal", "JUMBF:JUMDLabel"
+_EXIF_DESCRIPTION = "IFD0:ImageDescription"
 _RATINGS = ("XMP-xmp:Rating", "XMP-xmp:Label")
 # Where programs keep a description, in order of preference. Each may be followed by a language, as in "-de".
 _DESCRIPTIONS = (
-    *(_DESCRIPTION, "XMP-tiff:ImageDescription", "IPTC:Caption-Abstract", "IFD0:ImageDescription"),
+    _DESCRIPTION,
+    "XMP-tiff:ImageDescription",
+    "IPTC:Caption-Abstract",
+    _EXIF_DESCRIPTION,
     "PNG:Description",
 )
 _READ = (*(f"{tag}*" for tag in _DESCRIPTIONS), _ALT_TEXT, _KEYWORDS, _OLD_KEYWORDS, _WROTE, _TAKEN, _CREDENTIALS)
-# What cameras and programs put there by themselves.
+# What cameras and programs put there by themselves. Lightroom copies it from EXIF into XMP.
 _BOILERPLATE = re.compile(
-    r"[A-Z <]*DIGITAL (STILL )?CAMERA[A-Z >]*|KODAK Digital Still Camera|SONY DSC|SAMSUNG( CSC| CAMERA PICTURES)?"
-    r"|DCIM[\\/]\S+|Exif_JPEG_\w+|default|dav|cof|sdr|hdr|rhdr|mde|btr|oznor|Created with GIMP"
-    r'|\{"shape": .*\}|ImageJ=.*|<\?xml .*',
+    r"(OLYMPUS|MINOLTA|KONICA MINOLTA|SANYO|SAMSUNG) DIGITAL CAMERA|KODAK Digital Still Camera|SONY DSC|SAMSUNG CSC"
+    r'|DCIM[\\/]\S+|Exif_JPEG_\w+|Created with GIMP|\{"shape": .*\}|ImageJ=.*|<\?xml .*',
     re.DOTALL,
 )
+_CAMERA_MODES = {"default", "dav", "cof", "sdr", "hdr", "rhdr", "mde", "btr", "oznor"}  # In EXIF, by drones and phones.
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -75,12 +79,14 @@ class Metadata(NamedTuple):
         return _clean(" ".join(self.tags.get(tag, [])))
 
     def wrote(self, text: str) -> bool:
-        return _hash(text) in self.hashes
+        return _hash(_clean(text)) in self.hashes
 
     def descriptions(self) -> Iterator[Description]:
         for name in _DESCRIPTIONS:
             for tag in sorted(tag for tag in self.tags if tag == name or tag.startswith(f"{name}-")):
-                if (text := self.text(tag)) and (self.wrote(text) or not _BOILERPLATE.fullmatch(text)):
+                text = self.text(tag)
+                is_cameras = _BOILERPLATE.fullmatch(text) or (name == _EXIF_DESCRIPTION and text in _CAMERA_MODES)
+                if text and not is_cameras:
                     yield Description(text, self.file, self.wrote(text))
 
 
@@ -139,6 +145,13 @@ class Library:
         images = [own for file, own in files if file == own]
         return Photograph(images, [self._read(file, own) for file, own in files])
 
+    def is_current(self, photograph: Photograph) -> bool:
+        """Tell whether ``read`` would give the same again."""
+        image = photograph.images[0]
+        with _named_errors(image, "read"):
+            now = [(file, stamp(file)) for file in self.files(image)]
+        return now == [(each.file, each.stamp) for each in photograph.metadata]
+
     def places(self, photograph: Photograph, sidecar: bool, embed: bool) -> list[Metadata]:
         """Give the files to write to. A RAW file, or one that cannot be embedded in, has only sidecars."""
         places = []
@@ -152,10 +165,10 @@ class Library:
                 places += sidecars or [Metadata(self._folder(image).new_sidecar(image), image, (), {})]
         return places
 
-    def merge(self, photograph: Photograph, place: Metadata, caption: str | None, keywords: Sequence[str] = ()) -> bool:
-        """Write a generated caption to one of the ``places``, add keywords, and tell whether that changed anything."""
+    def merge(self, photograph: Photograph, place: Metadata, caption: str, keywords: Sequence[str] = ()) -> bool:
+        """Write a generated caption, if any, and add keywords to one of the ``places``. Tell whether it changed."""
         changes, texts = [], []
-        if caption is not None and _clean(caption) != place.text(_DESCRIPTION):
+        if _clean(caption) not in ("", place.text(_DESCRIPTION)):
             changes = _describing(place, _clean(caption))
             texts = [change.value for change in changes]
         if added := _new_keywords(photograph, place, keywords):
@@ -219,7 +232,7 @@ class Library:
         if place.file.parent not in self._tidied:
             self._tidied.add(place.file.parent)
             remove_leftovers(self._folder(place.file).files)
-        is_new = place.is_sidecar and not place.tags
+        is_new = place.is_sidecar and not place.tags  # Missing or empty. Any other file has at least its name.
         if is_new:  # A program may read the sidecar in place of the image's own metadata.
             (own,) = (each for each in photograph.metadata if each.file == place.image)
             changes = [*changes, *(Assignment(tag, own.text(tag)) for tag in _RATINGS if own.text(tag))]
@@ -256,7 +269,9 @@ def _describing(place: Metadata, text: str) -> list[Assignment]:
 def _new_keywords(photograph: Photograph, place: Metadata, keywords: Sequence[str]) -> list[str]:
     """Give the keywords to add. One that modcap added before, and that a person has since taken out, stays out."""
     present = place.tags.get(_KEYWORDS, [])
-    wanted = [keyword for keyword in map(_clean, keywords) if keyword and not place.wrote(_keyword_mark(keyword))]
+    wanted = [
+        keyword for keyword in map(_clean, keywords) if keyword and _hash(_keyword_mark(keyword)) not in place.hashes
+    ]
     if wanted and not present:  # A first list hides those that the image has in older places.
         (own,) = (each for each in photograph.metadata if each.file == place.image)
         wanted = [*own.tags.get(_KEYWORDS, own.tags.get(_OLD_KEYWORDS, [])), *wanted]
