@@ -8,10 +8,11 @@ from modcap.errors import ModcapError
 if TYPE_CHECKING:
     from modcap.cleaning import cache
     from modcap.engine.api import train
+    from modcap.exporting.api import export
     from modcap.inference.captioner import Captioner
     from modcap.metrics.evaluation import evaluate
 
-__all__ = ["Captioner", "ModcapError", "cache", "evaluate", "train"]
+__all__ = ["Captioner", "ModcapError", "cache", "evaluate", "export", "train"]
 __version__ = "0.1.0"
 
 # Importing torch takes seconds, which `modcap --help` should not pay, so these are imported on first use.
@@ -19,6 +20,7 @@ _MODULES = {
     "Captioner": "modcap.inference.captioner",
     "cache": "modcap.cleaning",
     "evaluate": "modcap.metrics.evaluation",
+    "export": "modcap.exporting.api",
     "train": "modcap.engine.api",
 }
 

@@ -119,6 +119,12 @@ def serve(settings: Arguments, loading: Arguments) -> None:
     server.serve(Settings(**settings, loading=loading))
 
 
+@command("export", arguments="modcap.exporting.api:export")
+def export(arguments: Arguments) -> None:
+    """Write a model as a folder that runs without modcap: ONNX graphs, or a transformers model."""
+    log(f"The export is in {modcap.export(**arguments)}")
+
+
 @command("evaluate", arguments="modcap.metrics.evaluation:evaluate")
 def evaluate(
     arguments: Arguments, *, per_image: Path | None = None, overwrite: bool = False, json: bool = False

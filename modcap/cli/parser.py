@@ -64,7 +64,10 @@ class SignatureParser(ArgumentParser):
             if "choices" not in form and form.get("action") != "store_true":
                 named = (value for value, flags in _METAVARS.items() if name in flags)
                 form["metavar"] = next(named, _METAVARS_BY_TYPE.get(form.get("type", str)))
-            default = None if form.get("action") == "extend" else parameter.default
+                if form["help"].startswith("The folder"):  # One command's --output is a folder.
+                    form["metavar"] = "DIR"
+            form["required"] = parameter.default is parameter.empty
+            default = None if form.get("action") == "extend" or form["required"] else parameter.default
             return super().add_argument(
                 _FLAGS.get(name, f"--{name.replace('_', '-')}"), dest=name, default=default, **form
             )

@@ -1,0 +1,303 @@
+"""Caption images with the model in this folder.
+
+    pip install -r requirements.txt
+    python caption.py IMAGE_OR_FOLDER... [--batch-size N]
+
+Or in Python: ``Captioner().caption(["a.jpg", "b.png"])``. settings.json has the preprocessing and the search's limits.
+"""
+
+import argparse
+import json
+import re
+import string
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from PIL import Image, ImageOps
+
+START, END = 1, 2  # Tokens.
+BITS, BANDS, SUB_IMAGES, GEO_KEYS, NO_DATA = 258, 277, 330, 34735, 42113  # A TIFF's tags.
+Source = str | Path | Image.Image | np.ndarray
+
+
+class Captioner:
+    """The model of an exported folder: by default, the one that this file lies in."""
+
+    def __init__(self, folder: str | Path = Path(__file__).parent) -> None:
+        self.folder = Path(folder)
+        self.settings = self._json("settings.json")
+        self.graphs = {name: self._graph(f"{name}.onnx") for name in self.settings["graphs"]}
+        if "choose" in self.graphs:
+            self.captions = self._json("captions.json")
+        else:
+            self.rules = Rules(self._json("tokens.json"), **self.settings["search"])
+
+    def _json(self, name: str) -> Any:
+        return json.loads((self.folder / name).read_bytes())
+
+    def _graph(self, name: str) -> onnxruntime.InferenceSession:
+        options = onnxruntime.SessionOptions()
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # The graphs take turns on the cores.
+        return onnxruntime.InferenceSession(self.folder / name, options, providers=["CPUExecutionProvider"])
+
+    def run(self, graph: str, *arrays: np.ndarray) -> list[np.ndarray]:
+        names = [each.name for each in self.graphs[graph].get_inputs()]
+        return self.graphs[graph].run(None, dict(zip(names, arrays, strict=True)))
+
+    def caption(self, images: Sequence[Source]) -> list[str]:
+        """Caption one batch of files, PIL images or arrays ``(height, width, bands)``."""
+        return self.caption_pixels(np.stack([self.read(image) for image in images]))
+
+    def read(self, image: Source) -> np.ndarray:
+        """Give an image as the backbone takes it: bytes ``(3, side, side)``."""
+        rgb = to_rgb(image, **self.settings["rendering"])
+        return np.asarray(resize(rgb, **self.settings["resizing"])).transpose(2, 0, 1)
+
+    def caption_pixels(self, pixels: np.ndarray) -> list[str]:
+        (features,) = self.run("backbone", pixels)
+        if "choose" in self.graphs:  # This model writes nothing. It scores each of its training captions.
+            return [self.captions[best] for best in self.run("choose", features)[0].argmax(axis=1)]
+        beams = searching = [Beam(self.rules) for _ in pixels]
+        state, count = self.run("start", features), self.settings["shared"]
+        shared, own = state[:count], state[count:]  # These are (images, ...) and (images, beams, ...).
+        tokens = np.full((len(pixels), 1), START, np.int64)
+        while True:
+            log_probs, *own = self.run("step", tokens, *shared, *own)
+            parents = np.array([beam.advance(rows) for beam, rows in zip(searching, log_probs, strict=True)])
+            stay = np.flatnonzero([not beam.is_done() for beam in searching])
+            if not len(stay):
+                return [self.rules.text(beam.best) for beam in beams]
+            if len(stay) < len(searching):
+                searching, shared = [searching[image] for image in stay], [array[stay] for array in shared]
+            own = [array[stay[:, None], parents[stay]] for array in own]
+            tokens = np.array([[caption[-1] for caption in beam.captions] for beam in searching], np.int64)
+
+
+class Beam:
+    """One image's likeliest unfinished captions with their log-probabilities, and its best finished one."""
+
+    def __init__(self, rules: "Rules") -> None:
+        self.rules, self.totals, self.best_rank = rules, np.zeros(1, np.float32), -np.inf
+        self.captions: list[list[int]] = [[]]
+        self.best: list[int] = []
+
+    def advance(self, log_probs: np.ndarray) -> list[int]:
+        """Add a token, by ``log_probs``, ``(beams, vocabulary)``. Give the caption that each new one continues."""
+        size = self.rules.beam_size
+        scores = np.stack(list(map(self.rules.allowed, log_probs, self.captions))) + self.totals[:, None]
+        count = min(size + len(self.captions), scores.size)  # Each caption ends in one way only.
+        top = np.argpartition(-scores, count - 1, axis=None)[:count]
+        choices = [divmod(int(each), scores.shape[1]) for each in top[np.argsort(-scores.flat[top])]]
+        for parent, token in choices[:size]:
+            length = len(self.rules.words(self.captions[parent])) + 1
+            if token == END and (rank := scores[parent, END] / length**self.rules.length_penalty) > self.best_rank:
+                self.best, self.best_rank = self.captions[parent], rank
+        live = [(parent, token) for parent, token in choices if token != END][:size]
+        self.captions = [[*self.captions[parent], token] for parent, token in live]
+        self.totals = np.array([scores[choice] for choice in live])
+        return [parent for parent, _ in live]
+
+    def is_done(self) -> bool:
+        """Tell whether no caption can beat the best any more. Greedy search stops at its first end token."""
+        reach = self.totals[0] / (self.rules.max_length + 1) ** self.rules.length_penalty
+        return not reach > self.best_rank or (self.rules.beam_size == 1 and self.best_rank > -np.inf)
+
+
+@dataclass
+class Rules:
+    """Says how tokens make words, and which token may come next. Lengths count words.
+
+    ``tokens`` has each token's UTF-8 bytes as a string of one character for each byte. A word begins with its space.
+    """
+
+    tokens: list[str]
+    subwords: bool
+    beam_size: int
+    length_penalty: float
+    min_length: int
+    max_length: int
+    no_repeat_ngram: int
+    one_sentence: bool
+    abbreviations: str
+    prefix: str
+    prefix_tokens: list[int]
+
+    def __post_init__(self) -> None:
+        self.pieces = pieces = [token.encode("latin-1") for token in self.tokens]
+        self.has_space = np.array([piece[:1] == b" " for piece in pieces])
+        # Kana and Chinese characters have no spaces between them, so each is a word.
+        self.begins_word = self.has_space | [b"\xe3" <= piece[:1] < b"\xea" for piece in pieces]
+        self.unspeakable = np.array([not re.fullmatch(rb"[^\x00-\x1f\x7f][^\x00-\x20\x7f]*", own) for own in pieces])
+        self.is_full_stop = np.array([piece in (b".", b" .") for piece in pieces])
+        self.spelling = defaultdict(list)
+        for token, piece in enumerate(pieces):
+            self.spelling[self.bare(piece), bool(self.begins_word[token])].append(token)
+
+    def bare(self, word: bytes) -> bytes:
+        return word.translate(None, f" {string.punctuation}".encode()).lower() if self.subwords else word
+
+    def words(self, tokens: list[int]) -> list[bytes]:
+        words: list[bytes] = []
+        for place, token in enumerate(tokens):
+            if not words or (self.begins_word[token] and self.pieces[tokens[place - 1]] != b" "):
+                words.append(b"")
+            words[-1] += self.pieces[token]
+        return words
+
+    def text(self, tokens: list[int]) -> str:
+        text = b"".join(self.words(tokens)).decode(errors="ignore")
+        if self.prefix_tokens:  # A prefix comes back as it was typed.
+            return self.prefix + text.rstrip().removeprefix(b"".join(self.words(self.prefix_tokens)).decode())
+        if self.one_sentence and tokens and self.words(tokens)[0].decode(errors="ignore").islower():
+            return text.strip()[:1].upper() + text.strip()[1:]
+        return text.strip()
+
+    def allowed(self, log_probs: np.ndarray, tokens: list[int]) -> np.ndarray:
+        """Give ``log_probs``, ``(vocabulary,)``, with ``-inf`` for each token that may not follow ``tokens``."""
+        if len(tokens) < len(self.prefix_tokens) or len(tokens) == 12 * self.max_length + 24:
+            only = [*self.prefix_tokens[len(tokens) :], END][0]
+            return np.where(np.arange(len(log_probs)) == only, log_probs, -np.inf)
+        words, after_a_space = self.words(tokens), bool(tokens) and self.pieces[tokens[-1]] == b" "
+        one_too_many = self.begins_word & (len(words) >= self.max_length)
+        forbidden = self.unspeakable | (self.has_space if after_a_space else one_too_many)
+        forbidden[END] = after_a_space or len(words) < self.min_length
+        if self.no_repeat_ngram:
+            forbidden[list(self._repeats([self.bare(word) for word in words]))] = True
+        scores = np.where(forbidden, -np.inf, log_probs)
+        if self.one_sentence and self.subwords:
+            self._end_with_the_sentence(scores, log_probs, words)
+        return scores
+
+    def _repeats(self, words: list[bytes]) -> Iterator[int]:
+        """Yield the tokens that would repeat a run of words, as a new word or by finishing the last."""
+        for word in self._followers(words):
+            yield from self.spelling[word, True]
+        for word in self._followers(words[:-1]):
+            if word.startswith(words[-1]) and word != words[-1]:
+                yield from self.spelling[word.removeprefix(words[-1]), False]
+                yield from () if words[-1] else self.spelling[word, True]
+
+    def _followers(self, words: list[bytes]) -> set[bytes]:
+        words, n = [word for word in words if word], self.no_repeat_ngram - 1
+        return {words[end] for end in range(n, len(words)) if words[end - n : end] == words[len(words) - n :]}
+
+    def _end_with_the_sentence(self, scores: np.ndarray, log_probs: np.ndarray, words: list[bytes]) -> None:
+        """End after the first sentence. Keep a short one open, and close a long one where the model is willing to."""
+        if len(words) < self.min_length:
+            scores[self.is_full_stop] = -np.inf
+        if scores[END] == -np.inf:
+            return
+        last, lateness = words[-1].decode(errors="ignore").lower(), 2 * len(words) / self.max_length - 1
+        abbreviation = rf"(?<![^\W_])(?<!\w[-_/'\u2019])(?:{self.abbreviations}|[a-z])\.(?![a-z])"
+        if re.search(r"[.!?\u3002\uff01\uff1f][\"')\u201d\u2019]*$", last) and not re.search(abbreviation, last):
+            scores[self.has_space] = -np.inf  # Starting another sentence is one more way to end this one.
+            scores[END] = np.logaddexp.reduce(log_probs[self.has_space | self.unspeakable], dtype=np.float64)
+        elif lateness >= 0:
+            is_willing = scores[self.is_full_stop].max(initial=-np.inf) > (1 + 2 * lateness) * np.log(0.02)
+            if is_willing or lateness == 1:
+                scores[~self.is_full_stop] = -np.inf
+
+
+def to_rgb(source: Source, bands: list[int] | None, stretch: list[float] | None) -> Image.Image:
+    """Show an image as the model's training images were shown. An array's masked values are black."""
+    values = source if isinstance(source, np.ndarray) else decode(source, bands)
+    values = np.atleast_3d(values)
+    if values.shape[2] < max(bands) if bands else values.shape[2] not in (1, 3):
+        raise ValueError(f"it has {values.shape[2]} bands, and the model reads the bands {bands or [1, 2, 3]}")
+    values = values[..., np.subtract(bands, 1)] if bands else values
+    if values.dtype != np.uint8:
+        if not stretch:
+            raise ValueError("it has more than 8 bits, and settings.json has no stretch for that")
+        low, high = stretch
+        scaled = (np.ma.getdata(values).astype(np.float32) - low) * (255 / (high - low))
+        values = np.ma.array(np.nan_to_num(scaled, posinf=0).clip(0, 255).round(), np.uint8, mask=np.ma.getmask(values))
+    shown = np.where(np.ma.getmaskarray(values).all(axis=2, keepdims=True), np.uint8(0), np.ma.getdata(values))
+    return Image.fromarray(shown.repeat(3 // shown.shape[2], axis=2))
+
+
+def decode(source: str | Path | Image.Image, bands: list[int] | None) -> np.ndarray:
+    """Give an ordinary picture's pixels, upright, and with a ground behind whatever is transparent."""
+    if not isinstance(source, Image.Image):
+        with Image.open(source) as image:
+            if image.width * image.height > 64_000_000:
+                image.draft(None, (image.width // 4, image.height // 4))
+            return decode(image, bands)
+    tags = getattr(source, "tag_v2", {})
+    is_deep = source.mode[0] in "IF" or max(tags.get(BITS, [8])) > 8 or ";16B" in str(getattr(source, "tile", ""))
+    has_more_bands = tags.get(BANDS, 1) > (3 if bands or GEO_KEYS in tags else len(source.getbands()))
+    if is_deep or has_more_bands or SUB_IMAGES in tags or tags.get(NO_DATA, "0") != "0":
+        raise ValueError("Pillow would misread this raster or RAW file. Give Captioner.caption its bands as an array")
+    image = ImageOps.exif_transpose(source)
+    if not image.has_transparency_data:
+        return np.asarray(image.convert("RGB"))
+    rgba = image.convert("RGBA")
+    colours, opacity = np.asarray(rgba)[..., :3], np.asarray(rgba)[..., 3]
+    if not opacity.any():
+        raise ValueError("every pixel is transparent")
+    # The ground is white, unless that would hide a light outline.
+    clear = np.pad(opacity < 255, 1)
+    outline = opacity * (clear[1:-1, 1:-1] | clear[:-2, 1:-1] | clear[2:, 1:-1] | clear[1:-1, :-2] | clear[1:-1, 2:])
+    light, dark = colours.min(axis=2) >= 204, colours.max(axis=2) <= 76
+    is_light = outline[light].sum() > max(outline.sum() / 4, outline[dark].sum())
+    grey = 40 if is_light and opacity[light].sum() > opacity[dark].sum() else 255
+    ground = Image.new("RGB", rgba.size, (grey, grey, grey))
+    ground.paste(rgba, mask=rgba)
+    return np.asarray(ground)
+
+
+def resize(
+    image: Image.Image, side: int, resample: int, shortest_edge: int | None, padding: list[int] | None
+) -> Image.Image:
+    """Pad an image to a square, if there is a colour for that. Then squash it, or scale it and crop its centre."""
+    if padding:
+        square = Image.new("RGB", (max(image.size),) * 2, tuple(padding))
+        square.paste(image, ((square.width - image.width) // 2, (square.height - image.height) // 2))
+        image = square
+    box = []
+    for length in image.size:
+        scaled = int(shortest_edge * length / min(image.size)) if shortest_edge else side
+        box += [((scaled - side) // 2 + offset) * length / scaled for offset in (0, side)]
+    return image.resize((side, side), resample, (box[0], box[2], box[1], box[3]))
+
+
+def find_images(path: Path) -> list[Path]:
+    """List the images anywhere in a folder, hidden ones aside. Any other path is given back as it is."""
+    suffixes = {".jpg", ".jpeg", ".png", ".tif", ".tiff", ".webp", ".avif", ".gif", ".bmp", ".jp2", ".heic"}
+    visible = (file for file in path.rglob("*") if not any(part[0] == "." for part in file.relative_to(path).parts))
+    return sorted(file for file in visible if file.suffix.lower() in suffixes) or [path]
+
+
+def printable(text: str) -> str:
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Print each image's path, a tab and its caption.")
+    parser.add_argument("images", nargs="+", type=Path, metavar="IMAGE_OR_FOLDER")
+    parser.add_argument("--batch-size", type=int, default=8, metavar="N", help="by default 8")
+    arguments = parser.parse_args()
+    if arguments.batch_size < 1:
+        parser.error("the batch size must be at least 1.")
+    captioner, failures = Captioner(), []
+    files = [file for path in arguments.images for file in find_images(path)]
+    for first in range(0, len(files), arguments.batch_size):
+        batch = []
+        for file in files[first : first + arguments.batch_size]:
+            try:
+                batch.append((file, captioner.read(file)))
+            except Exception as error:  # A decoder may raise anything on a damaged file, which costs only that file.
+                failures.append(printable(f"error: {file}: {getattr(error, 'strerror', None) or error}."))
+        captions = captioner.caption_pixels(np.stack([pixels for _, pixels in batch])) if batch else []
+        for (file, _), caption in zip(batch, captions, strict=True):
+            print(printable(str(file)), printable(caption), sep="\t", flush=True)
+    sys.exit("\n".join(failures) or None)
+
+
+if __name__ == "__main__":
+    main()

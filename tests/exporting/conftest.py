@@ -1,0 +1,65 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from modcap.models.folder import build_model, save_model
+from modcap.registry import VOCABULARIES
+
+CAPTIONS = ["Two red boats (old) near St. Paul.", "A boat's mast, and a red plane!", "Two planes. 两 架 飞 机"]
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """Seven smooth pictures of different shapes."""
+    folder = tmp_path_factory.mktemp("photos")
+    for number in range(7):
+        coarse = np.random.default_rng(number).integers(256, size=(3, 3, 3), dtype=np.uint8)
+        Image.fromarray(coarse).resize((40 + 9 * number, 64)).save(folder / f"{number}.png")
+    return sorted(folder.iterdir())
+
+
+@pytest.fixture
+def random_model(tmp_path):
+    """Gives the folder of a small model. Its large random weights give each image its own caption."""
+
+    def make(model=(), search=(), vocabulary="Words"):
+        words = VOCABULARIES.build({"type": vocabulary})
+        words.fit(CAPTIONS)
+        backbone = {"type": "Timm", "name": "resnet10t", "image_size": 64, "options": {"channels": [4, 4, 4, 8]}}
+        spec = {"type": "CaptionModel", "dim": 16, "backbone": backbone, "encoder": {}}
+        spec |= {"decoder": {"type": "SemanticTransformer"}} | dict(model)
+        spec = {key: value for key, value in spec.items() if value is not None}
+        built = build_model(spec, words)
+        for name, weight in built.named_parameters():
+            if weight.ndim > 1:
+                torch.nn.init.normal_(weight, std=(4 if "classifier" in name else 2) / weight[0].numel() ** 0.5)
+        config = {"model": spec, "search": {"type": "BeamSearch", "max_length": 8} | dict(search)}
+        save_model(tmp_path / "model", built, config, words)
+        return tmp_path / "model"
+
+    return make
+
+
+@pytest.fixture
+def untraced(monkeypatch):
+    """Has torch run an export's graphs, which spares the seconds that tracing each one takes."""
+    pytest.importorskip("onnxruntime")
+    graphs = {}
+
+    def save(graph, file):
+        graphs[file.name] = graph
+        file.write_text("a graph")
+
+    def session(_, name):
+        @torch.no_grad()
+        def run(_, inputs):
+            results = graphs[name].module(*map(torch.from_numpy, inputs.values()))
+            return [result.numpy() for result in ([results] if torch.is_tensor(results) else results)]
+
+        return SimpleNamespace(run=run, get_inputs=lambda: [SimpleNamespace(name=key) for key in graphs[name].inputs])
+
+    monkeypatch.setattr("modcap.exporting.graphs.Graph.save", save)
+    monkeypatch.setattr("modcap.exporting.caption.Captioner._graph", session)

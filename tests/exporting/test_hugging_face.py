@@ -1,0 +1,98 @@
+"""transformers alone gives modcap's greedy captions from an exported folder."""
+
+import json
+
+import pytest
+import torch
+from PIL import Image
+
+import modcap
+from modcap.config.load import read_shipped
+from modcap.data.images.picture import Picture
+from modcap.exporting.hugging_face import FILES
+from modcap.models.folder import build_model, save_model
+from modcap.models.pretrained import load_published
+from modcap.registry import VOCABULARIES
+
+transformers = pytest.importorskip("transformers")
+
+TOKENS = 8
+
+
+@pytest.fixture
+def tuned(published, tmp_path):
+    """Gives a model folder whose weights are no longer the published ones."""
+
+    def make(kind, options=()):
+        config = read_shipped("vlm/custom", {"weights": str(published(kind))} | dict(options))
+        vocabulary = VOCABULARIES.build(config["vocabulary"])
+        vocabulary.fit([])
+        model = build_model(config["model"], vocabulary)
+        for part in (model.backbone, model.decoder):
+            load_published(part)
+        for weight in model.parameters():
+            weight.data += 0.05 * torch.randn_like(weight)
+        search = {"type": "BeamSearch", "beam_size": 1, "max_length": TOKENS}
+        save_model(tmp_path / "model", model, {"model": config["model"], "search": search}, vocabulary)
+        return tmp_path / "model"
+
+    return make
+
+
+def generated(folder, photos, *texts):
+    processor = transformers.AutoProcessor.from_pretrained(folder, backend="pil")
+    model = transformers.AutoModelForImageTextToText.from_pretrained(folder)
+    question = [{"type": "text", "text": text} for text in texts]
+    chats = [[{"role": "user", "content": [{"type": "image", "image": Image.open(p)}, *question]}] for p in photos]
+    inputs = processor.apply_chat_template(
+        chats, add_generation_prompt=True, tokenize=True, return_dict=True, return_tensors="pt"
+    )
+    tokens = model.generate(**inputs, max_new_tokens=TOKENS)[:, inputs["input_ids"].shape[1] :]
+    return [[token for token in own if token != processor.tokenizer.eos_token_id] for own in tokens.tolist()]
+
+
+def greedy(model, photos, **decoding):
+    backend = modcap.Captioner.load(model, device="cpu").backend
+    decoder = backend.model.decoder.with_prompt(decoding["prompt"]) if decoding else backend.model.decoder
+    pixels = torch.stack([backend.model.backbone.read(Picture(p)) for p in photos])
+    with torch.no_grad():
+        tokens = backend.build_search(backend.search)(decoder, backend.model.backbone(pixels)).tokens
+    return [[token - 4 for token in own if token >= 4] for own in tokens[:, 0, :TOKENS].tolist()]
+
+
+@pytest.mark.parametrize("kind", ["idefics3", "smolvlm", "llava"])
+def test_transformers_gives_the_same_greedy_captions(tuned, photos, tmp_path, kind):
+    model = tuned(kind, {"model.decoder.prompt": 'Describe {{ "it" }}\\n, {% é'})
+    folder = modcap.export(model, format="transformers", output=tmp_path / "out")
+    assert {file.name for file in folder.iterdir()} == set(FILES)
+    expected = greedy(model, photos)
+    assert len(set(map(tuple, expected))) > 1
+    assert generated(folder, photos) == expected
+    assert generated(folder, photos, "Two boats?") == greedy(model, photos, prompt="Two boats?") != expected
+
+
+def test_version_4_finds_the_tokeniser_and_the_rotary_base(tuned, tmp_path):
+    folder = modcap.export(tuned("idefics3"), format="transformers", output=tmp_path / "out")
+    assert json.loads((folder / "tokenizer_config.json").read_text())["tokenizer_class"] == "PreTrainedTokenizerFast"
+    text = json.loads((folder / "config.json").read_text())["text_config"]
+    assert text["rope_theta"] == text["rope_parameters"]["rope_theta"]
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"model.dim": 32}, "parts of its own"),
+        ({"model.backbone.merged_share": 0.5}, "merges tokens"),
+        ({"model.backbone.resizing": {"shortest_edge": 40}}, "cannot crop or pad"),
+        ({"model.decoder.template": "<image>{prompt}:"}, "lacks the markers"),
+    ],
+)
+def test_what_transformers_would_caption_otherwise_is_refused(tuned, tmp_path, options, reason):
+    with pytest.raises(modcap.ModcapError, match=reason):
+        modcap.export(tuned("idefics3", options), format="transformers", output=tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_papers_model_is_sent_to_onnx(random_model, tmp_path):
+    with pytest.raises(modcap.ModcapError, match=r"no pretrained vision-language model.*--format onnx"):
+        modcap.export(random_model(), format="transformers", output=tmp_path / "out")

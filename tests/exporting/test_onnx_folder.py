@@ -1,0 +1,140 @@
+"""An ONNX export prints modcap's captions where there is no torch, and a model that it cannot hold is refused."""
+
+import re
+import subprocess
+import sys
+from importlib.metadata import distribution
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+
+import modcap
+from modcap.models import Backbone
+from modcap.registry import BACKBONES, ENCODER_BLOCKS
+from modcap.structures import Visual
+
+script = pytest.importorskip("modcap.exporting.caption", reason="needs the onnx extra")
+
+FORMATS = Path(__file__).parents[1] / "formats"
+
+
+class Patches(Backbone):
+    """A backbone that is quick to trace."""
+
+    dim, image_size = 48, 8
+
+    def forward(self, pixels):
+        return Visual((pixels / 64 - 2).reshape(len(pixels), 4, self.dim), 2, 2)
+
+
+class OwnReading(Patches):
+    def read(self, picture):
+        return super().read(picture).flip(1)
+
+
+class Gate(nn.Module):
+    def __init__(self, dim):
+        super().__init__()
+        self.mix = nn.Conv2d(dim, dim, 3, padding="same", groups=dim)
+
+    def forward(self, x, height, width):
+        return x * self.mix(x.mT.reshape(len(x), -1, height, width)).flatten(2).mT.sigmoid()
+
+
+class Branching(Gate):
+    def forward(self, x, height, width):
+        return x if x.sum() > 0 else -x
+
+
+class Noisy(Gate):
+    def forward(self, x, height, width):
+        return x + torch.randn_like(x)
+
+
+@pytest.fixture(autouse=True)
+def _plugins(monkeypatch):
+    for registry, parts in ((BACKBONES, [Patches, OwnReading]), (ENCODER_BLOCKS, [Gate, Branching, Noisy])):
+        monkeypatch.setattr(registry, "_module_dict", dict(registry.parts()) | {part.__name__: part for part in parts})
+
+
+@pytest.fixture
+def bare_python(tmp_path):
+    """Runs Python with nothing but its own library and the packages of an export's requirements.txt."""
+
+    def run(folder, *arguments):
+        if not (packages := tmp_path / "packages").exists():
+            packages.mkdir()
+            for name in re.findall(r"^\w+", (folder / "requirements.txt").read_text(), re.MULTILINE):
+                for top in {file.parts[0] for file in distribution(name).files} - {".."}:
+                    (packages / top).symlink_to(distribution(name).locate_file(top))
+        command = [sys.executable, "-S", *map(str, arguments)]
+        return subprocess.run(command, cwd=folder, env={"PYTHONPATH": str(packages)}, capture_output=True, text=True)
+
+    return run
+
+
+def test_both_papers_models_and_a_plugins_block_run_without_torch(random_model, photos, bare_python, cli, tmp_path):
+    block = {"type": "Parallel", "branches": [{"type": "PMSA"}, {"type": "CMSA"}]}
+    members = [
+        {"dim": 8, "encoder": {"num_layers": 1, "block": block}, "decoder": {"type": "SemanticTransformer"}},
+        {"dim": 8, "encoder": {"num_layers": 1, "block": {"type": "Gate"}}, "decoder": {"type": "AttentionLSTM"}},
+    ]
+    ensemble = {"type": "Ensemble", "members": members, "backbone": {"type": "Patches"}}
+    model = random_model(ensemble | dict.fromkeys(["dim", "encoder", "decoder"]), {"length_penalty": 1.0})
+    cli("export", model, "--format", "onnx", "--output", folder := tmp_path / "out")
+
+    assert "No module named 'torch'" in bare_python(folder, "-c", "import torch").stderr
+    expected = cli("caption", model, photos[0].parent, "--device", "cpu").out
+    assert len({line.partition("\t")[2] for line in expected.splitlines()}) > 3
+    for size in (1, 3, 16):
+        ran = bare_python(folder, "caption.py", photos[0].parent, "--batch-size", size)
+        assert (ran.stdout, ran.stderr, ran.returncode) == (expected, "", 0)
+
+    ran = bare_python(folder, "caption.py", "missing.png", photos[0], "tokens.json")
+    assert (ran.stdout, ran.returncode) == (expected.splitlines(keepends=True)[0], 1)
+    assert [line.split(": ")[1] for line in ran.stderr.splitlines()] == ["missing.png", "tokens.json"]
+    here = str(Path(modcap.__file__).parent).encode()
+    assert [file.name for file in folder.iterdir() if here in file.read_bytes()] == []
+
+
+@pytest.mark.parametrize("search", [{}, {"search.max_length": 8}])
+def test_the_closed_form_model_chooses_the_same_captions(untraced, scenes, tmp_path, search):
+    options = {"model.backbone": {"type": "Patches"}, "metrics": ["CIDEr"]} | search
+    options["dataset"] = {"type": "GeneratedScenes", "num_images": 61, "size": 64}
+    run = modcap.train("instant/custom", options=options, work_dir=tmp_path / "run", device="cpu")
+    images = [record.image for record in scenes.val + scenes.test]
+    expected = [each.text for each in modcap.Captioner.load(run.model, device="cpu").caption(images)]
+    assert len(set(expected)) > 2
+    assert script.Captioner(modcap.export(run.folder, output=tmp_path / "out")).caption(images) == expected
+
+
+def test_another_search_is_named(untraced, random_model, cli, tmp_path):
+    said = cli("export", random_model(search={"type": "Consensus"}), "--output", tmp_path / "out").err
+    assert "own search is Consensus" in said
+    assert "--search BeamSearch" in said
+
+
+def test_a_block_that_torch_cannot_export_is_refused_with_its_line(random_model, tmp_path):
+    model = random_model(
+        {"backbone": {"type": "Patches"}, "encoder": {"num_layers": 1, "block": {"type": "Branching"}}}
+    )
+    with pytest.raises(modcap.ModcapError, match=r"(?s)data-dependent.*test_onnx_folder.py, line \d+: return x if"):
+        modcap.export(model, output=tmp_path / "out")
+    assert list(tmp_path.iterdir()) == [model]
+
+
+@pytest.mark.parametrize(
+    ("model", "reason"),
+    [
+        ({"encoder": {"num_layers": 1, "block": {"type": "Noisy"}}}, "start.onnx computes something else"),
+        ({"backbone": {"type": "OwnReading"}}, "OwnReading, reads images in a way of its own"),
+        ({"regions": {"type": "Patches"}}, "reads a detector's regions"),
+        (FORMATS / "v1" / "project" / "runs" / "neighbours", "neighbours vote"),
+    ],
+)
+def test_a_model_that_cannot_be_exported_is_refused_with_the_reason(untraced, random_model, tmp_path, model, reason):
+    with pytest.raises(modcap.ModcapError, match=reason):
+        modcap.export(model if isinstance(model, Path) else random_model(model), output=tmp_path / "out")
+    assert not (tmp_path / "out").exists()
