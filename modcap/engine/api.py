@@ -61,8 +61,10 @@ def train(
 
     Args:
         config: A config file, or a shipped config such as ``pcsftr/ucm``.
-        data: An annotation file to train on, in place of the config's dataset.
-        images: The folder of the annotation file's images; by default the file's own folder.
+        data: An annotation file, a folder of class folders or a file of labelled polygons to train on, in place of the
+            config's dataset.
+        images: The folder of the annotation file's images; by default the file's own folder. For polygons, the raster
+            that they lie over.
         columns: The annotation file's column names by role, where they are not recognised: ``image``, ``caption``,
             ``id``, ``split``, ``scene`` and ``group``.
         skip_missing: Leave out the annotated images that are not found.

@@ -5,7 +5,7 @@ the files and does all the writing, so machines need share only the images' path
 """
 
 import sys
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import KW_ONLY, asdict, dataclass, field
 from functools import cached_property
@@ -17,15 +17,16 @@ from modcap.data.images.picture import FIGURE_SUFFIX, named_errors
 from modcap.errors import ConfigError, DataError, ModcapError
 from modcap.inference.captioner import Captioner
 from modcap.inference.inputs import absolute
-from modcap.inference.journal import Entry, Fields
+from modcap.inference.journal import Entry
 from modcap.inference.recorder import Batch, Destination, Recorder
+from modcap.inference.rows import caption_fields, feature_fields
 from modcap.inference.tiles import Tiling
 from modcap.inference.types import Caption, Decoding, Key, Options, Result
-from modcap.inference.writers.base import Writer, writer_for
+from modcap.inference.writers.base import Row, Writer, with_runners_up, writer_for
 from modcap.inference.writers.xmp import XmpSettings
 from modcap.utils.console import ProgressBar
 from modcap.utils.distributed import gather, gather_shards, join_processes, rank, world_size
-from modcap.utils.overwriting import check_folder, is_unchanged
+from modcap.utils.overwriting import check_folder, check_may_write, is_unchanged
 
 _USUAL_BATCH = 16
 
@@ -35,8 +36,8 @@ class Job:
     """Captions image files with a trained or a pretrained model, and writes the captions.
 
     Args:
-        model: A run's model/ folder; a pretrained model such as general; hf:ORG/NAME on the Hugging Face Hub; or a
-            plugin's SCHEME:NAME.
+        model: A run's model/ folder; a pretrained model such as general; hf:ORG/NAME on the Hugging Face Hub;
+            choose:FILE, whose caption is the line of that file that fits best; or a plugin's SCHEME:NAME.
         images: Image files, or folders of them.
         files_from: Also caption the files and folders that this file lists, one on each line; - is standard input.
         output: Write the captions to this file, and not to standard output. Its extension chooses the format: .json,
@@ -48,8 +49,14 @@ class Job:
         replace_descriptions: With --xmp or --embed, also replace the descriptions that a person wrote.
         resume: Go on with an earlier job, and caption only the images that are new, changed or left undone.
         overwrite: Replace output files even if they were edited, or modcap did not write them.
-        tile: Cut each image into square tiles of this side, and caption each tile.
+        keywords: Tag each image with the lines of this file that fit it, by SigLIP.
+        tile: Cut each image into square tiles of this side, and caption each tile. It is in pixels, as 256, or on the
+            ground, as 100m; and so may the overlap be. By default a model that was trained on georeferenced tiles cuts
+            larger rasters to their size, unless this is the word whole.
         overlap: How many pixels neighbouring tiles share.
+        area: Keep only the tiles or features that touch the polygons of this vector file, or of FILE:LAYER.
+        polygons: Give one caption to each feature of this vector file, or of FILE:LAYER, in place of tiles.
+        preview: Draw the scene with a colour for each caption, and the legend, in this .png file.
         batch_size: How many images are captioned together; by default 16, or 64 whole files with a small model.
         confidence: Also give each caption's confidence, from 0 to 1, and mark images unlike the training images.
         show_attention: Draw where the model looked for each word, and save a figure for each image in this folder.
@@ -70,8 +77,12 @@ class Job:
     replace_descriptions: bool = False
     resume: bool = False
     overwrite: bool = False
-    tile: int | None = None
-    overlap: int = 0
+    keywords: Path | None = None
+    tile: str | int | None = None
+    overlap: str | int = "0"
+    area: Path | None = None
+    polygons: Path | None = None
+    preview: Path | None = None
     batch_size: int | None = None
     confidence: bool = False
     show_attention: Path | None = None
@@ -81,10 +92,18 @@ class Job:
     decoding: Decoding = field(default_factory=Decoding)
 
     def __post_init__(self) -> None:
-        if self.sidecar and self.tile is not None:
-            raise ConfigError("a sidecar holds one caption, and tiles have many. Use --output with --tile.")
-        if (self.xmp or self.embed) and self.tile is not None:
-            raise ConfigError("an image has one description, and tiles have many. Use --output with --tile.")
+        parts = Tiling.of([], self.tile).size or self.polygons
+        many = (
+            "polygons have many. Use --output with --polygons"
+            if self.polygons
+            else "tiles have many. Use --output with --tile"
+        )
+        if self.sidecar and parts:
+            raise ConfigError(f"a sidecar holds one caption, and {many}.")
+        if (self.xmp or self.embed) and parts:
+            raise ConfigError(f"an image has one description, and {many}.")
+        if self.keywords and self.sidecar and not (self.output or self.xmp or self.embed):
+            raise ConfigError("a sidecar has no place for --keywords. Add --output, --xmp or --embed.")
         if self.replace_descriptions and not (self.xmp or self.embed):
             raise ConfigError("--replace-descriptions is for --xmp and --embed. Add one of them.")
         if self.figure_format != "png" and not self.show_attention:
@@ -107,36 +126,67 @@ class Job:
             DataError: Some inputs failed. The others have their captions.
         """
         device = join_processes(self.loading.get("device"))
-        metadata = XmpSettings(self.xmp, self.embed, self.replace_descriptions, keywords=False)
+        metadata = XmpSettings(self.xmp, self.embed, self.replace_descriptions, keywords=bool(self.keywords))
         destination = Destination(self.output, self.writer, self.sidecar, metadata, self.resume, self.overwrite)
-        with closing(Recorder(destination, unit="tiles" if self.tile else "images")) as recorder:
+        with closing(Recorder(destination)) as recorder:
             if self.show_attention:
                 check_folder(self.show_attention, f"--show-attention {self.show_attention}")
             files = recorder.find_files(self.images, self.files_from)
+            self._check_preview(files)
             loading: dict[str, Any] = self.loading | {"device": device}
             captioner = Captioner.load(self.model, **loading)
             shard = _Shard(self, captioner, files)
-            done = recorder.begin(self._settings(captioner, shard.options)) if destination.is_files else set()
+            recorder.unit = shard.tiling.unit
+            self._check_inputs_are_kept(captioner, shard.tiling)
+            done = recorder.begin(self._settings(captioner, shard)) if destination.is_files else set()
+            printed: list[Row] = []
             try:
                 # On one terminal, the bar would be drawn over the captions.
                 with ProgressBar(hidden=not destination.is_files and sys.stdout.isatty()) as bar:
-                    task = bar.add_task("Captioning", total=None if self.tile else len(files), completed=len(done))
+                    total = len(files) if recorder.unit == "images" and not self.area else None
+                    task = bar.add_task("Captioning", total=total, completed=len(done))
                     recorder.start_clock()
                     for batch in _gathered(shard, done):
                         recorder.add(batch)
+                        if self.preview and not destination.is_files:
+                            printed += ({"image": entry.file} | fields for entry, fields in batch.captions)
                         bar.advance(task, len(batch.captions) + len(batch.failures))
             except BaseException:
                 recorder.write_so_far()
                 raise
             if rank() == 0:
-                recorder.finish()
+                try:
+                    recorder.finish()
+                except DataError:  # What failed is left out of the preview, as it is of the output.
+                    self._draw_preview(printed or recorder.rows(), captioner, shard.tiling)
+                    raise
+                self._draw_preview(printed or recorder.rows(), captioner, shard.tiling)
 
-    def _settings(self, captioner: Captioner, options: Options) -> dict[str, Any]:
+    def _check_preview(self, files: Sequence[str]) -> None:
+        if self.preview:
+            from modcap.inference.preview import check_preview  # Importing matplotlib takes a while.
+
+            check_preview(self.preview, files, self.overwrite)
+
+    def _draw_preview(self, rows: Iterable[Row], captioner: Captioner, tiling: Tiling) -> None:
+        if self.preview:
+            from modcap.inference.preview import draw_preview
+
+            draw_preview(self.preview, rows, captioner.rendering, tiling.polygons)
+
+    def _check_inputs_are_kept(self, captioner: Captioner, tiling: Tiling) -> None:
+        """Refuse an output that is one of the job's lists or layers, even with ``--overwrite``."""
+        layers = [layer.file for layer in (tiling.area, tiling.polygons) if layer]
+        if self.output:
+            check_may_write(self.output, "--output", True, [*layers, *captioner.backend.files, self.keywords])
+
+    def _settings(self, captioner: Captioner, shard: "_Shard") -> dict[str, Any]:
         """Gather all that decides a caption's row, which a resumed job must keep. Each is named as its flag is."""
+        options, keywords = shard.options, self.keywords and captioner.keyword_list(self.keywords)
         settings = {
             "model": captioner.identity(),
-            "tile": self.tile,
-            "overlap": self.overlap or None,
+            **shard.tiling.settings(),
+            "keywords": keywords and f"{keywords.path.name} (as it then was: {keywords.identity()})",
             "confidence": self.confidence or None,
             "show_attention": self.show_attention and absolute(self.show_attention),
             "figure_format": None if self.figure_format == "png" else self.figure_format,
@@ -172,14 +222,22 @@ class _Shard:
         self._done: Container[Entry] = ()
         self._figure_names = _distinct_stems(files) if job.show_attention else {}
 
+        paths, is_one_each = list(map(Path, files)), job.sidecar or job.xmp or job.embed
+        side, where = None if is_one_each else backend.ground_size, (job.area, job.polygons)
+        tiling = Tiling.of(paths, job.tile, job.overlap, *where, ground_size=side, need_footprint=job.needs_place)
+        self.tiling = tiling
+        # Asked for with --n-best, runners-up are rows of their own.
+        self._is_ranked, self._in_columns = backend.is_ranking, backend.is_ranking and job.decoding.n_best is None
+
         batch_size = backend.batch_size if job.batch_size is None else job.batch_size
-        if job.batch_size is None and (job.tile is not None or job.seed is not None):
+        if job.batch_size is None and (tiling.unit != "images" or job.seed is not None):
             batch_size = min(batch_size, _USUAL_BATCH)  # Tiles may be large, and seeded samples depend on the batch.
         decoding = {name: value for name, value in asdict(job.decoding).items() if value is not None}
-        self.options = Options(decoding, batch_size, job.seed, attention=bool(job.show_attention))
-        if job.tile is not None or job.overlap or job.needs_place:
-            tiling = Tiling(job.tile, job.overlap, job.needs_place)
-            items = tiling.items(map(Path, files), captioner.rendering, self._is_wanted)
+        self.options = Options(
+            decoding, batch_size, job.seed, attention=bool(job.show_attention), keywords=job.keywords
+        )
+        if tiling.unit != "images" or tiling.area or job.needs_place:
+            items = tiling.items(paths, captioner.rendering, self._is_wanted)
         else:
             items = captioner.items(files, lambda key, _: self._is_wanted(key))
         self._results = captioner.results(items, self.options)
@@ -202,10 +260,13 @@ class _Shard:
         if isinstance(caption, ModcapError):
             batch.failures.append(str(caption))
             return
-        fields = key.window._asdict() if job.tile and key.window else {}
+        fields = key.window._asdict() if self.tiling.unit == "tiles" and key.window else {}
+        if key.feature is not None and place:
+            fields = feature_fields(key.feature, place.fields or {})
         if job.writer and place:
             fields |= job.writer.place_fields(place)
-        batch.captions.append((_entry(key), fields | _caption_fields(caption, job.confidence or job.needs_place)))
+        fields |= caption_fields(caption, job.confidence or job.needs_place or self._is_ranked)
+        batch.captions.append((_entry(key), with_runners_up(fields) if self._in_columns else fields))
         if job.show_attention:
             try:
                 self._draw(job.show_attention, _entry(key), caption)
@@ -215,7 +276,7 @@ class _Shard:
     def _draw(self, folder: Path, entry: Entry, caption: Caption) -> None:
         from modcap.report.figures import draw_attention  # Importing matplotlib takes a while.
 
-        corner = f"-{entry.left}-{entry.top}" if self.job.tile else ""
+        corner = {"tiles": f"-{entry.left}-{entry.top}", "features": f"-feature-{entry.top}"}.get(self.tiling.unit, "")
         path = folder / f"{self._figure_names[entry.file]}{corner}{FIGURE_SUFFIX}"
         path = path.with_suffix(f".{self.job.figure_format}")
         with named_errors(f"{path} was not drawn"):
@@ -227,18 +288,9 @@ class _Shard:
 
 
 def _entry(key: Key) -> Entry:
+    if key.feature is not None:
+        return Entry(str(key.file), top=key.feature)
     return Entry(str(key.file), key.window.left, key.window.top) if key.window else Entry(str(key.file))
-
-
-def _caption_fields(caption: Caption, with_confidence: bool) -> Fields:
-    fields: Fields = {"caption": caption.text}
-    if with_confidence and caption.confidence is not None:
-        fields["confidence"] = round(caption.confidence, 4)
-    if with_confidence and caption.unfamiliar is not None:
-        fields["unfamiliar"] = caption.unfamiliar
-    if caption.alternatives:
-        fields["alternatives"] = [_caption_fields(other, with_confidence) for other in caption.alternatives]
-    return fields
 
 
 def _distinct_stems(files: Sequence[str]) -> dict[str, str]:

@@ -26,11 +26,18 @@ COMMIT;
 
 
 class Entry(NamedTuple):
-    """Names what gets one caption: a file, or its tile with this corner."""
+    """Names what gets one caption: a file, its tile with this corner, or its feature whose id stands as ``top``."""
 
     file: str
     left: int = 0
     top: int = 0
+
+    @classmethod
+    def of(cls, row: dict[str, Any]) -> "Entry":
+        """Give the entry of a row of the output."""
+        if "feature" in row:
+            return cls(row["image"], top=row["feature"])
+        return cls(row["image"], row.get("left", 0), row.get("top", 0))
 
 
 Fields = dict[str, Any]  # A row of the output, less its `image`.

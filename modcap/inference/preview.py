@@ -25,7 +25,7 @@ from modcap.inference.scene import Scene, open_scene
 from modcap.inference.writers.base import Row
 from modcap.inference.writers.legend import OPACITY, Swatch, legend
 from modcap.utils.console import printable
-from modcap.utils.overwriting import output_file
+from modcap.utils.overwriting import check_may_write, output_file
 
 _MAX_SCENES = 16
 _INCHES, _DPI = 8, 150  # Of the scenes together, along their longer side.
@@ -34,7 +34,7 @@ _MAX_LABEL = 48
 _FEW = 2500  # Of more shapes than this, the borders would hide the scene.
 
 
-def check_preview(path: Path, files: Sequence[str]) -> None:
+def check_preview(path: Path, files: Sequence[str], overwrite: bool) -> None:
     """Refuse, before any work, a preview that cannot be drawn."""
     if path.suffix.lower() != ".png":
         raise ConfigError(f"--preview {path}: expected a file that ends in .png.")
@@ -42,6 +42,7 @@ def check_preview(path: Path, files: Sequence[str]) -> None:
         raise ConfigError(
             f"--preview draws up to {_MAX_SCENES} scenes, not {len(files):,}. Open a .gpkg in QGIS instead."
         )
+    check_may_write(path, "--preview", overwrite, files)
 
 
 def draw_preview(path: Path, rows: Iterable[Row], rendering: Rendering, polygons: Layer | None) -> None:

@@ -58,10 +58,13 @@ class Recorder:
 
     The journal's notes are the job's ``settings``; whether it is ``finished``; the digests of the ``versions`` of the
     output that it may replace; and whether that is an ``earlier`` job's, which stays until this one is whole.
+
+    Attributes:
+        unit: What the messages count: ``images``, ``tiles`` or ``features``.
     """
 
-    def __init__(self, destination: Destination, unit: str) -> None:
-        self._destination, self._unit = destination, unit
+    def __init__(self, destination: Destination) -> None:
+        self._destination, self.unit = destination, "images"
         self._journal_path = Path()
         self._files: list[str] = []
         self._journal: Journal | None = None
@@ -125,9 +128,9 @@ class Recorder:
             with suppress(OSError):  # Only its owner can, and only where there are modes.
                 shutil.copymode(to.output, journal.path)  # A private output's captions stay private.
 
-        done = {Entry(row["image"], row.get("left", 0), row.get("top", 0)) for row in self._rows(journal)}
+        done = set(map(Entry.of, self._rows(journal)))
         if done:
-            log(f"Resuming: {len(done):,} {self._unit} are captioned already")
+            log(f"Resuming: {len(done):,} {self.unit} are captioned already")
         if self._image_outputs:
             done |= self._resume_image_outputs(journal)
         return done
@@ -189,9 +192,13 @@ class Recorder:
         if done:
             log(". ".join(done) + ".")
         if self._failures:
-            what = "tiles or files" if self._unit == "tiles" else f"of {len(self._files)} images"
+            what = f"of {len(self._files)} images" if self.unit == "images" else f"{self.unit} or files"
             heading = f"{len(self._failures)} {what} were not captioned:"
             raise DataError("\n- ".join([heading, *map(printable, self._failures)]))
+
+    def rows(self) -> Iterator[Row]:
+        """Give every row that the journal has, those of the job that this one resumes included."""
+        return self._rows(self._journal) if self._journal else iter(())
 
     def close(self) -> None:
         if self._journal:
@@ -200,7 +207,7 @@ class Recorder:
             output.close()
 
     def _counted(self, count: int) -> str:
-        return f"1 {self._unit.removesuffix('s')}" if count == 1 else f"{count:,} {self._unit}"
+        return f"1 {self.unit.removesuffix('s')}" if count == 1 else f"{count:,} {self.unit}"
 
     def _output_version(self) -> list[str]:
         output = self._destination.output

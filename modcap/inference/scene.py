@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from modcap.data.images.formats import open_image
-from modcap.data.images.parcels import MIN_COVER, Parcel, mirroring
+from modcap.data.images.parcels import MIN_COVER, Parcel, blank_pixels, mirroring
 from modcap.data.images.picture import Picture, named_errors, reading_notes
 from modcap.data.images.reader import Reader
 from modcap.data.images.rendering import Rendering, empty_pixels
@@ -98,19 +98,8 @@ class Scene:
         assert self.georeference
         parcel.check_size(self.georeference.pixel_size(parcel.window), judged)
         values, inside = self.reader.read(self._rendering, parcel.window), parcel.inside(parcel.window)
-        return values, inside, parcel.share * np.count_nonzero(inside & ~self._blank(values)) / max(1, inside.sum())
+        return values, inside, parcel.cover(inside, self._blank(values))
 
     def _blank(self, values: np.ndarray) -> np.ndarray:
-        """Mark the pixels that show no ground: those with no data, and those of a collar that is not declared so.
-
-        A collar has one exact value in every band, which shows as black or white. Dark water that a stretch makes black
-        is never so even.
-        """
-        blank, numbers = empty_pixels(values), np.ma.getdata(values)
-        if not self.georeference or blank.all():
-            return blank
-        present = numbers[~blank] if blank.any() else numbers
-        for extreme, shade in ((np.nanmin(present), 0), (np.nanmax(present), 255)):
-            if self.window_rendering.to_bytes(np.array([extreme]))[0] == shade:
-                blank = blank | np.logical_and.reduce([band == extreme for band in np.moveaxis(numbers, 2, 0)])
-        return blank
+        """Mark the pixels that show no ground. Only a map has a collar: in a drawing, white is paper."""
+        return blank_pixels(values) if self.georeference else empty_pixels(values)

@@ -158,6 +158,13 @@ class ModelFolder:
         except (KeyError, TypeError, DataError) as error:
             raise self._damaged(f"{_TRAINING_IMAGES_FILE} cannot be read") from error
 
+    def ground_size(self) -> float | None:
+        """Give the side in metres of its training tiles, or ``None`` if it does not record that."""
+        side = self.config.get("ground_size")
+        if side is not None and not (isinstance(side, int | float) and 0 < side < float("inf")):
+            raise self._damaged(f"its ground_size is {side!r}, and no number of metres")
+        return side
+
     def commits(self) -> dict[str, str]:
         """Give the commit of each model on the Hub that its weights started from."""
         return self.config.get("commits", {})

@@ -1,6 +1,12 @@
 """Tiles in metres, areas, polygons and collars. Places are checked by arithmetic that uses no projection library."""
 
+import csv
+import json
 import math
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -286,3 +292,99 @@ def test_a_blank_collar_gets_no_captions_and_dark_water_does(write_raster, kind,
     write_raster("a.tif", values, crs=MERCATOR)
     found = Captioner.load("toy:", stretch=(10, 250)).tiles("a.tif", 32)
     assert corners(found) == [(32, 0), (64, 0)]
+
+
+@pytest.fixture
+def parcels():
+    """Two features in one window, with fields of each kind, nulls, and names that modcap and QGIS also use."""
+    above, below = (
+        shapely.Polygon([(12, 10), (200, 10), (200, 198)]),
+        shapely.Polygon([(10, 12), (10, 200), (198, 200)]),
+    )
+    shapes = in_degrees([shapely.MultiPolygon([above - shapely.box(150, 20, 160, 30)]), below, None])
+    fields = {
+        "Caption": np.array(["=mine", None, None], object),
+        "left": np.ma.array([7, 7, 7], mask=[True, False, False]),
+        "hectares": [1.5, 2.0, 0],
+        "sown": np.ma.array([True, True, True], mask=[False, True, False]),
+    }
+    write_layer("parcels.gpkg", shapes, fields=fields)
+    return shapes
+
+
+def read_back(path):
+    if path.endswith(".gpkg"):
+        with closing(sqlite3.connect(path)) as database:
+            database.row_factory = sqlite3.Row
+            rows = list(map(dict, database.execute("SELECT * FROM captions")))
+        return rows, shapely.from_wkb(pyogrio.raw.read(path, layer="captions")[2])
+    features = json.loads(Path(path).read_text())["features"]
+    return [each["properties"] for each in features], [shapely.geometry.shape(each["geometry"]) for each in features]
+
+
+@pytest.mark.parametrize("output", ["out.gpkg", "out.geojson"])
+def test_each_feature_keeps_its_geometry_and_fields(cli, scene, parcels, output):
+    result = cli("caption", "toy:", scene, "--polygons", "parcels.gpkg", "--output", output, fails=True)
+    assert "parcels.gpkg, feature 3 (left 7): it is empty" in result.err
+    rows, shapes = read_back(output)
+    names = ["feature", "source_Caption", "left", "hectares", "sown", "caption"]
+    expected = [[1, "=mine", None, 1.5, True, "red"], [2, None, 7, 2.0, None, "green"]]
+    assert [[row[name] for name in names] for row in rows] == expected
+    assert type(rows[1]["left"]) is int
+    assert shapely.equals(shapes, parcels[:2]).all()
+
+
+def test_features_resume_and_their_file_is_never_replaced(cli, scene, parcels):
+    command = ["caption", "toy:", scene, "--polygons", "parcels.gpkg", "--output"]
+    cli(*command, "out.csv", fails=True)
+    again = cli(*command, "out.csv", "--resume", fails=True).err
+    assert "2 features are captioned already" in again and "Captioned" not in again
+    with Path("out.csv").open(encoding="utf-8-sig") as file:
+        assert [(row["source_Caption"], row["caption"]) for row in csv.DictReader(file)] == [
+            ("'=mine", "red"),
+            ("", "green"),
+        ]
+    assert "is also an input" in cli(*command, "parcels.gpkg", "--overwrite", fails=True).err
+    Path("parcels.gpkg").unlink()
+    write_layer("parcels.gpkg", parcels[::-1])
+    assert "started with --polygons parcels.gpkg" in cli(*command, "out.csv", "--resume", fails=True).err
+
+
+def test_a_job_cuts_only_large_rasters_to_the_models_ground_size(cli, scene, monkeypatch):
+    monkeypatch.setattr(Colours, "ground_size", 128)
+    result = cli("caption", "toy:", scene)
+    assert len(result.out.splitlines()) == 4 and "tiles of 128 m" in result.err
+    assert cli("caption", "toy:", scene, "--tile", "whole").out == "scene.tif\tred green\n"
+    monkeypatch.setattr(Colours, "ground_size", 200)
+    assert cli("caption", "toy:", scene).out == "scene.tif\tred green\n"
+
+
+def style_of(path):
+    with closing(sqlite3.connect(path)) as database:
+        query = "SELECT styleQML FROM layer_styles WHERE f_table_name = 'captions' AND useAsDefault"
+        return ElementTree.fromstring(database.execute(query).fetchone()[0]).find("renderer-v2")
+
+
+def test_the_style_and_the_preview_give_each_caption_one_colour(cli, scene):
+    cli("caption", "toy:", scene, "--tile", 128, "--output", "out.gpkg")
+    cli("caption", "toy:", scene, "--tile", 128, "--output", "out.gpkg", "--resume", "--preview", "out.png")
+    style = style_of("out.gpkg")
+    assert (style.get("type"), style.get("attr")) == ("categorizedSymbol", "caption")
+    colours = {}
+    for category in style.iter("category"):
+        option = style.find(f"symbols/symbol[@name='{category.get('symbol')}']//Option[@name='color']")
+        colours[category.get("value")] = np.array(option.get("value").split(",")[:3], int)
+    assert list(colours) == ["green", "red", "red green"]
+    picture = Image.open("out.png").convert("RGB")
+    for caption, (x, y), grey in (("red", (0.7, 0.2), 95), ("green", (0.2, 0.8), 138)):
+        drawn = picture.getpixel((x * picture.height, y * picture.height))
+        assert drawn == pytest.approx(0.6 * colours[caption] + 0.4 * grey, abs=3)
+
+
+def test_a_preview_shows_the_features_that_were_captioned_and_replaces_nobodys_file(cli, scene, parcels):
+    Path("mine.png").write_text("Mine.")
+    assert "not written by modcap" in cli("caption", "toy:", scene, "--preview", "mine.png", fails=True).err
+    cli("caption", "toy:", scene, "--polygons", "parcels.gpkg", "--preview", "out.png", fails=True)
+    picture = Image.open("out.png").convert("RGB")
+    above, below = (picture.getpixel((x * picture.height, y * picture.height)) for x, y in ((0.6, 0.3), (0.2, 0.8)))
+    assert (np.argmax(above), np.argmax(below)) == (0, 2)  # Orange and blue.

@@ -5,9 +5,11 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
 
+from modcap.data.annotations.classes import read_class_folders
 from modcap.data.annotations.descriptions import read_descriptions
 from modcap.data.annotations.exports import plain_rows
 from modcap.data.annotations.folders import read_sidecars, shard_rows, split_of
+from modcap.data.annotations.labelled_polygons import is_polygon_file, read_labelled_polygons
 from modcap.data.annotations.rows import (
     COLUMNS_ADVICE,
     EmbeddedImage,
@@ -21,7 +23,7 @@ from modcap.data.annotations.rows import (
 from modcap.data.annotations.standard import is_token_file, json_reader, read_token_file
 from modcap.data.annotations.tables import is_json_lines, json_rows, parse_json, read_rows, unpacked
 from modcap.data.records import Record, folded, split_name
-from modcap.errors import DataError, summarize
+from modcap.errors import DataError, MissingExtraError, summarize
 from modcap.utils.console import log
 
 Columns = Mapping[str, str]
@@ -35,14 +37,16 @@ _Key = tuple[str, Path | None, str]  # An image's name, its file if it was embed
 def read_annotations(
     path: Path, images: Path | None = None, columns: Columns | None = None, with_images: bool = True
 ) -> list[Record]:
-    """Read a file, or a folder of Hugging Face ``metadata`` files, sidecar files, Parquet shards or photographs.
+    """Read a file, or a folder of Hugging Face ``metadata`` files, sidecars, Parquet shards, photographs or classes.
 
     Args:
-        images: Where the images' names start from; by default the file's folder.
+        images: Where the images' names start from; by default the file's folder. For polygons, their scene.
         columns: For tables, the names of columns that are not recognised, by their role.
         with_images: Write embedded images into the cache, where the records point.
     """
-    if path.is_dir():
+    if is_polygon_file(path):
+        records = read_labelled_polygons(path, images, columns or {})
+    elif path.is_dir():
         records = _read_folder(path, images or path, columns or {}, with_images)
     else:
         records = _read_file(path, images or path.parent, columns or {}, with_images)
@@ -74,12 +78,29 @@ def _read_folder(folder: Path, images: Path, columns: Columns, with_images: bool
     if shards := _find(folder, ["[!.]*.parquet"]):
         rows = shard_rows(folder, shards, columns, with_images)
         return records_from_rows(plain_rows(rows, folder, columns), folder, images, columns)
-    if records := read_descriptions(images):
+    if records := _read_bare_images(images):
         return records
     raise DataError(
         f"{folder} has no metadata.jsonl or metadata.csv, no Parquet files, and no .txt or .caption file named like "
-        f"an image in {images}; and no image has a description. Name the annotation file."
+        f"an image in {images}; no image has a description; and there are no class folders. "
+        "Name the annotation file."
     )
+
+
+def _read_bare_images(folder: Path) -> list[Record]:
+    """Read the images' own descriptions, or else their class folders.
+
+    One description that they all share is what a program signed them with, and the folders go before it.
+    """
+    try:
+        described = read_descriptions(folder)
+    except MissingExtraError:  # Class folders need no ExifTool.
+        if classes := read_class_folders(folder):
+            return classes
+        raise
+    if len({caption for record in described for caption in record.captions}) > 1:
+        return described
+    return read_class_folders(folder) or described
 
 
 def _find(folder: Path, patterns: Iterable[str]) -> list[Path]:

@@ -14,9 +14,9 @@ from modcap.utils.console import log
 
 @DATASETS.register_module()
 class Custom(CaptionDataset):
-    """Any annotation file, with a folder of images: what ``--data`` and ``--images`` name.
+    """Any annotation file with its images, a folder of class folders, or labelled polygons with their scene.
 
-    Images with no caption are left out, and counted in the log.
+    They are what ``--data`` and ``--images`` name. Images with no caption are left out, and counted in the log.
 
     Args:
         columns: Names of table columns that are not recognised, by role: ``image``, ``caption``, ``id``,
@@ -53,7 +53,9 @@ class Custom(CaptionDataset):
         )
         if self.skip_missing:
             records = self._keep(records, lambda r: r.image.is_file(), "no file", "Name their folder with --images.")
-        return with_splits(records, self.seed)
+        records = with_splits(records, self.seed)
+        _warn_of_unlearned_scenes(records)
+        return records
 
     def _keep(self, records: list[Record], usable: Callable[[Record], bool], lack: str, cure: str) -> list[Record]:
         """Keep the ``usable`` records, and log the others with what they ``lack``."""
@@ -68,6 +70,13 @@ class Custom(CaptionDataset):
         if left_out:
             log(f"Left out {len(left_out)} of {len(records)} images, with {lack}: {summarize(left_out)}.")
         return kept
+
+
+def _warn_of_unlearned_scenes(records: list[Record]) -> None:
+    """Name the scenes whose few examples modcap has all held out, so that a model could never name them."""
+    held_out = {record.scene for record in records if record.scene and record.is_split_made}
+    if scenes := sorted(held_out - {record.scene for record in records if record.split == "train"}):
+        log(f"warning: every example of {summarize(scenes)} is held out to be scored. Only --refit trains on them.")
 
 
 def _locate(records: list[Record], folder: Path) -> list[Record]:

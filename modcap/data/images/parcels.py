@@ -6,12 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from modcap.data.images.ground import Ground, projecting
+from modcap.data.images.rendering import empty_pixels
 from modcap.data.images.windows import Window
 from modcap.data.polygons import Feature, Layer, Shape
 
 MIN_SIDE, MAX_SIDE = 16, 4096  # In pixels, of a tile or a parcel.
 MIN_COVER = 0.5  # The share of a polygon that must lie on pixels with data.
 _SIZE_RATIO = 4  # A model judges what is up to so many times narrower or wider than its tiles.
+_WHITES = (2**8 - 1, 2**15 - 1, 2**16 - 1)
 _MIN_FILL = 0.02  # The share of the square around it that a parcel must fill.
 
 
@@ -35,6 +37,10 @@ class Parcel(NamedTuple):
 
         corner = Affine.translation(window.left, window.top)
         return geometry_mask([self.outline], (window.height, window.width), corner, invert=True)
+
+    def cover(self, inside: np.ndarray, blank: np.ndarray) -> float:
+        """Give the share of its feature that lies on pixels with data, from two masks of its window."""
+        return self.share * np.count_nonzero(inside & ~blank) / max(1, np.count_nonzero(inside))
 
     def check_size(self, pixel_size: tuple[float, float], judged: float | None) -> None:
         """Refuse a parcel that a model cannot judge.
@@ -78,6 +84,22 @@ def find_parcels(layer: Layer, ground: Ground) -> list[Parcel]:
         for each, outline, part in zip(found, outlines, parts, strict=True)
         if part.area > 0
     ]
+
+
+def blank_pixels(values: np.ndarray) -> np.ndarray:
+    """Mark the pixels that have no data, and those of a collar that is not declared so: ``(height, width)``.
+
+    A collar has one exact value in every band: 0 or less, or white. Dark water is never so even.
+    """
+    blank, numbers = empty_pixels(values), np.ma.getdata(values)
+    if blank.all():
+        return blank
+    present = numbers[~blank] if blank.any() else numbers
+    lowest, highest = float(np.nanmin(present)), float(np.nanmax(present))
+    for fill, is_collar in ((lowest, lowest <= 0), (highest, highest in _WHITES)):
+        if is_collar:
+            blank = blank | np.logical_and.reduce([band == fill for band in np.moveaxis(numbers, 2, 0)])
+    return blank
 
 
 def mirroring(inside: np.ndarray, pixel_size: tuple[float, float]) -> tuple[np.ndarray, np.ndarray]:

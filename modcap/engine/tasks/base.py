@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from modcap.data.augmentation import build_augmentation
 from modcap.data.batches import Batches
+from modcap.data.images.ground import typical_ground_size
 from modcap.data.images.picture import Picture
 from modcap.data.images.rendering import Rendering
 from modcap.data.records import Record, Splits
@@ -138,6 +139,9 @@ class Task(BaseModel):
     def export(self, folder: Path) -> None:
         """Write the model folder."""
         config = {"rendering": self.config["rendering"]} | self.stored
+        is_trained_captioner = "search" in config and self.sees_training_images
+        if is_trained_captioner and (side := typical_ground_size([record.image for record in self.splits["train"]])):
+            config["ground_size"] = side
         others = self.outlier_detector, self.regression, self.training_images
         save_model(folder, self.model, config, self.vocabulary, *others)
 

@@ -62,7 +62,9 @@ def _from_folder(folder: ModelFolder, compute: Compute) -> ModelBackend:
     rendering = construct(Rendering, folder.config.get("rendering", {}), "rendering")
     model, search = to_device(folder.model(), compute, trains=False), folder.config["search"]
     detector, regression = folder.outlier_detector(), folder.regression()
-    return ModelBackend(model, folder.vocabulary(), search, rendering, compute, detector, folder.path, regression)
+    backend = ModelBackend(model, folder.vocabulary(), search, rendering, compute, detector, folder.path, regression)
+    backend.ground_size = folder.ground_size()
+    return backend
 
 
 def _as_published(options: dict[str, Any], revision: str | None, compute: Compute) -> ModelBackend:
