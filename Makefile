@@ -33,7 +33,7 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --editable ".[det,dev,docs,geo,heif,hf,onnx,parquet,raw,serve]" $(addprefix --editable ,$(wildcard plugins/*/))
+	$(BIN)/pip install --editable ".[det,dev,docs,geo,heif,hf,onnx,openai,parquet,raw,serve]" $(addprefix --editable ,$(wildcard plugins/*/))
 	# mmcv-lite brings an OpenCV that needs display libraries. This one replaces its files.
 	$(BIN)/pip install --force-reinstall --no-deps opencv-python-headless
 	touch $@ $(VENV)/.installed

@@ -41,6 +41,7 @@ _EXTRAS = {
     "heif": ("pillow_heif",),
     "hf": ("transformers", "peft"),
     "onnx": ("onnxruntime", "onnx", "onnx_ir", "onnxscript"),
+    "openai": ("openai", "httpx2"),
     "parquet": ("pyarrow",),
     "raw": ("rawpy",),
     "serve": ("fastapi", "fastapi_offline", "python_multipart", "uvicorn"),

@@ -1,12 +1,13 @@
 """The Python interface to any model: it turns inputs into items, and a backend's answers into results."""
 
+import copy
 import threading
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, replace
 from functools import partial
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -18,7 +19,8 @@ from modcap.data.images.rendering import Rendering
 from modcap.data.images.windows import Window
 from modcap.data.polygons import read_layer
 from modcap.errors import ConfigError, DataError, ModcapError, PluginError, summarize
-from modcap.inference.backends.base import Backend, open_backend
+from modcap.inference.backends.base import Answer, Backend, open_backend
+from modcap.inference.call import Call
 from modcap.inference.lists import TextList, read_lines
 from modcap.inference.scene import MIN_VALID_SHARE
 from modcap.inference.tiles import Length, Tiling
@@ -45,6 +47,7 @@ class _Read(NamedTuple):
     key: Key
     place: Place | None
     input: Any
+    prompt: str | None
     preview: Image.Image | None
     warnings: tuple[str, ...]
     for_keywords: Any
@@ -56,14 +59,21 @@ class Captioner:
     def __init__(self, backend: Backend, rendering: Rendering | None = None, device: str | None = None) -> None:
         self.backend, self.rendering, self._device = backend, rendering or backend.rendering, device
         self._keywords: TextList | None = None
+        self._decoding: dict[str, Any] = {}
         self._hints = Counter[str]()
+
+    def with_decoding(self, **decoding: Any) -> "Captioner":
+        """Give a captioner of the same model whose calls have these options, unless they give their own."""
+        other = copy.copy(self)
+        other._decoding = self._decoding | _given(decoding)
+        return other
 
     def identity(self) -> str:
         """Give a text that changes whenever the captions would. It covers the code of a plugin's backend."""
-        kind = type(self.backend)
-        if origin(kind) == "modcap":
-            return self.backend.identity()
-        return digest([self.backend.identity(), code_digests(kind)])
+        kind, identity = type(self.backend), self.backend.identity()
+        if origin(kind) != "modcap":
+            identity = digest([identity, code_digests(kind)])
+        return digest([identity, self._decoding]) if self._decoding else identity
 
     @classmethod
     def load(
@@ -72,6 +82,7 @@ class Captioner:
         *,
         device: str | None = None,
         precision: Precision = "fp32",
+        endpoint: str | None = None,
         plugins: Sequence[str | Path] = (),
         bands: Sequence[int] | None = None,
         stretch: Sequence[float] | None = None,
@@ -82,9 +93,12 @@ class Captioner:
             folder: A run's ``model/`` or the run's folder; a short name such as ``"general"``; ``"hf:ORG/NAME"``
                 for a vision-language model or a modcap model on the Hugging Face Hub, with ``@REVISION`` if wanted;
                 ``"choose:FILE"``, whose caption is the line of that file that fits best;
+                ``"openai:NAME"`` for a model of the server at ``endpoint``;
                 or ``"SCHEME:NAME"`` for a plugin's backend.
             device: Where to run, such as cpu or cuda:1. By default a CUDA GPU if there is one, and else the CPU.
             precision: The floating-point precision. 16 bits are faster on GPUs, and bf16 also on a CPU that has it.
+            endpoint: The address of a server that speaks OpenAI's chat completions, for a model ``openai:NAME``, such
+                as http://localhost:11434/v1. Its key, if it needs one, is read from MODCAP_API_KEY.
             plugins: The one-file plugins that the model was trained with, or that register its backend.
             bands: The raster bands to show as red, green and blue, counted from 1, in place of the model's own.
             stretch: The pixel values to show as black and white, in place of the model's own. They are stored numbers,
@@ -92,7 +106,7 @@ class Captioner:
         """
         for plugin in plugins:
             import_plugin(plugin)
-        backend = open_backend(folder, device, precision)
+        backend = open_backend(folder, device, precision, endpoint)
         given: dict[str, Any] = {} if bands is None else {"bands": bands}
         if stretch is not None:
             given |= {"stretch": stretch, "scale": 1}
@@ -120,7 +134,8 @@ class Captioner:
             **decoding: Changes to the model's own search: ``beam_size``, ``length_penalty``, ``no_repeat_ngram``,
                 ``min_length``, ``max_length``, ``n_best``; ``top_k``, ``top_p`` or ``temperature``, which switch
                 to sampling; or ``search``, the name of any registered search. Also ``prefix``, with which every
-                caption begins, and ``prompt``, which a pretrained language model is asked.
+                caption begins, and ``prepend``, a text to put before it. A pretrained language model also takes
+                ``length="long"``, and a ``prompt``, in which ``{name}`` and ``{folder}`` are those of each file.
 
         Raises:
             ModcapError: An image cannot be read or gets an empty caption, or an option is wrong.
@@ -229,11 +244,13 @@ class Captioner:
             )
         if options.seed is not None and not -(2**63) <= options.seed < 2**64:
             raise ConfigError(f"the seed must fit in 64 bits, and {options.seed} does not.")
-        prepared = self.backend.prepare(options)
+        call = Call(self.backend, replace(options, decoding={**self._decoding, **options.decoding}))
         keywords = self.keyword_list(options.keywords) if options.keywords else None
-        read = partial(self._read, prepared=prepared, with_preview=options.attention, keywords=keywords)
-        batches = _read_ahead(read, items, options)
-        return (_tagged(self._caption(batch, prepared), batch, keywords) for batch in batches)
+        if call.unknown_fields:
+            hint = "in the prompt stays as it is. Only {name} and {folder} are filled in."
+            self._hint(summarize(call.unknown_fields), hint)
+        read = partial(self._read, call=call, with_preview=options.attention, keywords=keywords)
+        return self._captioned(_read_ahead(read, items, options), call, keywords)
 
     def keyword_list(self, file: str | Path) -> TextList:
         """Give the keywords in ``file``. They are embedded again only when they have changed."""
@@ -242,14 +259,15 @@ class Captioner:
             self._keywords = known = TextList(path, self._device)
         return known
 
-    def _read(self, item: Item, prepared: Any, with_preview: bool, keywords: TextList | None) -> _Read | Result:
+    def _read(self, item: Item, call: Call, with_preview: bool, keywords: TextList | None) -> _Read | Result:
         key, picture = item.key, item.picture
         if isinstance(picture, ModcapError):
             return Result(key, picture)
         name = str(picture.path or key)
         try:
+            prompt = call.prompt_for(item)
             with named_errors(name):
-                ready = self.backend.read(picture, prepared)
+                ready = self.backend.read(picture, call.prepared)
                 preview = resize_longest(picture.rgb, _PREVIEW_SIDE) if with_preview else None
                 for_keywords = keywords.read(picture) if keywords else None
         except DataError as error:
@@ -265,19 +283,52 @@ class Captioner:
         for subject, notes in ((str(key.file), item.notes), (name, warnings)):
             for note in notes:
                 self._hint(subject, note, _NAMED_FILES if note == FURTHER_PAGES else 1)
-        return _Read(key, item.place, ready, preview, tuple(warnings), for_keywords)
+        return _Read(key, item.place, ready, prompt, preview, tuple(warnings), for_keywords)
 
-    def _caption(self, batch: list[_Read | Result], prepared: Any) -> list[Result]:
-        inputs = {each.key: each.input for each in batch if isinstance(each, _Read)}
-        answers = self.backend.caption(inputs, prepared) if inputs else {}
-        method = f"{type(self.backend).__name__}.caption"
-        if not isinstance(answers, Mapping):
-            raise PluginError(f"{method} must give a dict with each picture's key, not a {type(answers).__name__}.")
-        if missing := [key for key in inputs if key not in answers]:
-            raise PluginError(f"{method} must give a Caption or an error for each key. It lacks {summarize(missing)}.")
-        return [self._result(each, answers[each.key]) if isinstance(each, _Read) else each for each in batch]
+    def _captioned(
+        self, batches: Iterator[list[_Read | Result]], call: Call, keywords: TextList | None
+    ) -> Iterator[list[Result]]:
+        """Give each batch's results, with as many further batches in the backend's hands as it asks for."""
+        asked = ((batch, self._ask(batch, call)) for batch in batches)
+        in_hand = deque[tuple[list[_Read | Result], dict[Key, Answer | Future]]]()
+        try:
+            while True:
+                in_hand.extend(islice(asked, self.backend.batches_ahead + 1 - len(in_hand)))
+                if not in_hand:
+                    return
+                batch, answers = in_hand[0]
+                results = [
+                    self._result(each, answers[each.key], call) if isinstance(each, _Read) else each for each in batch
+                ]
+                in_hand.popleft()
+                yield _tagged(results, batch, keywords)
+        finally:
+            for _, answers in in_hand:
+                for answer in answers.values():
+                    if isinstance(answer, Future):
+                        answer.cancel()
 
-    def _result(self, read: _Read, answer: Caption | ModcapError) -> Result:
+    def _ask(self, batch: list[_Read | Result], call: Call) -> dict[Key, Answer | Future]:
+        """Hand the backend a batch. Pictures that have the same prompt go together."""
+        by_prompt = defaultdict[str | None, dict[Key, Any]](dict)
+        for each in batch:
+            if isinstance(each, _Read):
+                by_prompt[each.prompt][each.key] = each.input
+        method, answers = f"{type(self.backend).__name__}.caption", {}
+        for prompt, inputs in by_prompt.items():
+            own = self.backend.caption(inputs, call.prepared_for(prompt))
+            if not isinstance(own, Mapping):
+                raise PluginError(f"{method} must give a dict with each picture's key, not a {type(own).__name__}.")
+            if lacks := [key for key in inputs if key not in own]:
+                raise PluginError(
+                    f"{method} must give a Caption or an error for each key. It lacks {summarize(lacks)}."
+                )
+            answers |= {key: own[key] for key in inputs}
+        return answers
+
+    def _result(self, read: _Read, answer: Answer | Future, call: Call) -> Result:
+        if isinstance(answer, Future):
+            answer = answer.result()
         if isinstance(answer, ModcapError):
             return Result(read.key, DataError(f"{read.key}: {answer}"))
         if not isinstance(answer, Caption):
@@ -288,7 +339,9 @@ class Captioner:
             return Result(read.key, DataError(f"{read.key}: the model gave an empty caption."))
         if answer.unfamiliar:
             self._hint(str(read.key), "is unlike the model's training images. --confidence marks each image that is.")
-        return Result(read.key, replace(answer, preview=read.preview, warnings=read.warnings), read.place)
+        return Result(
+            read.key, replace(call.prepended(answer), preview=read.preview, warnings=read.warnings), read.place
+        )
 
     def _hint(self, name: str, hint: str, times: int = 1) -> None:
         """Give each hint only for the first image that it fits, or for the first few."""

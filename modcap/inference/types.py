@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -126,12 +126,14 @@ class Item(NamedTuple):
 
     Attributes:
         notes: What a user should know of how its file was read.
+        sent_as: The name of an upload's file.
     """
 
     key: Key
     picture: Picture | ModcapError
     place: Place | None = None
     notes: Sequence[str] = ()
+    sent_as: str = ""
 
 
 class Result(NamedTuple):
@@ -175,9 +177,11 @@ class Options:
 
 @dataclass(frozen=True, kw_only=True)
 class Decoding:
-    """The options that change a model's own search. Each is also a keyword of ``Captioner.caption``.
+    """The options that change a model's captions. Each is also a keyword of ``Captioner.caption``.
 
     Args:
+        length: Write one sentence, which is the default, or several. A model must take prompts to write several.
+        prepend: Put this text before every caption, as it is typed, such as a trigger word. The model never sees it.
         beam_size: How many captions beam search keeps; 1 is greedy decoding.
         length_penalty: Beam search's length penalty. A value above 0 favours longer captions.
         no_repeat_ngram: Forbid repeating a run of this many words.
@@ -187,11 +191,14 @@ class Decoding:
         top_k: Sample each word from this many of the likeliest.
         top_p: Sample each word from the likeliest that together reach this probability (nucleus sampling).
         temperature: Sample at this temperature. A value below 1 favours likelier words.
-        prompt: The question or instruction for a model that has a pretrained language model.
-        prefix: Begin every caption with this text.
+        prompt: The question or instruction for a model that has a pretrained language model. In it, {name} is the
+            file's name without its extension, and {folder} is its folder's.
+        prefix: Make the model begin every caption with these words, and go on from them.
         search: Decode with this search in place of the model's own. To see them all, run: modcap list searches
     """
 
+    length: Literal["short", "long"] | None = None
+    prepend: str | None = None
     beam_size: int | None = None
     length_penalty: float | None = None
     no_repeat_ngram: int | None = None

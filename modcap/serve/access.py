@@ -8,6 +8,7 @@ import ipaddress
 import os
 import re
 import secrets
+from collections.abc import Mapping
 from contextlib import suppress
 from urllib.parse import urlsplit
 
@@ -20,6 +21,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from modcap.errors import ConfigError
 
 _HEADERS = {"X-Content-Type-Options": "nosniff", "X-Frame-Options": "DENY", "Referrer-Policy": "same-origin"}
+CHAT_PATH, MODELS_PATH = "/v1/chat/completions", "/v1/models"
+# The OpenAPI page tells nothing of the model or the folder, and is where a browser's user can enter the token.
+_WITHOUT_TOKEN = re.compile(r"/healthz|/docs|/openapi\.json|/static-offline-docs/[\w.-]+")
 MAX_UPLOAD_BYTES = 32 * 2**20
 MAX_BYTES = 64 * 2**10  # For a route that takes no images. The longest caption has 24 KB as escaped JSON.
 MAX_SECONDS = 120
@@ -62,15 +66,15 @@ class Access:
             address, origin = urlsplit(f"//{host}"), urlsplit(request.headers.get("origin", f"//{host}"))
             cookie = f"modcap-{address.port}"  # A browser shares cookies among a host's ports.
         except ValueError:
-            return _refusal(400, "the Host or Origin header is not an address.")
+            return refusal(path, 400, "the Host or Origin header is not an address.")
         # Any site can make its own name lead to this machine, and so pass for the page's own origin.
         if not self.token and not _is_loopback(address.hostname):
-            return _refusal(403, "this server answers only as localhost. For another name, set MODCAP_TOKEN.")
+            return refusal(path, 403, "this server answers only as localhost. For another name, set MODCAP_TOKEN.")
         follows_link = path == "/" and request.headers.get("sec-fetch-mode") == "navigate"
         from_elsewhere = request.headers.get("sec-fetch-site") in ("cross-site", "same-site")
         if origin.netloc != host or (from_elsewhere and not follows_link):
-            return _refusal(403, "another site's page may not use this server.")
-        if not self.token or path == "/healthz":
+            return refusal(path, 403, "another site's page may not use this server.")
+        if not self.token or _WITHOUT_TOKEN.fullmatch(path):
             return None
         if path == "/" and self._is_token(request.query_params.get("token", "")):
             response = RedirectResponse("./", 303)
@@ -80,14 +84,18 @@ class Access:
         if (scheme.lower() == "bearer" and self._is_token(bearer)) or self._is_token(request.cookies.get(cookie, "")):
             return None
         cure = 'Open the address that modcap serve printed, or send "Authorization: Bearer TOKEN".'
-        return _refusal(401, f"this server needs its token. {cure}", {"WWW-Authenticate": "Bearer"})
+        return refusal(path, 401, f"this server needs its token. {cure}", {"WWW-Authenticate": "Bearer"})
 
     def _is_token(self, given: str) -> bool:
         return secrets.compare_digest(given.encode(errors="replace"), (self.token or "").encode())
 
 
-def _refusal(status: int, reason: str, headers: dict[str, str] | None = None) -> Response:
-    return JSONResponse({"detail": reason}, status, headers)
+def refusal(path: str, status: int, reason: str, headers: Mapping[str, str] | None = None) -> Response:
+    """Say why a request has failed, in the form that the clients of its path read."""
+    if path not in (CHAT_PATH, MODELS_PATH):
+        return JSONResponse({"detail": reason}, status, headers)
+    kind = "server_error" if status >= 500 else "invalid_request_error"
+    return JSONResponse({"error": {"message": reason, "type": kind, "param": None, "code": None}}, status, headers)
 
 
 class Limits:
@@ -108,7 +116,7 @@ class Limits:
             max_bytes = MAX_BYTES
             too_large = f"a request to this address may have at most {max_bytes >> 10} KB."
         if int(Headers(scope=scope).get("content-length", 0)) > max_bytes:
-            await JSONResponse({"detail": too_large}, 413)(scope, receive, send)
+            await refusal(scope["path"], 413, too_large)(scope, receive, send)
             return
         received, is_whole = 0, False
         deadline = asyncio.get_running_loop().time() + MAX_SECONDS

@@ -3,17 +3,20 @@
 from pathlib import Path
 from typing import Any
 
-from fastapi import FastAPI, HTTPException, Request
+from fastapi import Depends, FastAPI, Request
 from fastapi.responses import FileResponse, JSONResponse, Response
+from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 from pydantic import BaseModel, Field
 from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
 
 import modcap
 from modcap.data.images.formats import MAX_PIXELS
 from modcap.inference.types import Caption
 from modcap.report.gallery import caption_words, data_url
-from modcap.serve.access import MAX_UPLOAD_BYTES, Access, Limits
+from modcap.serve.access import CHAT_PATH, MAX_UPLOAD_BYTES, Access, Limits, refusal
+from modcap.serve.chat import chat_routes
 from modcap.serve.review.pictures import as_jpeg
 from modcap.serve.review.review import Review
 from modcap.serve.review.routes import review_routes
@@ -54,14 +57,20 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
 
 
 def create_app(settings: Settings, uploads: Uploads, review: Review | None, token: str | None) -> FastAPI:
-    app = FastAPIOffline(title="modcap", version=modcap.__version__, redoc_url=None)
-    app.add_middleware(Limits, upload_paths=("/v1/captions", "/api/look"))
+    # `Access` checks the token. This only gives /docs its Authorize button.
+    bearer = [Depends(HTTPBearer(scheme_name="Token", auto_error=False))] if token else []
+    app = FastAPIOffline(title="modcap", version=modcap.__version__, redoc_url=None, dependencies=bearer)
+    app.add_middleware(Limits, upload_paths=("/v1/captions", CHAT_PATH, "/api/look"))
     app.add_middleware(Access, token=token)  # The last to be added sees a request first.
 
     @app.exception_handler(modcap.ModcapError)
     def explain(request: Request, error: modcap.ModcapError) -> Response:
         log(f"error: {error}")
-        return JSONResponse({"detail": without_paths(str(error), settings)}, 500)
+        return refusal(request.url.path, 500, without_paths(str(error), settings))
+
+    @app.exception_handler(HTTPException)
+    def refuse(request: Request, error: HTTPException) -> Response:
+        return refusal(request.url.path, error.status_code, error.detail, error.headers)
 
     @app.get("/healthz", summary="Answer once the model is loaded")
     async def health() -> dict[str, str]:
@@ -112,6 +121,7 @@ def create_app(settings: Settings, uploads: Uploads, review: Review | None, toke
             raise HTTPException(404)
         return FileResponse(_FILES[name], media_type=_TYPES.get(_FILES[name].suffix), headers=_FILE_HEADERS)
 
+    app.include_router(chat_routes(uploads, model_name(settings.model)))
     if review:
         app.include_router(review_routes(review, is_shared=token is not None), prefix="/api", include_in_schema=False)
     return app

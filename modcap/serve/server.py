@@ -5,6 +5,7 @@ import signal
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import uvicorn
@@ -19,6 +20,7 @@ from modcap.serve.settings import DATABASE_NAME, Settings
 from modcap.serve.uploads import Batcher, Uploads
 from modcap.utils.console import log
 
+_USUAL_BATCH = 16
 STALL_SECONDS = 3  # How long a server that is stopping waits for a client to send, or to read.
 
 
@@ -66,6 +68,9 @@ def prepared(settings: Settings) -> Iterator[tuple[uvicorn.Server, socket.socket
         if settings.folder:
             database = stack.enter_context(closing(Database(settings.db or settings.folder / DATABASE_NAME)))
         captioner = Captioner.load(settings.model, **settings.loading)
+        captioner = captioner.with_decoding(prompt=settings.prompt, length=settings.length, prepend=settings.prepend)
+        if settings.batch_size is None:
+            settings = replace(settings, batch_size=min(captioner.backend.batch_size, _USUAL_BATCH))
         batcher = stack.enter_context(closing(Batcher(captioner, settings.batch_size)))
         if database:
             review = stack.enter_context(closing(Review(settings, database, captioner, batcher.idle)))

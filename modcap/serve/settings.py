@@ -5,7 +5,7 @@ import re
 import tempfile
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from modcap.errors import ConfigError
 from modcap.inference.tiles import Tiling
@@ -28,7 +28,11 @@ class Settings:
         port: The port to listen on; 0 takes any that is free.
         db: The SQLite file that keeps the review; by default modcap-review.db in the folder of images.
         tile: Cut each image into square tiles of this side, and review each tile.
-        batch_size: The most images that are captioned together.
+        batch_size: The most images that are captioned together; by default 16, or 4 requests to an endpoint.
+        prompt: The question or instruction for a model that has a pretrained language model. In it, {name} is the
+            file's name without its extension, and {folder} is its folder's.
+        length: Write one sentence, which is the default, or several. A model must take prompts to write several.
+        prepend: Put this text before every caption, as it is typed, such as a trigger word. The model never sees it.
         loading: The options of ``Captioner.load``.
     """
 
@@ -39,7 +43,10 @@ class Settings:
     port: int = 8000
     db: Path | None = None
     tile: int | None = None
-    batch_size: int = 16
+    batch_size: int | None = None
+    prompt: str | None = None
+    length: Literal["short", "long"] | None = None
+    prepend: str | None = None
     loading: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

@@ -4,16 +4,16 @@ import asyncio
 import threading
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import asynccontextmanager, suppress
+from contextlib import contextmanager, suppress
 from itertools import chain, count
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from fastapi import HTTPException, Request
 from PIL import Image
 from starlette.concurrency import run_in_threadpool
-from starlette.datastructures import FormData, UploadFile
+from starlette.datastructures import UploadFile
 from starlette.requests import ClientDisconnect
 
 from modcap import Captioner, ModcapError
@@ -28,9 +28,16 @@ MAX_FILES = 64  # In one request.
 _PATIENCE = 0.05  # How long the next batch waits to fill, as a share of the last batch's time.
 
 
+class Upload(NamedTuple):
+    """An image that was sent, with its file's name if it had one."""
+
+    file: IO[bytes]
+    name: str = ""
+
+
 class _Request(NamedTuple):
-    files: Sequence[IO[bytes]]
-    in_detail: bool
+    files: Sequence[Upload]
+    options: Options
     results: Future[Results]
 
 
@@ -42,17 +49,20 @@ class Batcher:
     """
 
     def __init__(self, captioner: Captioner, batch_size: int) -> None:
-        self._captioner, self._batch_size = captioner, batch_size
-        captioner.results([], Options(batch_size=batch_size))  # It checks the size.
+        self.captioner, self._batch_size = captioner, batch_size
+        captioner.results([], Options(batch_size=batch_size))  # It checks the size and the captioner's own options.
         self._waiting: deque[_Request] = deque()
         self._changed, self._closed, self.idle = threading.Condition(), False, threading.Event()
         self.idle.set()
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._thread.start()
 
-    def submit(self, files: Sequence[IO[bytes]], in_detail: bool = False) -> Future[Results]:
+    def submit(
+        self, files: Sequence[Upload], in_detail: bool = False, decoding: Mapping[str, Any] | None = None
+    ) -> Future[Results]:
         """Queue files, and give a future with a result for each. ``in_detail`` adds alternatives and attention."""
-        request = _Request(files, in_detail, Future())
+        options = Options(decoding or {}, self._batch_size, attention=in_detail, alternatives=in_detail)
+        request = _Request(files, options, Future())
         with self._changed:
             self._waiting.append(request)
             self.idle.clear()
@@ -95,19 +105,17 @@ class Batcher:
 
     def _fits(self, batch: list[_Request], request: _Request) -> bool:
         images = sum(len(own.files) for own in [*batch, request])
-        return images <= self._batch_size and request.in_detail == batch[0].in_detail
+        return images <= self._batch_size and request.options == batch[0].options
 
     def _caption(self, batch: list[_Request]) -> list[tuple[_Request, Results | Exception]]:
         """Caption requests together. If that fails, try each alone, so that one cannot fail the others."""
         if not batch:
             return []
-        in_detail = batch[0].in_detail
-        options = Options(batch_size=self._batch_size, attention=in_detail, alternatives=in_detail)
         numbers = count()
         keyed = [(request, {Key(next(numbers)): file for file in request.files}) for request in batch]
         items = (self._item(key, file) for _, files in keyed for key, file in files.items())
         try:
-            results = chain.from_iterable(self._captioner.results(items, options))
+            results = chain.from_iterable(self.captioner.results(items, batch[0].options))
             outcomes = {result.key: result.outcome for result in results}
         except Exception as error:
             if len(batch) == 1:
@@ -115,9 +123,9 @@ class Batcher:
             return [outcome for request in batch for outcome in self._caption([request])]
         return [(request, [outcomes[key] for key in files]) for request, files in keyed]
 
-    def _item(self, key: Key, file: IO[bytes]) -> Item:
-        file.seek(0)
-        return Item(key, Picture(file.read(), self._captioner.rendering))
+    def _item(self, key: Key, upload: Upload) -> Item:
+        upload.file.seek(0)
+        return Item(key, Picture(upload.file.read(), self.captioner.rendering), sent_as=upload.name)
 
 
 class Failure(NamedTuple):
@@ -135,41 +143,43 @@ class Uploads:
 
     def __init__(self, batcher: Batcher) -> None:
         self._batcher, self._in_hand = batcher, 0
+        self.takes_prompt = "prompt" in batcher.captioner.backend.decoding_options
 
     async def caption(self, request: Request, in_detail: bool = False) -> list[tuple[str, Caption | Failure]]:
         """Caption each file that is sent as ``image``, and give its name with its result."""
-        async with self._admitted(request) as form:
-            files = [file for file in form.getlist("image") if isinstance(file, UploadFile)]
-            if not files or len(files) < len(form.getlist("image")):
-                raise HTTPException(422, 'send each image as a multipart file named "image": curl -F image=@photo.jpg')
-            if len(files) > MAX_FILES:
-                raise HTTPException(413, f"a request may have at most {MAX_FILES} images. Send them in several.")
-            refusals = await run_in_threadpool(lambda: [_refusal(file.file) for file in files])
-            wanted = [file.file for file, refusal in zip(files, refusals, strict=True) if not refusal]
-            results = iter(await asyncio.wrap_future(self._batcher.submit(wanted, in_detail)) if wanted else [])
-        outcomes = [refusal or _outcome(next(results)) for refusal in refusals]
-        return [(file.filename or "", outcome) for file, outcome in zip(files, outcomes, strict=True)]
+        with self.admitted():
+            async with request.form() as form:
+                parts = form.getlist("image")
+                files = [Upload(part.file, part.filename or "") for part in parts if isinstance(part, UploadFile)]
+                if not files or len(files) < len(parts):
+                    cure = 'send each image as a multipart file named "image": curl -F image=@photo.jpg'
+                    raise HTTPException(422, cure)
+                if len(files) > MAX_FILES:
+                    raise HTTPException(413, f"a request may have at most {MAX_FILES} images. Send them in several.")
+                outcomes = await self.outcomes(files, in_detail)
+        return [(file.name, outcome) for file, outcome in zip(files, outcomes, strict=True)]
 
-    @asynccontextmanager
-    async def _admitted(self, request: Request) -> AsyncIterator[FormData]:
-        """Read a request's form if the queue has room. A refused one is not read, so overload takes no memory."""
+    async def outcomes(
+        self, files: Sequence[Upload], in_detail: bool = False, decoding: Mapping[str, Any] | None = None
+    ) -> list[Caption | Failure]:
+        """Caption the files of a request that has been admitted."""
+        refusals = await run_in_threadpool(lambda: [_refusal(file.file) for file in files])
+        wanted = [file for file, refusal in zip(files, refusals, strict=True) if not refusal]
+        results = iter(await asyncio.wrap_future(self._batcher.submit(wanted, in_detail, decoding)) if wanted else [])
+        return [refusal or _outcome(next(results)) for refusal in refusals]
+
+    @contextmanager
+    def admitted(self) -> Iterator[None]:
+        """Hold a place in the queue, if it has room. Enter before reading a request, so overload takes no memory."""
         if self._in_hand >= MAX_REQUESTS:
             raise HTTPException(429, "the queue is full. Try again shortly.", {"Retry-After": "1"})
         self._in_hand += 1
-        form = FormData()
         try:
-            form = await _read_form(request)
-            yield form
+            yield
+        except ClientDisconnect as error:
+            raise HTTPException(400, "the request did not arrive whole.") from error
         finally:
             self._in_hand -= 1
-            await form.close()
-
-
-async def _read_form(request: Request) -> FormData:
-    try:
-        return await request.form()
-    except ClientDisconnect as error:
-        raise HTTPException(400, "the request did not arrive whole.") from error
 
 
 def _refusal(file: IO[bytes]) -> Failure | None:

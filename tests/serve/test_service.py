@@ -18,7 +18,7 @@ from modcap.search.options import with_alternatives
 from modcap.serve import access, uploads
 from modcap.serve.access import token_for
 from modcap.serve.review.background import Background
-from modcap.serve.uploads import Batcher
+from modcap.serve.uploads import Batcher, Upload
 
 
 @pytest.fixture
@@ -87,9 +87,9 @@ def test_a_full_queue_answers_429_and_a_stop_finishes_those_in_hand(start, gate,
 
 def test_requests_that_wait_together_are_one_batch_and_each_gets_its_own(captioner, gate, images):
     with closing(Batcher(captioner, batch_size=4)) as batcher:
-        futures = [batcher.submit([io.BytesIO(images[0])])]
+        futures = [batcher.submit([Upload(io.BytesIO(images[0]))])]
         assert gate.reached.wait(60)
-        futures += [batcher.submit([io.BytesIO(image)]) for image in images[1:]]
+        futures += [batcher.submit([Upload(io.BytesIO(image))]) for image in images[1:]]
         gate.opened.set()
         results = [future.result()[0] for future in futures]
     assert gate.sizes == [1, 4, 1]
@@ -98,10 +98,10 @@ def test_requests_that_wait_together_are_one_batch_and_each_gets_its_own(caption
 
 def test_a_request_that_fails_its_batch_fails_alone(captioner, gate, images):
     with closing(Batcher(captioner, batch_size=4)) as batcher:
-        batcher.submit([io.BytesIO(images[0])])
+        batcher.submit([Upload(io.BytesIO(images[0]))])
         assert gate.reached.wait(60)
         (closed := io.BytesIO()).close()
-        bad, good = batcher.submit([closed]), batcher.submit([io.BytesIO(images[1])])
+        bad, good = batcher.submit([Upload(closed)]), batcher.submit([Upload(io.BytesIO(images[1]))])
         gate.opened.set()
     assert isinstance(bad.exception(), ValueError)
     assert good.result()[0].text
@@ -134,7 +134,7 @@ def test_background_work_waits_while_an_upload_is_in_hand(captioner, gate, image
         ended.set()
 
     with closing(Batcher(captioner, 4)) as batcher:
-        batcher.submit([io.BytesIO(images[0])]).add_done_callback(lambda _: events.append("upload"))
+        batcher.submit([Upload(io.BytesIO(images[0]))]).add_done_callback(lambda _: events.append("upload"))
         with closing(Background(steps, batcher.idle)) as background:
             background.start()
             assert began.wait(60)
@@ -185,7 +185,9 @@ def test_a_token_is_taken_as_a_header_or_from_the_printed_address(start, images,
     monkeypatch.setenv("MODCAP_TOKEN", "open-sesame")
     client = start()
     assert client.get("healthz").status_code == 200
-    assert {client.get(path).status_code for path in ("", "?token=wrong", "?token=é", "api/about", "docs")} == {401}
+    assert {client.get(path).status_code for path in ("", "?token=wrong", "?token=é", "api/about", "v1/models")} == {
+        401
+    }
     assert client.upload(images[0], headers={"Authorization": "Bearer open"}).status_code == 401
     assert client.upload(images[0], headers={"Authorization": "Bearer open-sesame", "Host": "lab"}).status_code == 200
     assert client.get(client.address).url == client.root
@@ -194,7 +196,8 @@ def test_a_token_is_taken_as_a_header_or_from_the_printed_address(start, images,
 
 
 def test_the_schema_has_the_public_routes_alone(start, folder):
-    assert set(start(folder).get("openapi.json").json()["paths"]) == {"/healthz", "/v1/captions"}
+    paths = set(start(folder).get("openapi.json").json()["paths"])
+    assert paths == {"/healthz", "/v1/captions", "/v1/chat/completions", "/v1/models"}
 
 
 def test_mistakes_in_the_command(cli, model, folder, monkeypatch):
