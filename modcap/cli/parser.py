@@ -21,6 +21,7 @@ _METAVARS = {
     "NAME": ("split", "metrics", "search", "device"),
     "COLUMN": ("group_by",),
     "ADDRESS": ("host",),
+    "URL": ("endpoint",),
     "R,G,B": ("bands",),
     "LOW,HIGH": ("stretch",),
     "ROLE=NAME": ("columns", "prediction_columns"),

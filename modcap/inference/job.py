@@ -194,7 +194,9 @@ class Job:
             "batch_size": None if self.seed is None else options.batch_size,
             **self.loading,
             "device": None,
+            "endpoint": None,  # The model's identity covers it, however it is spelt.
             **options.decoding,
+            "length": None if self.decoding.length == "short" else self.decoding.length,
         }
         return {name: value for name, value in settings.items() if value is not None}
 
