@@ -191,3 +191,10 @@ def write_raw():
         Path(path).write_bytes(head.ljust(1024, b"\0") + sensor + jpeg.getvalue())
 
     return write
+
+
+@pytest.fixture(scope="session")
+def stand_in():
+    """Gives the context manager of a server on loopback that speaks OpenAI's chat completions."""
+    pytest.importorskip("openai")
+    return runpy.run_path(str(Path(__file__).parent / "tests" / "stand_in.py"))["serving"]
