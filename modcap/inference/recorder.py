@@ -3,8 +3,10 @@
 import os
 import shutil
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,6 +24,7 @@ from modcap.utils.files import atomic, cache_dir, content_digest, digest
 from modcap.utils.overwriting import check_may_write, is_unchanged
 
 _NO_JOURNAL = "The cache takes no journal, so --resume will go by the sidecars and descriptions that exist."
+_WRITING_THREADS = 3  # While ExifTool copies one file, others are checked and go to the disk.
 _WORK_PER_REWRITE = 20  # The job works this many times as long as it took to rewrite the output, then does so again.
 
 
@@ -153,8 +156,8 @@ class Recorder:
                 raise
             log(_NO_JOURNAL)
             self._journal.move_to_memory()
-        for entry, fields in batch.captions:
-            self._write_beside(self._journal, entry.file, fields, is_repeat=False)
+        if self._image_outputs:
+            self._write_batch_beside(self._journal, batch)
         self._is_output_behind = True
         if time.monotonic() >= self._next_rewrite:
             self.write_so_far()
@@ -262,7 +265,8 @@ class Recorder:
         unwanted = set()
         for file in track(self._files, "Checking what is written"):
             if fields := next(journal.captions(file), None):
-                self._write_beside(journal, file, fields, is_repeat=True)
+                failures = self._write_beside(file, fields, list(journal.outdated(file)), is_repeat=True)
+                self._failures.update(dict.fromkeys(failures))
             elif not self._destination.output and not self._needs_caption(journal, file):
                 unwanted.add(Entry(file))
         return unwanted
@@ -270,22 +274,33 @@ class Recorder:
     def _needs_caption(self, journal: Journal, file: str) -> bool:
         outdated, is_needed = list(journal.outdated(file)), False
         for output in self._image_outputs:
-            with self._noting_failure():
+            try:
                 is_needed |= output.needs_caption(file, outdated)
+            except DataError as error:
+                self._failures[str(error)] = None
         return is_needed
 
-    def _write_beside(self, journal: Journal, file: str, fields: Fields, is_repeat: bool) -> None:
-        for output in self._image_outputs:
-            outdated = list(journal.outdated(file))
-            with self._noting_failure():
-                output.write(file, fields, outdated, is_repeat)
+    def _write_batch_beside(self, journal: Journal, batch: Batch) -> None:
+        names_of_file = defaultdict(list)  # One thread takes all the names that lead to one file.
+        for entry, fields in batch.captions:
+            names_of_file[os.path.realpath(entry.file)].append((entry.file, fields, list(journal.outdated(entry.file))))
 
-    @contextmanager
-    def _noting_failure(self) -> Iterator[None]:
-        try:
-            yield
-        except DataError as error:
-            self._failures[str(error)] = None
+        def write(names: list[tuple[str, Fields, list[Fields]]]) -> list[str]:
+            return [failure for name in names for failure in self._write_beside(*name, is_repeat=False)]
+
+        with ThreadPoolExecutor(_WRITING_THREADS) as pool:
+            for failures in pool.map(write, names_of_file.values()):
+                self._failures.update(dict.fromkeys(failures))
+
+    def _write_beside(self, file: str, fields: Fields, outdated: list[Fields], is_repeat: bool) -> list[str]:
+        """Write one caption to every output beside its image, and give the failures."""
+        failures = []
+        for output in self._image_outputs:
+            try:
+                output.write(file, fields, outdated, is_repeat)
+            except DataError as error:
+                failures.append(str(error))
+        return failures
 
 
 def _check_same(before: dict[str, Any], now: dict[str, Any]) -> None:

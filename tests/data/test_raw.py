@@ -24,8 +24,9 @@ def test_a_raw_file_is_its_preview_upright(tmp_path, write_raw, orientation):
     assert Picture(tmp_path / "照片.DNG").rgb.tobytes() == Picture(tmp_path / "a.jpg").rgb.tobytes()
 
 
-def test_a_raw_file_with_no_preview_is_developed(tmp_path, write_raw):
-    write_raw(tmp_path / "a.dng", orientation=6)
+@pytest.mark.parametrize("preview", [None, PREVIEW.resize((24, 16))], ids=["none", "thumbnail"])
+def test_a_raw_file_with_no_usable_preview_is_developed(tmp_path, write_raw, preview):
+    write_raw(tmp_path / "a.dng", preview, orientation=6)
     assert Picture(tmp_path / "a.dng").rgb.size == (32, 48)
 
 

@@ -7,6 +7,7 @@ import stat
 import subprocess
 import sys
 import time
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -117,6 +118,7 @@ def test_a_caption_is_read_back_and_nothing_else_changes(say, exiftool, name):
     assert (path.stat().st_mtime_ns, stat.S_IMODE(path.stat().st_mode)) == (10**18, 0o640)
     assert sidecar["XMP-xmp:Rating"] == 5
     assert set(files()) == {name, f"{name}.xmp"}
+    assert "Kept 1 description that modcap wrote" in say("Another.", "--embed")
 
 
 def test_a_long_caption_is_shortened_only_as_alt_text(say, exiftool):
@@ -167,7 +169,9 @@ def test_what_a_person_wrote_is_kept_wherever_it_is(say, exiftool, write_raw):
     places = ["XMP:Description", "XMP:Description-de", "EXIF:ImageDescription", "IPTC:Caption-Abstract"]
     for number, tag in enumerate(places):
         exiftool(draw(f"{number}.jpg"), f"-{tag}=MY FIRST DIGITAL CAMERA")
-    exiftool(draw("text.png"), "-PNG:Description=Mine")
+    text = b"tEXtDescription\0Mine"  # After the pixels, where ImageMagick puts it.
+    png, chunk = draw("text.png").read_bytes(), (len(text) - 4).to_bytes(4) + text + zlib.crc32(text).to_bytes(4)
+    Path("photos/text.png").write_bytes(png[:-12] + chunk + png[-12:])
     draw("pair.jpg")
     write_raw("photos/pair.dng")
     exiftool("photos/pair.xmp", "-XMP:Description=Mine")
@@ -176,6 +180,8 @@ def test_what_a_person_wrote_is_kept_wherever_it_is(say, exiftool, write_raw):
     assert say.count == 0
     say("A cat.", "--xmp", "--embed", "--overwrite", "--output", "all.csv")
     assert (files(), Path("all.csv").read_text().count("A cat.")) == (before, 6)
+    assert "Wrote into 6 images" in say("A cat.", "--embed", "--replace-descriptions")
+    assert text in files()["text.png"]
 
 
 def test_replacing_descriptions_keeps_other_languages_alt_text_and_other_tags(say, exiftool):
@@ -286,6 +292,11 @@ def test_a_link_stays_a_link_and_its_target_keeps_its_attributes(say):
     assert Path("photos/a.jpg").is_symlink()
     assert b"A cat." in real.read_bytes()
     assert (os.getxattr(real, "user.xdg.tags"), real.stat().st_uid) == (b"holiday", 1234)
+
+
+def test_a_file_that_is_an_input_twice_is_written_once(say):
+    Path("photos/b.jpg").symlink_to(draw("a.jpg").absolute())
+    assert "Wrote into 1 image" in say("A cat.", "photos/a.jpg", "--embed")
 
 
 def test_a_motion_photos_video_and_a_second_picture_stay(say):

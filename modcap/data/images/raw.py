@@ -3,6 +3,7 @@
 import io
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from PIL import ExifTags, Image
@@ -14,6 +15,7 @@ RAW_SUFFIXES = {
     *(".nef", ".nrw", ".orf", ".pef", ".raf", ".rw2", ".rwl", ".sr2", ".srf", ".srw"),
 }
 _DEVELOPED_SUFFIXES = {".jpg", ".jpeg", ".heic", ".heif", ".hif"}  # What cameras save beside a RAW file.
+_THUMBNAIL_SIDE = 400  # A preview with no longer side shows less than models can see.
 _ORIENTATIONS = (1, 2, 4, 3, 5, 8, 6, 7)  # EXIF's number for each of LibRaw's flips.
 
 
@@ -33,21 +35,21 @@ def raw_pairs(files: Iterable[Path]) -> dict[Path, Path]:
 
 
 def open_preview(path: Path) -> Image.Image:
-    """Open the largest preview in a RAW file. A file that has none is developed at half its size."""
+    """Open the largest preview in a RAW file. A file with none, or only a thumbnail, is developed at half size."""
     require("raw", "reading it")
     import rawpy
 
     try:
         # LibRaw cannot open every name, so it gets the bytes.
         with path.open("rb") as file, rawpy.imread(file) as raw:
-            orientation = _ORIENTATIONS[raw.sizes.flip]
-            try:
+            orientation, image = _ORIENTATIONS[raw.sizes.flip], None
+            with suppress(rawpy.LibRawNoThumbnailError, rawpy.LibRawUnsupportedThumbnailError):
                 preview = raw.extract_thumb().data
-            except (rawpy.LibRawNoThumbnailError, rawpy.LibRawUnsupportedThumbnailError):
-                preview = raw.postprocess(half_size=True, use_camera_wb=True, user_flip=0)
+                image = Image.open(io.BytesIO(preview)) if isinstance(preview, bytes) else Image.fromarray(preview)
+            if image is None or max(image.size) < min(_THUMBNAIL_SIDE, raw.sizes.width // 2):
+                image = Image.fromarray(raw.postprocess(half_size=True, use_camera_wb=True, user_flip=0))
     except rawpy.LibRawError as error:
         raise ValueError("it is damaged, or a kind of RAW file that LibRaw does not know") from error
-    image = Image.open(io.BytesIO(preview)) if isinstance(preview, bytes) else Image.fromarray(preview)
     image.getexif()[ExifTags.Base.Orientation] = orientation  # Most previews do not say how the camera was held.
     return image
 

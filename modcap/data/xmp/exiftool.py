@@ -12,6 +12,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -21,6 +22,7 @@ from modcap.errors import DataError, MissingExtraError
 
 Tags = dict[str, list[str]]  # Each tag's values, by its group and name, as in "XMP-dc:Subject".
 
+_PIPE_BYTES = 2**18
 _CONFIG = Path(__file__).with_name("exiftool.config")
 _INSTALL = {"darwin": "brew install exiftool", "win32": "winget install OliverBetz.ExifTool"}
 # ExifTool outlives the end of its input. This passes the input on, and then tells it to stop, even after a kill.
@@ -30,8 +32,10 @@ while data := os.read(0, 65536):
     os.write(1, data)
 os.write(1, b"\\n-stay_open\\nFalse\\n")
 """
+# -fast2 skips a camera's own notes, which are slow to read. In a PNG, it would skip XMP that follows the pixels too.
+_METADATA_COMES_FIRST = re.compile(rb"\xff\xd8|II|MM|FUJIFILM|....ftyp(crx |.*meta)", re.DOTALL)
 _OTHER_FORMAT = ("Unknown file type", "File format error")  # Such a file has no metadata that ExifTool could read.
-_XMP_DAMAGE = re.compile(r"^(?!.*\[minor\]).*\b(XMP|XML|RDF)\b.*", re.IGNORECASE)
+_XMP_DAMAGE = re.compile(r"(?!.*(\[minor\]|IPTCDigest)).*\b(XMP|XML|RDF)\b", re.IGNORECASE)
 
 
 class Assignment(NamedTuple):
@@ -49,7 +53,7 @@ class _Process(NamedTuple):
 
 
 class ExifTool:
-    """Starts when it is first needed, and again if it has died. One thread at a time may use it.
+    """Starts when it is first needed, and again if it has died. Threads take turns.
 
     Raises:
         MissingExtraError: ExifTool is not installed.
@@ -61,7 +65,7 @@ class ExifTool:
             raise MissingExtraError(f"{purpose} needs ExifTool (https://exiftool.org). To install it, run: {command}")
         self._program = program
         self._process: _Process | None = None
-        self._cleanup = ExitStack()
+        self._cleanup, self._turn = ExitStack(), threading.Lock()
 
     def close(self) -> None:
         self._process = None
@@ -69,10 +73,9 @@ class ExifTool:
 
     def read(self, file: Path, tags: Iterable[str]) -> Tags:
         """Read some tags of a file. A tag's name may have a ``*``."""
-        # This skips a camera's own notes. In other formats, it would also skip any XMP that follows the pixels.
-        with file.open("rb") as stream:
-            speed = ["-fast2"] if stream.read(2) == b"\xff\xd8" else []
-        options = ["-json", "-G1", "-a", "-n", *speed, *(f"-{tag}" for tag in ("Error", "Warning", *tags))]
+        speed = ["-fast2"] if _METADATA_COMES_FIRST.match(_start(file)) else []
+        options = ["-json", "-G1", "-a", "-n", "--composite", *speed]
+        options += [f"-{tag}" for tag in ("Error", "Warning", *tags)]
         output = io.BytesIO()
         messages = self._run(options, file, output)
         if not output.getvalue().strip():
@@ -93,7 +96,9 @@ class ExifTool:
         """
         # As HTML entities, a value's line breaks and spaces cannot be taken for anything else.
         changes = [f"-{tag}{operator}{_entities(value)}" for tag, value, operator in assignments]
-        messages = self._run(["-escapeHTML", "-n", *changes, "-o", "-" if file else "-.xmp"], file, copy)
+        # Checking a PNG's checksums would take ExifTool a second for every 5 MB. It copies them as they are.
+        speed = ["-fast"] if file and _start(file).startswith(b"\x89PNG") else []
+        messages = self._run(["-escapeHTML", "-n", *speed, *changes, "-o", "-" if file else "-.xmp"], file, copy)
         problems = [line for line in messages if line.startswith("Error") or _XMP_DAMAGE.match(line)]
         if problems or not copy.tell():
             reason = [*problems, *messages, "it gave nothing"][0].partition(" - ")[0]
@@ -103,7 +108,7 @@ class ExifTool:
         """Run one command, write what it prints to ``output``, and give its warnings and errors."""
         number = secrets.randbelow(10**18)
         ready = f"{{ready{number}}}".encode()
-        with _plain_names(file) as names:
+        with self._turn, _plain_names(file) as names:
             try:
                 self._process = process = self._process or self._start()
                 arguments = [*map(str.encode, options), *names, f"-execute{number}".encode()]
@@ -115,7 +120,7 @@ class ExifTool:
                 if isinstance(error, BrokenPipeError | EOFError):
                     raise DataError(f"ExifTool stopped at {file or 'a new sidecar'}. See that it runs.") from error
                 raise
-        return process.messages.read().decode(errors="replace").splitlines()
+            return process.messages.read().decode(errors="replace").splitlines()
 
     def _start(self) -> _Process:
         stack, pipe = self._cleanup, subprocess.PIPE
@@ -125,7 +130,7 @@ class ExifTool:
         with log.open("wb") as errors:
             relay = subprocess.Popen([sys.executable, "-ISc", _RELAY], stdin=pipe, stdout=pipe, stderr=errors)
             stack.callback(_stop, relay)
-            tool = subprocess.Popen(command, stdin=relay.stdout, stdout=pipe, stderr=errors)
+            tool = subprocess.Popen(command, stdin=relay.stdout, stdout=pipe, stderr=errors, pipesize=_PIPE_BYTES)
             stack.callback(_stop, tool)
         assert relay.stdin and relay.stdout and tool.stdout
         relay.stdout.close()
@@ -141,12 +146,17 @@ def _copy_until(ready: bytes, source: IO[bytes], output: IO[bytes]) -> None:
     """Copy ``source`` to ``output`` as far as the line that ends with ``ready``."""
     tail = b""
     while not tail.endswith((ready + b"\n", ready + b"\r\n")):
-        if not (chunk := os.read(source.fileno(), 2**16)):
+        if not (chunk := os.read(source.fileno(), _PIPE_BYTES)):
             raise EOFError
         output.write(chunk)
         tail = (tail + chunk[-64:])[-64:]
     output.seek(tail.rindex(ready) - len(tail), os.SEEK_CUR)
     output.truncate()
+
+
+def _start(file: Path) -> bytes:
+    with file.open("rb") as stream:
+        return stream.read(64)
 
 
 def _entities(text: str) -> str:

@@ -38,8 +38,8 @@ _DESCRIPTIONS = (
 _READ = (*(f"{tag}*" for tag in _DESCRIPTIONS), _ALT_TEXT, _KEYWORDS, _OLD_KEYWORDS, _WROTE, _TAKEN, _CREDENTIALS)
 # What cameras and programs put there by themselves. Lightroom copies it from EXIF into XMP.
 _BOILERPLATE = re.compile(
-    r"(OLYMPUS|MINOLTA|KONICA MINOLTA|SANYO|SAMSUNG) DIGITAL CAMERA|KODAK Digital Still Camera|SONY DSC|SAMSUNG CSC"
-    r'|DCIM[\\/]\S+|Exif_JPEG_\w+|Created with GIMP|\{"shape": .*\}|ImageJ=.*|<\?xml .*',
+    r"(OLYMPUS|MINOLTA|KONICA MINOLTA|SANYO|SAMSUNG|GE) DIGITAL CAMERA|KODAK Digital Still Camera|SONY DSC"
+    r'|SAMSUNG CSC|DCF 1\.0|DCIM[\\/]\S+|Exif_JPEG_\w+|Created with GIMP|\{"shape": .*\}|ImageJ=.*|<\?xml .*',
     re.DOTALL,
 )
 _CAMERA_MODES = {"default", "dav", "cof", "sdr", "hdr", "rhdr", "mde", "btr", "oznor"}  # In EXIF, by drones and phones.
@@ -108,7 +108,7 @@ class Photograph(NamedTuple):
 
 
 class Library:
-    """Reads and writes photographs' metadata through one ExifTool process. One thread at a time may use it.
+    """Reads and writes photographs' metadata through one ExifTool process. Threads may share it.
 
     Each folder is listed once, so make a new library to see images that have come since. A file that cannot be read or
     written raises a ``DataError``, and stays as it was.

@@ -14,6 +14,7 @@ from modcap.errors import DataError
 
 Stamp = tuple[int, ...]
 _PARTIAL = ".partial-modcap-"
+_OWN_PARTIAL = _PARTIAL + secrets.token_hex(4)
 
 
 def stamp(path: Path) -> Stamp:
@@ -51,7 +52,7 @@ def replacing(path: Path, as_read: Stamp, keep_time: bool) -> Iterator[Path]:
     """
     real = Path(os.path.realpath(path))
     # With a name of its own, a second job cannot put this one's unfinished copy in place.
-    partial = real.with_name(_PARTIAL + secrets.token_hex(8))
+    partial = real.with_name(_OWN_PARTIAL + secrets.token_hex(4))
     try:
         partial.touch(0o600 if as_read else 0o666, exist_ok=False)
         if as_read and sys.platform == "darwin":  # There, Python does not copy Finder's tags.
@@ -71,7 +72,7 @@ def replacing(path: Path, as_read: Stamp, keep_time: bool) -> Iterator[Path]:
 def remove_leftovers(files: list[Path]) -> None:
     """Delete the unfinished copies that a kill left among ``files``."""
     for file in files:
-        if file.name.startswith(_PARTIAL):
+        if file.name.startswith(_PARTIAL) and not file.name.startswith(_OWN_PARTIAL):
             with suppress(OSError):
                 file.unlink()
 

@@ -18,6 +18,7 @@ class ImageOutput(ABC):
     """Base of the outputs that lie beside or in each image, and are written one image at a time.
 
     ``outdated`` is what the job said of a file before its picture changed. A ``DataError`` fails only that file.
+    Threads write different files at once.
     """
 
     @abstractmethod
@@ -59,7 +60,7 @@ class Sidecars(ImageOutput):
             check_folder(folder, f"--sidecar {folder}")
             self._root = os.path.commonpath(list(inputs.folders))
         self._refused: dict[str, str] = {}
-        self._written, self._kept = 0, set[str]()
+        self._written, self._kept = set[str](), set[str]()
         files_of = defaultdict[str, list[str]](list)
         for file in inputs.files:
             path = self.path(file)
@@ -97,11 +98,11 @@ class Sidecars(ImageOutput):
                 Text().write(partial, iter([{"image": file} | fields]))
         except OSError as error:
             raise DataError(f"{self.path(file)} was not written: {error.strerror}.") from error
-        self._written += 1
+        self._written.add(file)
 
     def summary(self) -> str:
         kept = f", and kept {len(self._kept)} that exist (see --overwrite)" if self._kept else ""
-        return f"Wrote {self._written} sidecars{kept}"
+        return f"Wrote {len(self._written)} sidecars{kept}"
 
     def _holds(self, file: str, rows: Sequence[Fields]) -> bool:
         """Tell whether the sidecar is exactly one of these captions, and so is the job's own and not edited since."""
