@@ -20,9 +20,9 @@ _MAX_BYTES = 4 * MAX_LINES * _MAX_LETTERS
 
 # These settings were chosen on UCM's training tiles and half of the COCO images, by benchmarks/lists.py.
 TEMPLATES = ("this is a photo of {}.", "a satellite image of {}.")
-NEUTRAL = "place"  # Some pictures have a high cosine with every text. Their cosine with this one is taken off.
+NEUTRAL = "an object"  # Some pictures have a high cosine with every text. Their cosine with this one is taken off.
 SHARPNESS = 80
-THRESHOLD = 0.03
+THRESHOLD = 0.044  # It counts precision twice as much as recall: a wrong keyword does more harm than a missing one.
 
 
 class TextList:

@@ -36,6 +36,7 @@ _TEXT_SHAPE = (
     *("vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "hidden_act"),
     *("max_position_embeddings", "layer_norm_eps", "projection_size"),
 )
+_NO_MARKERS = {"bos_token_id": None, "eos_token_id": None}  # Unused, and transformers warns of its own defaults.
 _IMAGES_AT_ONCE, _TEXTS_AT_ONCE = 8, 32
 _LEAST_LOGGED = 200  # Fewer texts or images, such as one training batch's, are embedded in silence.
 
@@ -165,7 +166,7 @@ class ImageText:
         from transformers import SiglipTextConfig, SiglipTextModel
 
         shape = {key: value for key, value in self._config.get("text_config", {}).items() if key in _TEXT_SHAPE}
-        folder, config = self._file("model.safetensors").parent, SiglipTextConfig(**shape)
+        folder, config = self._file("model.safetensors").parent, SiglipTextConfig(**shape, **_NO_MARKERS)
         tower = from_pretrained(SiglipTextModel, folder, self.weights, config=config, dtype=torch.float32)
         use_fast_linear_layers(tower)
         return tower.requires_grad_(False).to(self.compute.device).eval()
