@@ -99,7 +99,7 @@ def test_both_papers_models_and_a_plugins_block_run_without_torch(random_model, 
     assert [file.name for file in folder.iterdir() if here in file.read_bytes()] == []
 
 
-@pytest.mark.parametrize("search", [{}, {"search.max_length": 8}])
+@pytest.mark.parametrize("search", [{}, {"search": {"type": "Retrieval", "max_length": 8}}])
 def test_the_closed_form_model_chooses_the_same_captions(untraced, scenes, tmp_path, search):
     options = {"model.backbone": {"type": "Patches"}, "metrics": ["CIDEr"]} | search
     options["dataset"] = {"type": "GeneratedScenes", "num_images": 61, "size": 64}
