@@ -7,19 +7,21 @@ Or in Python: ``Captioner().caption(["a.jpg", "b.png"])``. settings.json has the
 """
 
 import argparse
+import io
 import json
 import re
 import string
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime
-from PIL import Image, ImageOps
+from PIL import Image, ImageCms, ImageOps
 
 START, END = 1, 2  # Tokens.
 BITS, BANDS, SUB_IMAGES, GEO_KEYS, NO_DATA = 258, 277, 330, 34735, 42113  # A TIFF's tags.
@@ -222,7 +224,7 @@ def to_rgb(source: Source, bands: list[int] | None, stretch: list[float] | None)
 
 
 def decode(source: str | Path | Image.Image, bands: list[int] | None) -> np.ndarray:
-    """Give an ordinary picture's pixels, upright, and with a ground behind whatever is transparent."""
+    """Give an ordinary picture's pixels: upright, in sRGB, and with a ground behind whatever is transparent."""
     if not isinstance(source, Image.Image):
         with Image.open(source) as image:
             if image.width * image.height > 64_000_000:
@@ -234,21 +236,34 @@ def decode(source: str | Path | Image.Image, bands: list[int] | None) -> np.ndar
     if is_deep or has_more_bands or SUB_IMAGES in tags or tags.get(NO_DATA, "0") != "0":
         raise ValueError("Pillow would misread this raster or RAW file. Give Captioner.caption its bands as an array")
     image = ImageOps.exif_transpose(source)
-    if not image.has_transparency_data:
-        return np.asarray(image.convert("RGB"))
-    rgba = image.convert("RGBA")
-    colours, opacity = np.asarray(rgba)[..., :3], np.asarray(rgba)[..., 3]
+    rgb = in_srgb(image, None if bands else image.info.get("icc_profile"))
+    return np.asarray(on_ground(rgb, image.convert("RGBA").getchannel("A")) if image.has_transparency_data else rgb)
+
+
+def in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
+    """Apply a colour profile, unless it is damaged, or is sRGB but for rounding."""
+    mode = {"CMYK": "CMYK", "1": "L", "L": "L", "LA": "L"}.get(image.mode, "RGB")
+    colours = image.convert("RGBA").convert(mode) if image.has_transparency_data else image.convert(mode)
+    if profile:
+        with suppress(ImageCms.PyCMSError):
+            transform = ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB")
+            probe = Image.fromarray(np.mgrid[:256:15, :256:15, :256:15].T.reshape(1, -1, 3).astype("u1")).convert(mode)
+            if np.abs(np.asarray(transform.apply(probe), int) - np.asarray(probe.convert("RGB"))).max() > 2:
+                return transform.apply(colours)
+    return colours.convert("RGB")
+
+
+def on_ground(rgb: Image.Image, alpha: Image.Image) -> Image.Image:
+    """Lay a transparent picture on white; or on dark grey, where white would hide its outline."""
+    colours, opacity = np.asarray(rgb), np.asarray(alpha)
     if not opacity.any():
         raise ValueError("every pixel is transparent")
-    # The ground is white, unless that would hide a light outline.
     clear = np.pad(opacity < 255, 1)
     outline = opacity * (clear[1:-1, 1:-1] | clear[:-2, 1:-1] | clear[2:, 1:-1] | clear[1:-1, :-2] | clear[1:-1, 2:])
     light, dark = colours.min(axis=2) >= 204, colours.max(axis=2) <= 76
     is_light = outline[light].sum() > max(outline.sum() / 4, outline[dark].sum())
     grey = 40 if is_light and opacity[light].sum() > opacity[dark].sum() else 255
-    ground = Image.new("RGB", rgba.size, (grey, grey, grey))
-    ground.paste(rgba, mask=rgba)
-    return np.asarray(ground)
+    return Image.composite(rgb, Image.new("RGB", rgb.size, (grey, grey, grey)), alpha)
 
 
 def resize(

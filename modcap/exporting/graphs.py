@@ -79,7 +79,9 @@ class Start(nn.Module):
     def forward(self, features: Tensor) -> tuple[Tensor, ...]:
         """Give the shared tensors, ``(images, ...)``, and then those of each image's one beam, ``(images, 1, ...)``."""
         state = self.state(features)
-        return *tensors_in(state.shared), *(own[:, None] for own in tensors_in(state.own))
+        # ONNX cannot reshape an empty tensor as torch does, so a cache that begins empty is made anew.
+        own = [torch.zeros(x.shape, dtype=x.dtype) if 0 in x.shape[1:] else x for x in tensors_in(state.own)]
+        return *tensors_in(state.shared), *(x[:, None] for x in own)
 
 
 class Step(nn.Module):

@@ -103,6 +103,8 @@ def _tokenizer(decoder: LanguageModel, folder: Path) -> Any:
     first, end = decoder.network.config.bos_token_id, decoder._end_markers()[0] - len(SPECIAL)
     tokenizer.bos_token = None if first is None else tokenizer.convert_ids_to_tokens(first)
     tokenizer.eos_token = tokenizer.pad_token = tokenizer.convert_ids_to_tokens(end)
+    # Written into the chat template, {bos} would cost the first word the space that SentencePiece gives it.
+    tokenizer.add_bos_token = first is not None and decoder.template.startswith("{bos}")
     return tokenizer
 
 
@@ -147,9 +149,7 @@ def _processor(tower: VisionTower, config: Any, tokenizer: Any, chat_template: s
 
 def _chat_template(decoder: LanguageModel, tokenizer: Any) -> str:
     """Write the model's template in Jinja. A message with no text is asked the prompt that it was trained with."""
-    template = decoder.template.replace(_MARKED_IMAGE, "<image>")
-    if template.startswith("{bos}"):
-        template = (tokenizer.bos_token or "") + template.removeprefix("{bos}")
+    template = decoder.template.removeprefix("{bos}").replace(_MARKED_IMAGE, "<image>")
     prompt = decoder.prompt.replace("<image>", "")
     slots = {"<image>": "turn.images", "{prompt}": f"(turn.text or {_literal(prompt)})"}
     pieces = filter(None, re.split("(<image>|{prompt})", template))

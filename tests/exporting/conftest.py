@@ -5,10 +5,31 @@ import pytest
 import torch
 from PIL import Image
 
+from modcap.models import Backbone
 from modcap.models.folder import build_model, save_model
-from modcap.registry import VOCABULARIES
+from modcap.registry import BACKBONES, VOCABULARIES
+from modcap.structures import Visual
 
 CAPTIONS = ["Two red boats (old) near St. Paul.", "A boat's mast, and a red plane!", "Two planes. 两 架 飞 机"]
+
+
+class Patches(Backbone):
+    """A backbone that is quick to trace."""
+
+    dim, image_size = 48, 8
+
+    def forward(self, pixels):
+        return Visual((pixels / 64 - 2).reshape(len(pixels), 4, self.dim), 2, 2)
+
+
+class OwnReading(Patches):
+    def read(self, picture):
+        return super().read(picture).flip(1)
+
+
+@pytest.fixture(autouse=True)
+def _backbones(monkeypatch):
+    monkeypatch.setattr(BACKBONES, "_module_dict", {**BACKBONES.parts(), "Patches": Patches, "OwnReading": OwnReading})
 
 
 @pytest.fixture(scope="session")
@@ -28,8 +49,7 @@ def random_model(tmp_path):
     def make(model=(), search=(), vocabulary="Words"):
         words = VOCABULARIES.build({"type": vocabulary})
         words.fit(CAPTIONS)
-        backbone = {"type": "Timm", "name": "resnet10t", "image_size": 64, "options": {"channels": [4, 4, 4, 8]}}
-        spec = {"type": "CaptionModel", "dim": 16, "backbone": backbone, "encoder": {}}
+        spec = {"type": "CaptionModel", "dim": 16, "backbone": {"type": "Patches"}, "encoder": {}}
         spec |= {"decoder": {"type": "SemanticTransformer"}} | dict(model)
         spec = {key: value for key, value in spec.items() if value is not None}
         built = build_model(spec, words)

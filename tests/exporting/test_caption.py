@@ -5,7 +5,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageDraw
+from PIL import Image, ImageCms, ImageDraw
 
 import modcap
 from modcap.data.images.picture import Picture
@@ -18,6 +18,8 @@ from modcap.text.tokenizer import ABBREVIATIONS
 script = pytest.importorskip("modcap.exporting.caption", reason="needs the onnx extra")
 
 NOISE = np.random.default_rng(0).integers(256, size=(24, 40, 4), dtype=np.uint8)
+SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+SWAPPED = SRGB.replace(b"rXYZ", b"????").replace(b"gXYZ", b"rXYZ").replace(b"????", b"gXYZ")  # Its red is green.
 
 
 @pytest.mark.parametrize(
@@ -91,6 +93,9 @@ def turned(orientation):
         *((f"a.{end}", Image.fromarray(NOISE), {}) for end in ("png", "tif", "webp", "gif")),
         *(("a.png", Image.fromarray(NOISE).convert(mode), {}) for mode in ("1", "L", "LA", "P")),
         *((f"a.{end}", Image.fromarray(NOISE).convert("CMYK"), {}) for end in ("jpg", "tif")),
+        *((f"a.{end}", Image.fromarray(NOISE[..., :3]), {"icc_profile": SWAPPED}) for end in ("jpg", "png")),
+        *(("a.png", Image.fromarray(NOISE).convert(mode), {"icc_profile": SWAPPED}) for mode in ("RGBA", "P", "L")),
+        *(("a.jpg", Image.fromarray(NOISE[..., :3]), {"icc_profile": profile}) for profile in (SRGB, b"damaged")),
         ("a.png", logo("white"), {}),
         ("a.png", logo("black"), {}),
         ("a.png", logo("white", "black"), {}),

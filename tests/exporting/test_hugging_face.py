@@ -65,6 +65,10 @@ def test_transformers_gives_the_same_greedy_captions(tuned, photos, tmp_path, ki
     model = tuned(kind, {"model.decoder.prompt": 'Describe {{ "it" }}\\n, {% é'})
     folder = modcap.export(model, format="transformers", output=tmp_path / "out")
     assert {file.name for file in folder.iterdir()} == set(FILES)
+    if kind == "llava":  # Its processor scales before it crops, which rounds otherwise. These are only cropped.
+        for photo in photos:
+            Image.open(photo).resize((48, 32)).save(tmp_path / photo.name)
+        photos = [tmp_path / photo.name for photo in photos]
     expected = greedy(model, photos)
     assert len(set(map(tuple, expected))) > 1
     assert generated(folder, photos) == expected

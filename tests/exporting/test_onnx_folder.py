@@ -11,27 +11,11 @@ import torch
 from torch import nn
 
 import modcap
-from modcap.models import Backbone
-from modcap.registry import BACKBONES, ENCODER_BLOCKS
-from modcap.structures import Visual
+from modcap.registry import ENCODER_BLOCKS
 
 script = pytest.importorskip("modcap.exporting.caption", reason="needs the onnx extra")
 
 FORMATS = Path(__file__).parents[1] / "formats"
-
-
-class Patches(Backbone):
-    """A backbone that is quick to trace."""
-
-    dim, image_size = 48, 8
-
-    def forward(self, pixels):
-        return Visual((pixels / 64 - 2).reshape(len(pixels), 4, self.dim), 2, 2)
-
-
-class OwnReading(Patches):
-    def read(self, picture):
-        return super().read(picture).flip(1)
 
 
 class Gate(nn.Module):
@@ -55,8 +39,8 @@ class Noisy(Gate):
 
 @pytest.fixture(autouse=True)
 def _plugins(monkeypatch):
-    for registry, parts in ((BACKBONES, [Patches, OwnReading]), (ENCODER_BLOCKS, [Gate, Branching, Noisy])):
-        monkeypatch.setattr(registry, "_module_dict", dict(registry.parts()) | {part.__name__: part for part in parts})
+    blocks = {block.__name__: block for block in (Gate, Branching, Noisy)}
+    monkeypatch.setattr(ENCODER_BLOCKS, "_module_dict", {**ENCODER_BLOCKS.parts(), **blocks})
 
 
 @pytest.fixture
@@ -81,7 +65,7 @@ def test_both_papers_models_and_a_plugins_block_run_without_torch(random_model, 
         {"dim": 8, "encoder": {"num_layers": 1, "block": block}, "decoder": {"type": "SemanticTransformer"}},
         {"dim": 8, "encoder": {"num_layers": 1, "block": {"type": "Gate"}}, "decoder": {"type": "AttentionLSTM"}},
     ]
-    ensemble = {"type": "Ensemble", "members": members, "backbone": {"type": "Patches"}}
+    ensemble = {"type": "Ensemble", "members": members}
     model = random_model(ensemble | dict.fromkeys(["dim", "encoder", "decoder"]), {"length_penalty": 1.0})
     cli("export", model, "--format", "onnx", "--output", folder := tmp_path / "out")
 
@@ -117,9 +101,7 @@ def test_another_search_is_named(untraced, random_model, cli, tmp_path):
 
 
 def test_a_block_that_torch_cannot_export_is_refused_with_its_line(random_model, tmp_path):
-    model = random_model(
-        {"backbone": {"type": "Patches"}, "encoder": {"num_layers": 1, "block": {"type": "Branching"}}}
-    )
+    model = random_model({"encoder": {"num_layers": 1, "block": {"type": "Branching"}}})
     with pytest.raises(modcap.ModcapError, match=r"(?s)data-dependent.*test_onnx_folder.py, line \d+: return x if"):
         modcap.export(model, output=tmp_path / "out")
     assert list(tmp_path.iterdir()) == [model]
