@@ -59,6 +59,7 @@ nav:
       - own-data.md
       - captioning.md
       - review.md
+      - guides/ship.md
       - evaluation.md
       - gpu.md
   - Extend:
