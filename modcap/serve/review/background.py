@@ -92,7 +92,8 @@ class Captioning:
         The batch size doubles only while batches are quick, so an upload never competes with a slow model for long.
         """
         caption = self._tiles if self._tile else self._images
-        batch_size = 1
+        # A backend that works ahead does so elsewhere, and each change of size would waste the requests in hand.
+        batch_size = max_batch_size if self._captioner.backend.batches_ahead else 1
         while waiting := self._waiting():
             with closing(caption(waiting, batch_size)) as results:
                 while True:
