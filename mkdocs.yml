@@ -50,6 +50,7 @@ nav:
   - Start from what you have:
       - guides/no-captions.md
       - guides/some-captions.md
+      - guides/photo-library.md
       - guides/geotiff.md
       - guides/reproduce.md
       - recipes.md
@@ -58,6 +59,7 @@ nav:
       - pretrained.md
       - own-data.md
       - captioning.md
+      - xmp.md
       - review.md
       - guides/ship.md
       - evaluation.md

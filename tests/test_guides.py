@@ -83,6 +83,27 @@ def test_no_captions(follow, published, cli, monkeypatch):
     assert json.loads(cli("inspect", "captions.csv", "--images", "photos", "--json").out)
 
 
+def test_a_photo_library(follow, published, siglip, exiftool, write_raw, cli, monkeypatch):
+    pytest.importorskip("pillow_heif")
+    tiny = {"weights": str(published("idefics3")), "search.max_length": 6}
+    monkeypatch.setitem(loading.SHORT_NAMES, "general", loading.ShortName("Tiny.", tiny))
+    draw("photos", ["IMG_0001.JPG", "IMG_0002.HEIC", "scan.tif", "-夜\n.png"])
+    write_raw("photos/IMG_0001.DNG")
+    exiftool("photos/scan.tif", "-Description=Our first flat")
+    follow("guides/photo-library.md")
+
+    cli("caption", "general", "photos", "--keywords", "keywords.txt", "--output", "all.json")
+    rows = {Path(row["image"]).name: row for row in json.loads(Path("all.json").read_text())}
+    assert len(rows) == 4
+    rows["scan.tif"]["caption"] = "Our first flat"
+    for name, row in rows.items():
+        image, sidecar = exiftool(f"photos/{name}"), exiftool(f"photos/{name}.xmp")
+        assert image["XMP-dc:Description"] == sidecar["XMP-dc:Description"] == row["caption"]
+        assert np.ravel(sidecar["XMP-dc:Subject"]).tolist() == row["keywords"]
+    assert exiftool("photos/IMG_0001.xmp")["XMP-dc:Description"] == rows["IMG_0001.JPG"]["caption"]
+    assert json.loads(cli("inspect", "photos", "--json").out)["captions"] == 4
+
+
 def test_some_captions(follow, published):
     pytest.importorskip("peft")
     draw("photos", PHOTOS)

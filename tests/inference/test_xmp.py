@@ -102,7 +102,7 @@ def test_a_caption_is_read_back_and_nothing_else_changes(say, exiftool, name):
     if name.endswith(".heic"):
         pytest.importorskip("pillow_heif")
     path = draw(name)
-    exiftool(path, "-XMP:Rating=5", "-EXIF:Artist=Me", "-GPSLatitude=12.5", "-XMP:Title-de=Titel")
+    exiftool(path, "-XMP:Rating=5", "-EXIF:Artist=Me", "-GPSLatitude=12.5", "-XMP:Subject=a", "-XMP:Subject=b")
     os.utime(path, ns=(10**18, 10**18))
     path.chmod(0o640)
     tags, pixels, content = exiftool(path), Picture(path).rgb.tobytes(), path.read_bytes()
@@ -116,7 +116,7 @@ def test_a_caption_is_read_back_and_nothing_else_changes(say, exiftool, name):
     assert changed <= {"QuickTime:MediaData", "QuickTime:MediaDataSize"}  # A HEIC keeps its XMP among those.
     assert Picture(path).rgb.tobytes() == pixels
     assert (path.stat().st_mtime_ns, stat.S_IMODE(path.stat().st_mode)) == (10**18, 0o640)
-    assert sidecar["XMP-xmp:Rating"] == 5
+    assert (sidecar["XMP-xmp:Rating"], sidecar[KEYWORDS]) == (5, ["a", "b"])
     assert set(files()) == {name, f"{name}.xmp"}
     assert "Kept 1 description that modcap wrote" in say("Another.", "--embed")
 
@@ -260,7 +260,7 @@ def test_keywords_join_the_users_own_and_one_that_they_took_out_stays_out(say, e
         return [exiftool(f"photos/{name}.jpg.xmp")[KEYWORDS] for name in "ab"]
 
     assert tag("cat", "-sea, 海") == [["Rome", "cat", "-sea, 海"], ["Cat", "-sea, 海"]]
-    assert DESCRIPTION not in exiftool("photos/a.jpg.xmp")
+    assert exiftool("photos/a.jpg.xmp")[DESCRIPTION] == "Mine"
     exiftool("photos/a.jpg.xmp", "-XMP:Subject-=cat")
     assert tag("cat", "wall") == [["Rome", "-sea, 海", "wall"], ["Cat", "-sea, 海", "wall"]]
 

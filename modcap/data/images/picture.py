@@ -32,7 +32,7 @@ ImageSource = Union[str, Path, bytes, Image.Image, np.ndarray, "Tensor"]
 # Raise it when a fix makes the same files give other pictures or features. That outdates the whole cache.
 DATA_REVISION = 3
 SUFFIXES = formats.PILLOW_SUFFIXES | formats.HEIF_SUFFIXES | formats.RASTER_SUFFIXES | RAW_SUFFIXES
-PAIRED_RAW = "RAW files whose JPEG stands for them"
+PAIRED_RAW = "RAW with a JPEG of the same name"
 FIGURE_SUFFIX = ".attention.png"
 FURTHER_PAGES = "has further pages or frames. Only the first is read."
 TRANSLUCENT = "is mostly translucent. If its band 4 is data such as near-infrared, give --bands 1,2,3."

@@ -26,7 +26,11 @@ _DESCRIPTION, _ALT_TEXT = "XMP-dc:Description", "XMP-iptcCore:AltTextAccessibili
 _KEYWORDS, _OLD_KEYWORDS, _WROTE = "XMP-dc:Subject", "IPTC:Keywords", "XMP-modcap:Wrote"
 _TAKEN, _CREDENTIALS = "ExifIFD:DateTimeOriginal", "JUMBF:JUMDLabel"
 _EXIF_DESCRIPTION = "IFD0:ImageDescription"
-_RATINGS = ("XMP-xmp:Rating", "XMP-xmp:Label")
+# A program may read a sidecar in place of the image's own XMP, so a new one starts with these.
+_INHERITED = (
+    *("XMP-xmp:Rating", "XMP-xmp:Label", "XMP-dc:Title", "XMP-dc:Creator", "XMP-dc:Rights"),
+    *(_KEYWORDS, "XMP-lr:HierarchicalSubject"),
+)
 # Where programs keep a description, in order of preference. Each may be followed by a language, as in "-de".
 _DESCRIPTIONS = (
     _DESCRIPTION,
@@ -101,6 +105,9 @@ class Photograph(NamedTuple):
         """The first description that a person wrote, or else one of modcap's."""
         found = [description for each in self.metadata for description in each.descriptions()]
         return min(found, key=lambda description: description.is_generated, default=None)
+
+    def embedded(self, image: Path) -> Metadata:
+        return next(each for each in self.metadata if each.file == image)
 
     @property
     def is_described_by_a_person(self) -> bool:
@@ -225,7 +232,7 @@ class Library:
                 raise ValueError("it is no file")
             if file != image and not is_empty:  # ExifTool would keep only what comes before the damage.
                 expat.ParserCreate().Parse(file.read_bytes().strip(b"\0"), True)
-            return Metadata(file, image, as_read, {} if is_empty else self._exiftool.read(file, [*_READ, *_RATINGS]))
+            return Metadata(file, image, as_read, {} if is_empty else self._exiftool.read(file, [*_READ, *_INHERITED]))
 
     def _write(self, photograph: Photograph, place: Metadata, changes: list[Assignment]) -> None:
         self.check(photograph, place)
@@ -233,9 +240,8 @@ class Library:
             self._tidied.add(place.file.parent)
             remove_leftovers(self._folder(place.file).files)
         is_new = place.is_sidecar and not place.tags  # Missing or empty. Any other file has at least its name.
-        if is_new:  # A program may read the sidecar in place of the image's own metadata.
-            (own,) = (each for each in photograph.metadata if each.file == place.image)
-            changes = [*changes, *(Assignment(tag, own.text(tag)) for tag in _RATINGS if own.text(tag))]
+        if is_new:
+            changes = [*changes, *_inherited(photograph.embedded(place.image), changes)]
         # Libraries sort images with no EXIF by their time of change, and notice a changed sidecar by it.
         keep_time = not place.is_sidecar
         with _named_errors(place.file, "written"), replacing(place.file, place.stamp, keep_time) as partial:
@@ -266,6 +272,14 @@ def _describing(place: Metadata, text: str) -> list[Assignment]:
     return changes
 
 
+def _inherited(embedded: Metadata, changes: list[Assignment]) -> list[Assignment]:
+    """Give what a new sidecar copies from its image, besides the ``changes`` that are made to it."""
+    values = {tag: embedded.tags.get(tag, []) for tag in _INHERITED}
+    values[f"{_DESCRIPTION}-x-default"] = [each.text for each in embedded.descriptions() if not each.is_generated][:1]
+    changed = {change.tag for change in changes}
+    return [Assignment(tag, _clean(value)) for tag in values if tag not in changed for value in values[tag]]
+
+
 def _new_keywords(photograph: Photograph, place: Metadata, keywords: Sequence[str]) -> list[str]:
     """Give the keywords to add. One that modcap added before, and that a person has since taken out, stays out."""
     present = place.tags.get(_KEYWORDS, [])
@@ -273,7 +287,7 @@ def _new_keywords(photograph: Photograph, place: Metadata, keywords: Sequence[st
         keyword for keyword in map(_clean, keywords) if keyword and _hash(_keyword_mark(keyword)) not in place.hashes
     ]
     if wanted and not present:  # A first list hides those that the image has in older places.
-        (own,) = (each for each in photograph.metadata if each.file == place.image)
+        own = photograph.embedded(place.image)
         wanted = [*own.tags.get(_KEYWORDS, own.tags.get(_OLD_KEYWORDS, [])), *wanted]
     new: dict[str, str] = {}
     for keyword in wanted:
