@@ -15,7 +15,7 @@ from modcap.errors import ConfigError
 _FLAGS = {"options": "--cfg-options"}  # As MMEngine's users know it.
 # What the help calls a flag's value, where its type does not say.
 _METAVARS = {
-    "FILE": ("data", "output", "files_from", "per_image", "db", "keywords", "area", "polygons", "preview"),
+    "FILE": ("data", "output", "files_from", "per_image", "db", "captions", "keywords", "area", "polygons", "preview"),
     "DIR": ("images", "work_dir", "init_from", "sidecar", "show_attention"),
     "LENGTH": ("tile", "overlap"),
     "NAME": ("split", "metrics", "search", "device"),

@@ -107,10 +107,7 @@ class Captioner:
         for plugin in plugins:
             import_plugin(plugin)
         backend = open_backend(folder, device, precision, endpoint)
-        given: dict[str, Any] = {} if bands is None else {"bands": bands}
-        if stretch is not None:
-            given |= {"stretch": stretch, "scale": 1}
-        return cls(backend, construct(Rendering, asdict(backend.rendering) | given, "rendering"), device)
+        return cls(backend, changed_rendering(backend.rendering, bands, stretch), device)
 
     def caption(
         self,
@@ -349,6 +346,14 @@ class Captioner:
             if self._hints[hint] < times:
                 self._hints[hint] += 1
                 log(f"{name} {hint}")
+
+
+def changed_rendering(rendering: Rendering, bands: Sequence[int] | None, stretch: Sequence[float] | None) -> Rendering:
+    """Put a user's ``bands`` and ``stretch``, where they are given, in place of a model's own."""
+    given: dict[str, Any] = {} if bands is None else {"bands": bands}
+    if stretch is not None:
+        given |= {"stretch": stretch, "scale": 1}
+    return construct(Rendering, asdict(rendering) | given, "rendering")
 
 
 def _given(decoding: Mapping[str, Any]) -> dict[str, Any]:

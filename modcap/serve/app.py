@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from fastapi import Depends, FastAPI, Request
+from fastapi import APIRouter, Depends, FastAPI, Request
 from fastapi.responses import FileResponse, JSONResponse, Response
 from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
@@ -20,6 +20,7 @@ from modcap.serve.chat import chat_routes
 from modcap.serve.review.pictures import as_jpeg
 from modcap.serve.review.review import Review
 from modcap.serve.review.routes import review_routes
+from modcap.serve.review.store import ConflictError
 from modcap.serve.settings import Settings, model_name, without_paths
 from modcap.serve.uploads import MAX_FILES, MAX_REQUESTS, Failure, Uploads
 from modcap.utils.console import log
@@ -36,6 +37,7 @@ class Entry(BaseModel):
     image: str = Field(description="The file's name, as it was sent.")
     caption: str | None = None
     confidence: float | None = Field(None, description="From 0 to 1. It is not calibrated.")
+    warnings: list[str] | None = Field(None, description="Only if there are any, as for a blank image.")
     error: str | None = None
 
 
@@ -56,7 +58,7 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
 }
 
 
-def create_app(settings: Settings, uploads: Uploads, review: Review | None, token: str | None) -> FastAPI:
+def create_app(settings: Settings, uploads: Uploads | None, review: Review | None, token: str | None) -> FastAPI:
     # `Access` checks the token. This only gives /docs its Authorize button.
     bearer = [Depends(HTTPBearer(scheme_name="Token", auto_error=False))] if token else []
     app = FastAPIOffline(title="modcap", version=modcap.__version__, redoc_url=None, dependencies=bearer)
@@ -68,6 +70,10 @@ def create_app(settings: Settings, uploads: Uploads, review: Review | None, toke
         log(f"error: {error}")
         return refusal(request.url.path, 500, without_paths(str(error), settings))
 
+    @app.exception_handler(ConflictError)
+    def report_conflict(request: Request, error: ConflictError) -> Response:
+        return refusal(request.url.path, 409, str(error))
+
     @app.exception_handler(HTTPException)
     def refuse(request: Request, error: HTTPException) -> Response:
         return refusal(request.url.path, error.status_code, error.detail, error.headers)
@@ -76,8 +82,33 @@ def create_app(settings: Settings, uploads: Uploads, review: Review | None, toke
     async def health() -> dict[str, str]:
         return {"status": "ok"}
 
+    @app.get("/api/about", include_in_schema=False)
+    def about() -> dict[str, Any]:
+        return {"model": settings.model and model_name(settings.model), "collection": review and review.about()}
+
+    @app.get("/", include_in_schema=False)
+    def page() -> Response:
+        return page_file("index.html")
+
+    @app.get("/page/{name}", include_in_schema=False)
+    def page_file(name: str) -> Response:
+        if name not in _FILES:
+            raise HTTPException(404)
+        return FileResponse(_FILES[name], media_type=_TYPES.get(_FILES[name].suffix), headers=_FILE_HEADERS)
+
+    if uploads and settings.model:
+        app.include_router(_upload_routes(uploads))
+        app.include_router(chat_routes(uploads, model_name(settings.model)))
+    if review:
+        app.include_router(review_routes(review, is_shared=token is not None), prefix="/api", include_in_schema=False)
+    return app
+
+
+def _upload_routes(uploads: Uploads) -> APIRouter:
+    router = APIRouter()
+
     # The route reads its own form, as FastAPI would read all of it before the queue could refuse it.
-    @app.post(
+    @router.post(
         "/v1/captions",
         summary="Caption images",
         response_model=Captions,
@@ -94,7 +125,7 @@ def create_app(settings: Settings, uploads: Uploads, review: Review | None, toke
         name, first = failures[0]
         return JSONResponse({"detail": f"{name}: {first.reason}", "captions": entries}, first.status)
 
-    @app.post("/api/look", include_in_schema=False)
+    @router.post("/api/look", include_in_schema=False)
     async def look(request: Request) -> dict[str, Any]:
         (name, result), *_ = await uploads.caption(request, in_detail=True)
         if isinstance(result, Failure):
@@ -104,30 +135,15 @@ def create_app(settings: Settings, uploads: Uploads, review: Review | None, toke
             "words": [word._asdict() for word in caption_words(result)],
             "alternatives": [other.text for other in result.alternatives],
             "unfamiliar": result.unfamiliar,
+            "warnings": result.warnings,
             "preview": data_url(await run_in_threadpool(as_jpeg, result.preview), "jpeg"),
         }
 
-    @app.get("/api/about", include_in_schema=False)
-    def about() -> dict[str, Any]:
-        return {"model": model_name(settings.model), "collection": review and review.about()}
-
-    @app.get("/", include_in_schema=False)
-    def page() -> Response:
-        return page_file("index.html")
-
-    @app.get("/page/{name}", include_in_schema=False)
-    def page_file(name: str) -> Response:
-        if name not in _FILES:
-            raise HTTPException(404)
-        return FileResponse(_FILES[name], media_type=_TYPES.get(_FILES[name].suffix), headers=_FILE_HEADERS)
-
-    app.include_router(chat_routes(uploads, model_name(settings.model)))
-    if review:
-        app.include_router(review_routes(review, is_shared=token is not None), prefix="/api", include_in_schema=False)
-    return app
+    return router
 
 
 def _entry(name: str, result: Caption | Failure) -> dict[str, Any]:
     if isinstance(result, Failure):
         return {"image": name, "error": result.reason}
-    return {"image": name, "caption": result.text, "confidence": result.confidence and round(result.confidence, 4)}
+    entry = {"image": name, "caption": result.text, "confidence": result.confidence and round(result.confidence, 4)}
+    return entry | ({"warnings": [f"the image {warning}" for warning in result.warnings]} if result.warnings else {})

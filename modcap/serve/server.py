@@ -3,6 +3,7 @@
 import asyncio
 import signal
 import socket
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
@@ -19,6 +20,7 @@ from modcap.serve.review.review import Review
 from modcap.serve.settings import DATABASE_NAME, Settings
 from modcap.serve.uploads import Batcher, Uploads
 from modcap.utils.console import log
+from modcap.utils.plugins import import_plugin
 
 _USUAL_BATCH = 16
 STALL_SECONDS = 3  # How long a server that is stopping waits for a client to send, or to read.
@@ -67,18 +69,30 @@ def prepared(settings: Settings) -> Iterator[tuple[uvicorn.Server, socket.socket
         token, database, review = token_for(host), None, None
         if settings.folder:
             database = stack.enter_context(closing(Database(settings.db or settings.folder / DATABASE_NAME)))
-        captioner = Captioner.load(settings.model, **settings.loading)
-        captioner = captioner.with_decoding(prompt=settings.prompt, length=settings.length, prepend=settings.prepend)
-        if settings.batch_size is None:
-            settings = replace(settings, batch_size=min(captioner.backend.batch_size, _USUAL_BATCH))
-        batcher = stack.enter_context(closing(Batcher(captioner, settings.batch_size)))
+        captioner, uploads, idle = _model(settings), None, threading.Event()
+        idle.set()
+        if captioner:
+            batch_size = settings.batch_size
+            if batch_size is None:
+                batch_size = min(captioner.backend.batch_size, _USUAL_BATCH)
+            batcher = stack.enter_context(closing(Batcher(captioner, batch_size)))
+            settings, uploads, idle = replace(settings, batch_size=batch_size), Uploads(batcher), batcher.idle
         if database:
-            review = stack.enter_context(closing(Review(settings, database, captioner, batcher.idle)))
-        app = create_app(settings, Uploads(batcher), review, token)
+            review = stack.enter_context(closing(Review(settings, database, captioner, idle)))
+        app = create_app(settings, uploads, review, token)
         # Unlike httptools, which uvicorn prefers where it is installed, h11 limits the size of a request's headers.
         server = Server(uvicorn.Config(app, log_level="warning", lifespan="off", ws="none", http="h11"))
         query = f"?token={token}" if token else ""
         yield server, listener, f"http://{_host_in_url(host)}:{port}/{query}"
+
+
+def _model(settings: Settings) -> Captioner | None:
+    if not settings.model:
+        for plugin in settings.loading.get("plugins", ()):  # They may have writers.
+            import_plugin(plugin)
+        return None
+    captioner = Captioner.load(settings.model, **settings.loading)
+    return captioner.with_decoding(prompt=settings.prompt, length=settings.length, prepend=settings.prepend)
 
 
 def _host_in_url(host: str) -> str:

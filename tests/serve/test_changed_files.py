@@ -113,10 +113,10 @@ def test_a_picture_that_changes_under_the_server_loses_its_check_until_it_return
     assert client.captioned()["changed"] == 2
     assert exported(client) == {}
     new = client.find(show="changed")[0]
-    assert (new["checked"], new["earlier"]) == (None, "was 00.png")
+    assert (new["own"], new["earlier"]) == ([], ["was 00.png"])
     assert new["confidence"] == pytest.approx(captioner.caption(folder / "00.png")[0].confidence, abs=1e-4)
-    assert client.check(new, "red").json()["earlier"] is None
-    assert [row["caption"] for row in client.get(f"api/items/{new['id']}/history").json()] == ["red", "was 00.png"]
+    assert client.check(new, "red").json()["earlier"] == []
+    assert [row["captions"] for row in client.get(f"api/items/{new['id']}/history").json()] == [["red"], ["was 00.png"]]
     (folder / "back.png").write_bytes(original)
     assert exported(client) == {"00.png": "red", "back.png": "was 00.png"}
 
@@ -183,7 +183,7 @@ def test_format_1_keeps_the_checks_of_files_that_changed_or_are_away(serving, ol
     with serving(old_review) as client:
         client.captioned()
         assert exported(client) == {}
-        assert [item["earlier"] for item in client.find()] == ["there are on a meadow", None]
+        assert [item["earlier"] for item in client.find()] == [["there are on a meadow"], []]
     (tmp_path / "away.png").rename(old_review / "back.png")
     with serving(old_review) as client:
         assert exported(client) == {"back.png": "Un café près de l'eau, 水"}

@@ -108,7 +108,8 @@ def test_the_csv_begins_with_the_mark_that_excel_needs_and_reads_back(start, fol
 )
 def test_commands_on_windows_are_quoted_for_cmd_and_powershell(monkeypatch, folder, written):
     monkeypatch.setattr("platform.system", lambda: "Windows")
-    settings = SimpleNamespace(folder=PureWindowsPath(folder), db=None, tile=None, loading={"bands": [4, 3, 2]})
+    unset = dict.fromkeys(["db", "captions", "columns", "tile", "overlap", "area", "polygons"])
+    settings = SimpleNamespace(folder=PureWindowsPath(folder), loading={"bands": [4, 3, 2]}, **unset)
     (train, serve), note = next_commands(settings, "best/custom", "a.jsonl", hide_paths=False)
     assert train == f'modcap train best/custom --data a.jsonl --images {written} "--bands=4,3,2" --work-dir runs/a'
     assert serve == f'modcap serve runs/a/model {written} "--bands=4,3,2"'
@@ -135,7 +136,7 @@ def test_a_shared_server_tells_no_path_of_its_machine(start, folder, model, tmp_
     paths = ["about", "progress", "training", "training/file", "export?format=csv", "export?format=geojson"]
     paths += [f"items/{item['id']}/picture" for item in items[-2:]] + [f"scenes/{items[-1]['file']}"]
     said = [json.dumps(items), *(client.get(f"api/{path}").text for path in paths)]
-    monkeypatch.setattr(Store, "check", no_room)
+    monkeypatch.setattr(Store, "change", no_room)
     said.append(client.check(items[1], "a field").text)
     assert said[-1].startswith('{"detail":"review.db was not written')
     assert [text for text in said if tmp_path.name in text or str(model.parent) in text] == []

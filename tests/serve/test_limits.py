@@ -1,5 +1,6 @@
 """Every route limits what it is sent, and no client keeps the server from stopping."""
 
+import json
 import socket
 from contextlib import contextmanager
 from urllib.parse import urlsplit
@@ -9,6 +10,7 @@ import pytest
 
 from modcap.serve import access, server, uploads
 from modcap.serve.review import routes
+from modcap.serve.review.items import MAX_CHARACTERS
 
 HALF = "{} HTTP/1.1\r\nHost: localhost\r\nContent-Type: {}\r\nContent-Length: 100\r\nExpect: 100-continue\r\n\r\n"
 HALVES = [
@@ -33,7 +35,10 @@ def test_every_route_refuses_a_large_request_and_the_longest_caption_fits(start,
         assert client.request(method, path, data=large).status_code == 413
     chunked = client.put("api/items/1", data=iter([large]), headers={"Content-Type": "application/json"})
     assert (chunked.status_code, "at most 64 KB" in chunked.json()["detail"]) == (413, True)
-    assert client.check(client.find()[0], "🐈" * routes.MAX_CAPTION).ok
+    longest = json.dumps(
+        {"captions": ["𠀀" * MAX_CHARACTERS], "revision": 0}, ensure_ascii=False
+    )  # As browsers send it.
+    assert client.put("api/items/1", data=longest.encode(), headers={"Content-Type": "application/json"}).ok
     monkeypatch.setattr(access, "MAX_UPLOAD_BYTES", 2**20)
     for path in ("v1/captions", "api/look"):
         statuses = [client.post(path, files={"image": content}).status_code for content in (large, bytes(2**20))]
@@ -65,7 +70,7 @@ def test_half_a_request_does_not_keep_the_server_from_stopping(start, folder, mo
 
 def test_a_download_that_nobody_reads_does_not_keep_the_server_from_stopping(start, folder, monkeypatch):
     monkeypatch.setattr(server, "STALL_SECONDS", 0.05)
-    monkeypatch.setattr(routes, "write_captions", lambda path, *_: path.write_bytes(bytes(64 * 2**20)))
+    monkeypatch.setattr(routes, "write_captions", lambda path, *_: path.write_bytes(bytes(64 * 2**20)) and 12)
     (client := start(folder)).captioned()
     with sent(client, "GET /api/export?format=json HTTP/1.1\r\nHost: localhost\r\n\r\n") as (first_line, _):
         assert b"200 OK" in first_line

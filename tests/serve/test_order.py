@@ -7,7 +7,7 @@ from modcap.serve.review.order import pick, weights
 def clusters(sizes):
     """Each image's cluster, and embeddings that all share one large offset, as a backbone's do."""
     labels = np.repeat(range(len(sizes)), sizes)
-    return labels, 5 + np.eye(16)[labels] + np.random.default_rng(0).normal(0, 0.02, (len(labels), 16))
+    return labels, 5 + np.eye(16)[labels] + np.random.default_rng(0).normal(0, 0.002, (len(labels), 16))
 
 
 def test_every_kind_comes_before_a_second_of_any_and_a_checked_kind_comes_last():
@@ -26,7 +26,9 @@ def test_of_equal_kinds_the_unfamiliar_and_then_the_doubtful_come_first():
 def test_each_pick_is_the_one_that_adds_most():
     generator = np.random.default_rng(0)
     embeddings, weight = generator.normal(size=(33, 6)), generator.uniform(1, 3, 30)
-    unit = embeddings - embeddings.mean(axis=0)
+    unit = (embeddings - embeddings.mean(axis=0)) / np.sqrt(
+        embeddings.var(axis=0) + 0.01 * embeddings.var(axis=0).mean()
+    )
     unit /= np.linalg.norm(unit, axis=1, keepdims=True)
     stands_for, chosen = np.maximum(unit[:30] @ unit.T, 0) ** 2, [30, 31, 32]
     for _ in range(10):

@@ -27,7 +27,7 @@ FORMATS = Path(__file__).parent / "formats"
 
 
 def checked(client):
-    return {item["name"]: item["checked"] for item in client.find(show="checked")}
+    return {name: " / ".join(captions) for name, captions in client.shown(show="checked").items()}
 
 
 def test_the_folder_gets_the_apis_captions_and_is_not_written_to(start, folder, captioner, tmp_path):
@@ -59,11 +59,14 @@ def test_a_change_needs_the_latest_revision_and_is_kept_in_the_history(start, fo
     item = client.find()[0]
     first = client.check(item, "  one\nfield ").json()
     stale = client.check(item, "two fields")
-    assert (stale.status_code, stale.json()["item"]["checked"]) == (409, "one field")
-    assert [client.check(first, text).status_code for text in (" ", "x" * 2001)] == [422, 422]
-    assert client.check(first, None).json()["checked"] is None
+    assert (stale.status_code, stale.json()["item"]["own"]) == (409, ["one field"])
+    assert [client.check(first, text).status_code for text in (" ", "...", "x" * 15_001)] == [422] * 3
+    assert client.check(first, None).json()["own"] == []
     assert client.check(item, "as if nothing had happened").status_code == 409
-    assert [change["caption"] for change in client.get(f"api/items/{item['id']}/history").json()] == [None, "one field"]
+    assert [change["captions"] for change in client.get(f"api/items/{item['id']}/history").json()] == [
+        [],
+        ["one field"],
+    ]
 
 
 def test_checks_survive_a_moved_folder_changed_files_and_a_new_model(serving, folder, model, tmp_path):
@@ -81,13 +84,13 @@ def test_checks_survive_a_moved_folder_changed_files_and_a_new_model(serving, fo
         client.captioned()
         assert checked(client) == {"03.png": "was 03.png", "sub/caf\\udce9.png": "was 00.png"}
         (replaced,) = client.find(show="changed")
-        assert (replaced["name"], replaced["earlier"]) == ("02.png", "was 02.png")
+        assert (replaced["name"], replaced["earlier"]) == ("02.png", ["was 02.png"])
         assert replaced["confidence"] == pytest.approx(old[11]["confidence"], abs=1e-4)
     (tmp_path / "away.png").rename(moved / "01.png")
     with serving(moved, model=model.parents[1] / "v2" / "subwords") as client:
         client.captioned()
         back = client.find()[0]
-        assert (back["checked"], back["earlier"]) == ("was 01.png", None)
+        assert (back["own"], back["earlier"]) == (["was 01.png"], [])
         assert back["caption"] and back["confidence"] != pytest.approx(old[1]["confidence"], abs=1e-3)
         assert len(client.find(order="worth")) == 12
 
@@ -99,20 +102,26 @@ def test_a_kill_loses_no_confirmed_change(serving, folder, model):
             session.trust_env = False
             address = next(found[0] for line in process.stderr if (found := re.search(r"http://\S+", line)))
             for id in session.get(f"{address}api/find").json():
-                assert session.put(f"{address}api/items/{id}", json={"caption": f"number {id}", "revision": 0}).ok
+                assert session.put(f"{address}api/items/{id}", json={"captions": [f"number {id}"], "revision": 0}).ok
             with pytest.raises(DataError, match="open in another server"):
                 Database(folder / "modcap-review.db")
         finally:
             process.kill()
     with serving(folder) as client:
-        assert [item["checked"] for item in client.find()] == [f"number {id}" for id in range(1, 13)]
+        assert list(checked(client).values()) == [f"number {id}" for id in range(1, 13)]
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_a_review_of_every_released_format_opens(start, model, tmp_path, version):
     client = start(model.parent / "images", db=Path(shutil.copy(FORMATS / f"v{version}.db", tmp_path)))
     client.captioned()
-    histories = {item["name"]: client.get(f"api/items/{item['id']}/history").json() for item in client.find()}
+    histories = {
+        item["name"]: [
+            {"caption": " / ".join(change["captions"]) or None, "time": change["time"]}
+            for change in client.get(f"api/items/{item['id']}/history").json()
+        ]
+        for item in client.find()
+    }
     assert {"checked": checked(client), "histories": histories} == json.loads(
         (FORMATS / f"v{version}.json").read_bytes()
     )
@@ -145,7 +154,9 @@ def test_words_are_found_at_their_start_in_any_case_and_script(start, folder):
     client.captioned()
     for item, text in zip(client.find(), ["Two ÉCLAIRS, 50% off", "two scarves", "一只黑猫"], strict=False):
         client.check(item, text)
-    for words, numbers in [("éclair TWO", [0]), ("two", [0, 1]), ("carves", []), ("黑猫", [2]), ("_", []), ("01", [1])]:
+    found = {"éclair TWO": [0], "two": [0, 1], "carves": [], "黑猫": [2], "_": [], "01": [1], "%": [0], "(50%)": [0]}
+    found |= {'"scarves"': [1], "scarves, two!": [1], "“two scarves”": [1], '"scarves two"': [], "two - off": [0]}
+    for words, numbers in found.items():
         assert [item["name"] for item in client.find(show="checked", words=words)] == [f"0{n}.png" for n in numbers]
 
 
@@ -159,7 +170,7 @@ def test_exports_mark_what_was_checked_and_the_shown_command_trains_on_it(start,
     rows = client.get("api/export?format=json").json()
     assert rows[9:11] == [
         {"image": "09.png", "caption": "field 6", "checked": True},
-        {"image": "10.png", "caption": items[10]["caption"], "checked": False},
+        {"image": "10.png", "caption": client.find()[10]["captions"][0], "checked": False},
     ]
     table = list(csv.DictReader(io.StringIO(client.get("api/export?format=csv").content.decode("utf-8-sig"))))
     assert [row["caption"] for row in table[:3]] == ["'=1+1", *texts[1:3]]

@@ -5,7 +5,6 @@ import os
 import shutil
 import threading
 
-import numpy as np
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
@@ -13,27 +12,9 @@ from playwright.sync_api import expect
 from modcap import Captioner
 from modcap.data.images.picture import Picture
 from modcap.models.siglip import image_text
+from modcap.serve.review.store import Store
 
 MARKUP = "<img src=x onerror=document.title='ran'>"
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a server's page, and afterwards checks that it asked no other server and raised no error."""
-    context, trouble = browser.new_context(reduced_motion="reduce"), []
-
-    def go(client, path=""):
-        page = context.new_page()
-        page.on("pageerror", lambda error: trouble.append(error))
-        page.on("request", lambda r: r.url.startswith((client.root, "data:", "blob:")) or trouble.append(r.url))
-        page.goto(client.address + path)
-        return page
-
-    yield go
-    context.close()
-    assert not trouble
 
 
 @pytest.fixture
@@ -50,7 +31,7 @@ def by_name(page):
 
 
 def stored(client):
-    return [item["checked"] for item in client.find()[:3]]
+    return [" / ".join(item["own"]) if item["is_checked"] else None for item in client.find()[:3]]
 
 
 def enter(page):
@@ -240,7 +221,8 @@ def test_the_gallery_fills_as_it_is_captioned_a_page_at_a_time(visit, start, fol
     monkeypatch.setattr(
         Captioner, "results", lambda *given: (not given[2].embedding or go.wait(60)) and results(*given)
     )
-    page = visit(client := start(folder))
+    page = visit(client := start(folder), "?order=name")
+    client.put("api/learning", json={"is_on": False})
     expect(page.get_by_text("Waiting for its caption")).to_have_count(60)
     expect(page.locator("#captioning")).to_contain_text("Captioned 0 of 61")
     client.check(client.find()[0], "a field")
@@ -284,42 +266,28 @@ def test_names_and_captions_stay_text_and_fit_a_phone(visit, start, folder, tmp_
         page.get_by_role("button", name="Download checked-11-").click()
     expect(page.locator("#commands")).to_contain_text(download.value.suggested_filename)
     assert len([json.loads(line) for line in download.value.path().read_text().splitlines()]) == 11
-    page.get_by_label("Format").select_option("geojson")
-    page.get_by_role("button", name="Download", exact=True).click()
-    expect(page.locator("#export-status")).to_have_class("failed")
     assert (page.title(), page.locator("img[src=x]").count()) == (f"{MARKUP} · modcap", 0)
 
 
 def test_a_dropped_image_shows_its_caption_alternatives_and_attention(visit, start, folder, captioner):
     page, (expected,) = visit(start()), captioner.caption(folder / "03.png", n_best=3)
-    expect(page.get_by_text("Drop an image here")).to_be_visible()
+    expect(page.get_by_text("Drop images here")).to_be_visible()
     page.locator("#file").set_input_files({"name": "notes.txt", "mimeType": "text/plain", "buffer": b"words"})
-    expect(page.locator("#trial-status")).to_have_text("notes.txt: not an image. Try another image.")
+    expect(page.locator("#trial-results")).to_have_text("notes.txt: not an image. Try another image.")
     files = page.evaluate_handle(
         "bytes => { const d = new DataTransfer(); d.items.add(new File([new Uint8Array(bytes)], 'a.png')); return d }",
         list((folder / "03.png").read_bytes()),
     )
     page.dispatch_event("body", "drop", {"dataTransfer": files})
-    expect(page.locator("#trial-caption")).to_have_text(expected.text)
-    expect(page.locator("#trial-others li")).to_have_text([other.text for other in expected.alternatives])
+    expect(page.locator("#trial .caption")).to_have_text(expected.text)
+    expect(page.locator("#trial li")).to_have_text([other.text for other in expected.alternatives])
     painted = "canvas => canvas.getContext('2d').getImageData(128, 128, 1, 1).data[3] > 0"
     assert not page.locator("#trial canvas").evaluate(painted)
-    page.locator("#trial-caption .word").first.focus()
+    page.locator("#trial .word").first.focus()
     assert page.locator("#trial canvas").evaluate(painted)
 
 
-def test_a_click_on_the_overview_opens_the_tile_that_lies_there(visit, start, tmp_path):
-    (folder := tmp_path / "scenes").mkdir()
-    Image.fromarray(np.random.default_rng(0).integers(0, 255, (128, 192, 3), np.uint8)).save(folder / "a.png")
-    (client := start(folder, tile=64)).captioned()
-    page = visit(client)
-    expect(page.locator("#scene figcaption")).to_contain_text("Point at a tile")
-    box = page.locator("#scene canvas").bounding_box()
-    page.locator("#scene canvas").click(position={"x": box["width"] * 0.9, "y": box["height"] * 0.7})
-    expect(page.locator("#name")).to_have_text("a.png at 128, 64")
-
-
-def test_search_by_meaning_asks_first_and_ranks_by_siglips_cosine(visit, client, folder, published, monkeypatch):
+def test_search_by_meaning_asks_first_and_then_ranks_the_whole_folder(visit, client, folder, published, monkeypatch):
     monkeypatch.setattr("modcap.models.siglip.SIGLIP", str(folder))  # It holds no model.
     page = visit(client)
     page.get_by_label("Search by").select_option("meaning")
@@ -327,10 +295,14 @@ def test_search_by_meaning_asks_first_and_ranks_by_siglips_cosine(visit, client,
     page.get_by_role("button", name="Prepare it").click()
     expect(page.locator("#meaning")).to_contain_text("has stopped")
     monkeypatch.setattr("modcap.models.siglip.SIGLIP", str(published("siglip")))
+    add, go = Store.add_embeddings, threading.Event()
+    monkeypatch.setattr(
+        Store, "add_embeddings", lambda *given: (given[0].embedded(given[1]) and go.wait(60), add(*given))
+    )
     page.get_by_role("button", name="Prepare it").click()
-    client.until(lambda progress: progress["meaning"]["state"] == "ready")
+    expect(page.locator("#found")).to_contain_text("This order covers only 8 of the 12 images so far")
+    go.set()
     expect(page.locator("#meaning")).to_be_hidden()
-    page.get_by_role("searchbox").press("Enter")
     paths, siglip = sorted(folder.glob("*.png")), image_text()
     cosines = siglip.embed_images(map(Picture, paths)) @ siglip.embed_texts(["a dog"])[0]
     expect(page.locator("#gallery .name")).to_have_text([paths[n].name for n in cosines.argsort(descending=True)])

@@ -1,164 +1,145 @@
-// The search, the filters and the progress, which together decide what the gallery lists.
+// The search and the filters, and the list of ids that they find. A list keeps its order while the reader works on it.
 
-import { $, ask, element, number, turns } from "./common.js";
-import { refresh, showList, startReview } from "./gallery.js";
-import { refreshScene, showScene } from "./scene.js";
+import { $, ask, counted, element, fill, number, same, set, show } from "./common.js";
+import { go, isInDialog } from "./place.js";
+import { orderOf } from "./progress.js";
+import { follow, keep, onDrawCollection, recall, state, update } from "./state.js";
 
-const POLL = 1500; // Milliseconds.
-const form = $("#filters"), takeTurn = turns(), pollTurn = turns();
-let about, noun, progress, first, listedAt, needsList = true, typing, timer;
+const form = $("#filters");
+let typing;
 
-const counted = (count) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
-const byMeaning = () => form.by.value === "meaning";
-const query = () => form.query.value.trim();
+const query = () => state.place.query.trim();
+export const wantsMeaning = () => state.place.by === "meaning" && Boolean(query());
+export const isRanked = () => wantsMeaning() && state.progress.meaning.done > 0;
 
-export function showCollection(given) {
-  about = given;
-  noun = about.collection.tiled ? "tile" : "image";
-  $("#gallery").classList.toggle("tiles", about.collection.tiled);
-  showScenes(about.collection.scenes);
-  $("#collection").hidden = $("#header-actions").hidden = false;
-  poll();
+/** The scene whose overview is shown, if the collection has any. */
+export function sceneOf() {
+  const { scenes } = state.about.collection;
+  return scenes.find(({ id }) => id === state.place.scene) ?? scenes[0];
 }
 
-/** Lists the scenes, and keeps the reader's choice if it is still among them. */
-function showScenes(scenes) {
-  const chosen = form.scene.selectedOptions[0]?.value;
-  form.scene.hidden = scenes.length < 2;
-  form.scene.replaceChildren(...scenes.map(({ id, name }) => element("option", { value: id }, name)), new Option("All scenes", ""));
-  if ([...form.scene.options].some(({ value }) => value === chosen)) form.scene.value = chosen;
+export function searchParameters() {
+  const { by, show, only } = state.place, parameters = new URLSearchParams({ show, order: orderOf() });
+  if (only && sceneOf()) parameters.set("scene", sceneOf().id);
+  if (isRanked() || by === "words") parameters.set(by, query());
+  return parameters.toString();
 }
 
-export function trouble(message) {
-  if ($("#trouble").textContent !== message) $("#trouble").textContent = message;
-  $("#trouble").hidden = !message;
+/** How many images the list can take into account so far, and whether that is all of them. */
+function coverage() {
+  const { all, waiting, meaning } = state.progress, byWorth = orderOf() === "worth";
+  const usesSiglip = byWorth && !state.about.collection.has_embeddings && ["working", "ready"].includes(meaning.state);
+  if (wantsMeaning() || usesSiglip) return { done: meaning.done, isWhole: meaning.state === "ready" };
+  const needsModel = byWorth || query() || state.place.show === "failed";
+  return { done: all - waiting, isWhole: !needsModel || !waiting };
 }
 
-async function list() {
-  const isLatest = takeTurn(), ranked = byMeaning() && query() && progress.meaning.done > 0;
-  const parameters = new URLSearchParams({ show: form.show.value, order: form.order.value });
-  if (form.scene.value) parameters.set("scene", form.scene.value);
-  if (ranked || !byMeaning()) parameters.set(form.by.value, query());
-  form.order.disabled = Boolean(ranked);
-  needsList = false;
-  listedAt = progress;
-  $("#gallery").ariaBusy = $("#reorder").hidden = true;
+const listKey = () => [searchParameters(), state.progress.run, state.progress.files];
+export const isListed = () => same(state.list?.key, listKey());
+
+async function list(isNeeded) {
+  const key = listKey(), earlier = !state.list && recall("list");
+  if (same(earlier?.key, key)) return update({ list: earlier }); // After a reload, the pages hold what they did.
+  const { revision, version, meaning } = state.progress, at = { ...coverage(), revision, version, embedded: meaning.done };
   try {
-    const ids = await ask(`find?${parameters}`);
-    if (!isLatest()) return;
-    await Promise.all([showList(ids), showScene(form.scene.value, ranked ? ids.slice(0, Math.ceil(ids.length / 10)) : ids)]);
-    if (!isLatest()) return;
-    $("#found").textContent = ids.length ? counted(ids.length) + (ranked ? ", nearest in meaning first" : "") : "";
-    $("#empty").textContent = whyEmpty();
-    $("#empty").hidden = ids.length > 0;
-    $("#start").disabled = !ids.length;
+    const ids = await ask(`find?${key[0]}`);
+    if (!isNeeded()) return;
+    update({ list: { ids, key, at }, listError: "" });
+    keep("list", state.list);
   } catch (error) {
-    needsList = !error.answer; // Once the server is back, it is tried again.
-    $("#found").textContent = error.message;
+    update({ listError: error.message });
   }
-  if (isLatest()) $("#gallery").ariaBusy = false;
 }
 
-function whyEmpty() {
-  if (!progress.all) return "This folder has no images. Put some in it, and start modcap serve again.";
-  if (query()) return "Nothing matches. Try fewer words, or search by meaning.";
-  return {
-    unchecked: "Everything here is checked. Choose Export to download the captions, or to teach them to a model.",
-    checked: "Nothing here is checked yet. Choose Everything above, then Review.",
-    changed: "No file here has changed since it was checked.",
-    failed: "Nothing here has failed.",
-  }[form.show.value] ?? "This scene has no tiles with data. Choose another.";
+export function relist() {
+  state.relistings += 1;
+  go({ page: 1 });
 }
 
-function timeLeft() {
-  const done = first.waiting - progress.waiting, seconds = (performance.now() - first.time) / 1000;
-  if (done <= 0 || seconds < 10) return "";
-  const minutes = Math.ceil((progress.waiting * seconds) / done / 60);
-  return minutes > 120 ? `, about ${Math.round(minutes / 60)} hours left` : `, about ${minutes} min left`;
-}
-
-function showProgress() {
-  const { all, checked, changed, failed, waiting, error } = progress;
-  const parts = [
-    `${number(checked)} of ${counted(all)} checked`,
-    changed && `${number(changed)} changed since the check`,
-    failed && `${number(failed)} failed`,
-    `model: ${about.model}`,
-  ];
-  $("#summary").textContent = parts.filter(Boolean).join(" · ");
-  $("#captioning").hidden = !waiting;
-  Object.assign($("#captioning progress"), { max: all || 1, value: all - waiting });
-  $("#captioning-text").textContent = `Captioned ${number(all - waiting)} of ${number(all)}${timeLeft()}. You can review meanwhile.`;
-  trouble(error ? `Captioning has stopped: ${error} Then start modcap serve again.` : "");
-  dispatchEvent(new CustomEvent("counts", { detail: progress }));
-  showMeaning();
-}
-
-function prepareMeaning() {
-  ask("meaning", { method: "POST" }).then(poll, (error) => trouble(error.message));
-}
-
-function showMeaning() {
-  const { state, done, error } = progress.meaning;
-  if (byMeaning() && state === "paused") return prepareMeaning(); // The reader agreed to it in an earlier run.
-  $("#meaning").hidden = !byMeaning() || state === "ready";
-  $("#meaning button").hidden = state === "working";
-  $("#meaning span").textContent = {
-    off: "Search by meaning finds what a picture shows, whatever its caption says. It needs a second model, a download of 0.8 GB the first time, which looks at every picture once.",
-    working: done ? `Looked at ${number(done)} of ${counted(progress.all)}. You can search those already.` : "Loading the model that searches…",
-    failed: `Search by meaning has stopped: ${error}`,
-  }[state];
-}
-
-async function poll() {
-  clearTimeout(timer);
-  const isLatest = pollTurn();
-  try {
-    const now = await ask("progress"), before = progress;
-    if (!isLatest()) return;
-    progress = now;
-    first ??= { waiting: now.waiting, time: performance.now() };
-    showProgress();
-    if (before && now.files !== before.files) {
-      needsList = true;
-      showScenes((await ask("about")).collection.scenes);
-    }
-    const canSearch = byMeaning() && query() && !listedAt?.meaning.done && now.meaning.done > 0;
-    if (needsList || canSearch) await list();
-    else if (now.waiting !== before.waiting || now.revision !== before.revision) {
-      dispatchEvent(new Event("progress"));
-      await Promise.all([refresh(), now.waiting !== before.waiting && refreshScene()]);
-    }
-    $("#reorder").hidden = !isOutdated();
-  } catch (error) {
-    trouble(`${error.message} All that you saved is safe.`);
-  }
-  if (isLatest() && !document.hidden) timer = setTimeout(poll, POLL);
+/** Whether to rank again unasked: twice as much of the folder, or all, can be ranked, and the reader has not begun. */
+function hasGrown() {
+  if (!isListed()) return false;
+  const { at } = state.list, now = coverage();
+  const hasBegun = isInDialog() || state.place.page > 1 || state.progress.revision !== at.revision;
+  const isFarther = now.isWhole || now.done >= Math.max(1, 2 * at.done);
+  const hasSiglipStarted = !at.embedded && state.progress.meaning.done > 0 && orderOf() === "worth";
+  return !hasBegun && ((!at.isWhole && isFarther) || (hasSiglipStarted && !state.about.collection.has_embeddings));
 }
 
 function isOutdated() {
-  if (byMeaning() && query() && progress.meaning.done !== listedAt.meaning.done) return true;
-  const isFixed = form.order.value === "name" && form.show.value === "all" && !query();
-  return !isFixed && (progress.waiting !== listedAt.waiting || progress.checked !== listedAt.checked);
+  const { at } = state.list, now = coverage();
+  if (!at.isWhole && (now.isWhole || now.done !== at.done)) return true;
+  const isFixed = state.place.show === "all" && (isRanked() || (orderOf() === "name" && !query()));
+  return !isFixed && state.progress.revision !== at.revision;
 }
 
-function relist() {
+function found() {
+  const { ids, at } = state.list, { all } = state.progress;
+  const count = ids.length ? counted(ids.length) + (isRanked() ? ", nearest in meaning first" : "") : "";
+  if (at.isWhole || (wantsMeaning() && !isRanked())) return count;
+  const what = orderOf() === "worth" || isRanked() ? "order" : "list";
+  return `${count}${count && ". "}This ${what} covers only ${number(at.done)} of the ${counted(all)} so far.`;
+}
+
+function whyEmpty() {
+  const { show, only } = state.place, where = only && sceneOf() ? `in ${sceneOf().name}` : "here";
+  if (!state.progress.all) return "This folder has no images. Put some in it, and start modcap serve again.";
+  if (query()) return `Nothing ${where} matches. Try fewer words, or search by meaning.`;
+  return {
+    unchecked: `Everything ${where} is checked. Choose Export to download the captions, or to teach them to a model.`,
+    checked: `Nothing ${where} is checked yet. Choose Everything above, then Review.`,
+    learned: `No caption ${where} was learned from yours. Check some more.`,
+    unsaved: `No caption ${where} differs from its file.`,
+    conflict: `No caption ${where} was edited elsewhere since you changed it.`,
+    changed: `No picture ${where} has changed since it was checked.`,
+    failed: `Nothing ${where} has failed.`,
+  }[show] ?? "This scene has no tiles with data. Choose another.";
+}
+
+function drawFilters() {
+  const { place, progress } = state, { scenes, has_files } = state.about.collection;
+  if (!typing) set(form.query, { value: place.query });
+  set(form.by, { value: place.by });
+  set(form.show, { value: place.show });
+  set(form.order, { value: orderOf(), disabled: isRanked() });
+  const offered = { learned: progress.learning.is_offered, unsaved: has_files, conflict: has_files };
+  for (const option of form.show.options) option.hidden = option.disabled = offered[option.value] === false;
+  set("#scenes", { hidden: scenes.length < 2 });
+  fill("#scenes select", scenes, () => scenes.map(({ id, name }) => element("option", { value: id }, name)));
+  set("#scenes select", { value: String(sceneOf()?.id) });
+  set("#scenes input", { checked: Boolean(place.only) });
+}
+
+onDrawCollection(() => {
+  drawFilters();
+  const isCurrent = isListed();
+  if (isCurrent || state.listError) set("#found", { textContent: state.listError || found() });
+  set("#reorder", { hidden: !(state.listError || (isCurrent && isOutdated())) });
+  show("#empty", isCurrent && !state.list.ids.length && whyEmpty());
+});
+
+follow(() => [listKey(), state.relistings], list);
+follow(hasGrown, () => hasGrown() && relist());
+
+function search() {
   clearTimeout(typing);
-  if (!progress) return;
-  showMeaning();
-  list();
+  typing = undefined;
+  go({ query: form.query.value, page: 1 });
 }
 
 form.onsubmit = (event) => {
   event.preventDefault();
-  relist();
+  state.relistings += 1;
+  search();
 };
 form.oninput = ({ target }) => {
+  if (target !== form.query) return go({ [target.name]: target.value, page: 1 });
   clearTimeout(typing);
-  typing = setTimeout(relist, target === form.query ? 300 : 0);
+  typing = setTimeout(search, 300);
 };
+$("#scenes select").onchange = ({ target }) => {
+  state.view = { ...state.view, zoom: 1, x: 0.5, y: 0.5, pointed: null };
+  go({ scene: Number(target.value), ...(state.place.only && { page: 1 }) });
+};
+$("#scenes input").onchange = ({ target }) => go({ only: Number(target.checked), page: 1 });
 $("#reorder").onclick = relist;
-$("#start").onclick = startReview;
-$("#meaning button").onclick = prepareMeaning;
-document.addEventListener("visibilitychange", () => about && !document.hidden && poll());
-addEventListener("item", ({ detail }) => detail.revision > progress.revision && poll());

@@ -1,21 +1,45 @@
-import { showCollection, trouble } from "./collection.js";
-import { $, ask } from "./common.js";
-import "./export.js";
-import { showTrial } from "./trial.js";
+// Starts the page, follows the server's progress, and draws the header.
 
-for (const button of document.querySelectorAll(".close")) button.onclick = () => button.closest("dialog").close();
+import "./bulk.js";
+import { $, ask, counted, number, set, show } from "./common.js";
+import "./export.js";
+import "./files.js";
+import "./gallery.js";
+import { poll } from "./progress.js";
+import "./scene.js";
+import { onDraw, recall, state, update } from "./state.js";
+import "./trial.js";
+
+function summary({ model, collection }, progress) {
+  if (!collection) return `Model: ${model}. To review a whole folder, name it after the model in modcap serve.`;
+  if (!progress) return "Loading…";
+  const { all, checked, changed, conflict, failed } = progress;
+  const parts = [
+    `${number(checked)} of ${counted(all)} checked`,
+    changed && `${number(changed)} changed since the check`,
+    conflict && `${number(conflict)} edited elsewhere`,
+    failed && `${number(failed)} failed`,
+    model ? `model: ${model}` : "no model",
+  ];
+  return parts.filter(Boolean).join(" · ");
+}
+
+onDraw(() => {
+  const { about, progress, trouble } = state;
+  const stopped = progress?.error && `Captioning has stopped: ${progress.error} Then start modcap serve again.`;
+  show("#trouble", trouble || stopped);
+  set("#summary", { textContent: about ? summary(about, progress) : "" });
+  set("#title", { textContent: about?.collection?.name ?? "modcap" });
+  set(document, { title: about?.collection ? `${about.collection.name} · modcap` : "modcap" });
+  $("#collection").hidden = $("#header-actions").hidden = !progress;
+});
 
 try {
-  const about = await ask("about");
-  if (about.collection) {
-    $("#title").textContent = about.collection.name;
-    document.title = `${about.collection.name} · modcap`;
-    showCollection(about);
-  } else {
-    $("#summary").textContent = `Model: ${about.model}. To review a whole folder, name it after the model in modcap serve.`;
-    showTrial(true);
+  update({ about: await ask("about") });
+  if (state.about.collection) {
+    update({ drafts: new Map(recall("drafts")), view: recall("view") ?? state.view });
+    poll({ readFiles: true });
   }
 } catch (error) {
-  $("#summary").textContent = "";
-  trouble(`${error.message} Then reload this page.`);
+  update({ trouble: `${error.message} Then reload this page.` });
 }

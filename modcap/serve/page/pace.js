@@ -1,16 +1,15 @@
 // Whether the reader can have seen what the editor shows. Until then, saving is refused, so that a double Enter, a
 // double click or a held key never checks the next image.
 
-import { $ } from "./common.js";
+import { patch, state } from "./state.js";
 
 const LOOK = 500; // Milliseconds. It is also the longest double click, as systems set it by default.
 const PAUSE = 250; // After a press that was refused. Some remote desktops send a held key as many presses.
-let seen = false, readyAt = Infinity, timer, waitingFor;
+let readyAt = Infinity, timer, waitingFor;
 
-function setSeen(value) {
+function setSeen(isSeen) {
   clearTimeout(timer);
-  seen = value;
-  $("#save").ariaDisabled = String(!value);
+  patch("editor", { isSeen });
 }
 
 function waitUntil(time) {
@@ -33,6 +32,6 @@ export function endLook() {
 }
 
 export function maySave() {
-  if (!seen) waitUntil(Math.max(readyAt, performance.now() + PAUSE));
-  return seen;
+  if (!state.editor.isSeen) waitUntil(Math.max(readyAt, performance.now() + PAUSE));
+  return state.editor.isSeen;
 }

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
-from itertools import chain, groupby, islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,13 +14,14 @@ import numpy as np
 
 from modcap import Captioner
 from modcap.data.images.picture import Picture
-from modcap.errors import DataError, ModcapError
+from modcap.errors import DataError, MissingExtraError, ModcapError, require
 from modcap.inference import types
-from modcap.inference.tiles import Tiling
 from modcap.inference.types import Caption, Key, Options
+from modcap.serve.review.items import Item
+from modcap.serve.review.parts import Parts
 from modcap.serve.review.pictures import Pictures
 from modcap.serve.review.scan import Scanner
-from modcap.serve.review.store import Item, Store
+from modcap.serve.review.store import Store
 from modcap.utils.console import log
 
 if TYPE_CHECKING:
@@ -83,15 +84,16 @@ class Background:
 class Captioning:
     """Gives each waiting item its caption."""
 
-    def __init__(self, store: Store, scanner: Scanner, captioner: Captioner, folder: Path, tile: int | None) -> None:
-        self._store, self._scanner, self._captioner, self._folder, self._tile = store, scanner, captioner, folder, tile
+    def __init__(self, store: Store, scanner: Scanner, captioner: Captioner, folder: Path, parts: Parts) -> None:
+        self._store, self._scanner, self._captioner = store, scanner, captioner
+        self._folder, self._parts = folder, parts
 
     def steps(self, max_batch_size: int) -> Iterator[None]:
         """Caption one batch in each step.
 
         The batch size doubles only while batches are quick, so an upload never competes with a slow model for long.
         """
-        caption = self._tiles if self._tile else self._images
+        caption = self._tiles if self._parts.is_cut else self._images
         # A backend that works ahead does so elsewhere, and each change of size would waste the requests in hand.
         batch_size = max_batch_size if self._captioner.backend.batches_ahead else 1
         while waiting := self._waiting():
@@ -113,9 +115,12 @@ class Captioning:
                         break
 
     def _waiting(self) -> list[int]:
-        """Give the ids that need a caption. Checked items come first, so a new model is soon seen beside them."""
-        checked = set(self._store.ids("checked"))
-        return sorted(self._store.ids("waiting"), key=lambda id: id not in checked)
+        """Give the ids that need a caption.
+
+        Checked items come first, so a new model is soon seen beside them. Those that their files caption come last.
+        """
+        checked, given = set(self._store.ids("checked")), set(self._store.ids("given"))
+        return sorted(self._store.ids("waiting"), key=lambda id: (id not in checked, id in given))
 
     def _images(self, ids: Sequence[int], batch_size: int) -> Generator[Result, None, None]:
         in_hand: dict[Key, Item] = {}
@@ -130,20 +135,15 @@ class Captioning:
             yield in_hand.pop(key), outcome
 
     def _tiles(self, ids: Sequence[int], batch_size: int) -> Generator[Result, None, None]:
-        for (_, name), items in groupby(self._store.each(ids), lambda item: (item.file, item.name)):
-            yield from self._scene(self._folder / name, list(items), batch_size)
-
-    def _scene(self, path: Path, items: list[Item], batch_size: int) -> Iterator[Result]:
-        left = {item.window: item for item in items}
-        wanted, error_of_file = set(left), None
-        tiles = Tiling(self._tile).items([path], self._captioner.rendering, lambda key: key.window in wanted)
-        for key, outcome in self._outcomes(tiles, batch_size):
-            if key.window:
-                yield left.pop(key.window), outcome
-            else:
-                error_of_file = outcome
-        for item in left.values():  # It failed with its file, or else has no data.
-            yield item, error_of_file
+        for left in self._parts.groups(self._store.each(ids)):
+            errors_of_files = {}
+            for key, outcome in self._outcomes(self._parts.pictures(left), batch_size):
+                if key.window:
+                    yield left.pop(self._parts.key_of(key)), outcome
+                else:
+                    errors_of_files[key.file] = outcome
+            for key, item in left.items():  # It failed with its file, or else has no data.
+                yield item, errors_of_files.get(key.file)
 
     def _outcomes(self, pictures: Iterator[types.Item], batch_size: int) -> Iterator[tuple[Key, Caption | str]]:
         options = Options(batch_size=batch_size, embedding=True, alternatives=True)
@@ -164,12 +164,18 @@ class SemanticSearch:
         self._store, self._pictures, self._key, self._device = store, pictures, key, device
         self._state = "paused" if store.embedded(key) else "off"
         self._done = 0
+        self._missing_extra: str | None = None
+        try:
+            require("hf", "SigLIP")
+        except MissingExtraError as error:
+            self._state, self._missing_extra = "missing", str(error)
         self._work = Background(self._steps, idle)
 
     def start(self) -> None:
         """Embed, in the background, the pictures that have no embedding yet."""
-        self._state = "working"
-        self._work.start()
+        if not self._missing_extra:
+            self._state = "working"
+            self._work.start()
 
     def update(self) -> None:
         """Embed the pictures that a scan has added, if ``start`` was called."""
@@ -181,7 +187,7 @@ class SemanticSearch:
 
     def progress(self) -> dict[str, Any]:
         error = self._work.error
-        return {"state": "failed" if error else self._state, "done": self._done, "error": error}
+        return {"state": "failed" if error else self._state, "done": self._done, "error": error or self._missing_extra}
 
     def nearest(self, text: str, ids: Sequence[int]) -> list[int]:
         """Give those of ``ids`` that are embedded so far, the nearest to ``text`` first."""

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from modcap.errors import DataError
 
-# To change the tables, raise this, migrate older files in `Database._prepare`, and add a file to tests/serve/formats.
-FORMAT_VERSION = 2
-SAMPLED = "sampled:"  # Begins a fingerprint that format 1 stored, until its file is found and hashed whole.
+# To change the tables, raise this, add to `_MIGRATIONS`, and add a file to tests/serve/formats.
+FORMAT_VERSION = 3
+SAMPLED = "sampled:"  # Begins a fingerprint that format 1 stored, until its file is found and hashed again.
+WHOLE = "whole:"  # Begins one of format 2, which covers the metadata too, likewise.
 _APPLICATION_ID = int.from_bytes(b"mcap")
 
 _FILES = """
@@ -18,36 +19,52 @@ CREATE TABLE files (            -- One content each. A file that changes gets a 
     id INTEGER PRIMARY KEY,
     path BLOB NOT NULL,         -- Where it was last seen: from the served folder, with forward slashes.
     stamp TEXT NOT NULL,        -- While the file there has this stamp, it has this content.
-    fingerprint TEXT NOT NULL,  -- The SHA-256 of that content.
+    fingerprint TEXT NOT NULL,  -- The SHA-256 of that content, less its metadata.
     replaces INTEGER REFERENCES files  -- The file with checks that had its name before it.
 );
 """
-_CHANGES = """
-CREATE TABLE changes (          -- What people did. Rows are only ever added.
-    id INTEGER PRIMARY KEY,
-    item INTEGER NOT NULL REFERENCES items,
-    caption TEXT,               -- NULL takes the check back.
-    time TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%SZ'))
-);
-CREATE INDEX changes_by_item ON changes (item);
-"""
-_TABLES = f"""
-BEGIN;
-{_FILES}
-CREATE TABLE items (            -- What gets one caption: a whole image, or a tile.
+# An image's captions are a JSON list, wherever a column can hold several.
+_ITEMS_AND_CHANGES = """
+CREATE TABLE items (            -- What is captioned: a whole image, a tile or a polygon.
     id INTEGER PRIMARY KEY,
     file INTEGER NOT NULL REFERENCES files,
-    tile INTEGER NOT NULL,      -- The side that was asked for. For a whole image, it and the window are 0.
+    tile INTEGER NOT NULL,      -- A tile's side in pixels. For a whole image, it and the window are 0.
     x INTEGER NOT NULL, y INTEGER NOT NULL, width INTEGER NOT NULL, height INTEGER NOT NULL,
+    polygon TEXT NOT NULL DEFAULT '',  -- A hash of its outline, as two polygons may have one window.
     place INTEGER,              -- In the order of names; NULL if it is not in the collection as last served.
     model TEXT,                 -- What made the next five; NULL while the item waits for its caption.
     caption TEXT, confidence REAL, unfamiliar INTEGER, alternatives TEXT, error TEXT,
-    checked TEXT,               -- The caption of its last change.
-    revision INTEGER NOT NULL DEFAULT 0,  -- The id of that change.
-    UNIQUE (file, tile, y, x, width, height)
+    given TEXT,                 -- Its captions in the user's files, as they were last read.
+    source TEXT,                -- The file that has them.
+    source_error TEXT,          -- Why that file cannot be read.
+    source_stamp TEXT,
+    own TEXT,                   -- The captions of its last change.
+    is_checked INTEGER NOT NULL DEFAULT 0,  -- A change to many items at once leaves them unchecked.
+    seen TEXT,                  -- The `given` that `own` may replace.
+    revision INTEGER NOT NULL DEFAULT 0,  -- The id of its last change.
+    UNIQUE (file, tile, y, x, width, height, polygon)
 );
 CREATE INDEX items_by_place ON items (place);
-{_CHANGES}
+CREATE TABLE changes (          -- What people did. Rows are only ever added.
+    id INTEGER PRIMARY KEY,
+    item INTEGER NOT NULL REFERENCES items,
+    captions TEXT,              -- NULL takes the check back.
+    is_checked INTEGER NOT NULL,
+    given TEXT,                 -- What the item's file said then, which "Save to files" may since have replaced.
+    batch INTEGER REFERENCES batches,
+    time TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%SZ'))
+);
+CREATE INDEX changes_by_item ON changes (item);
+CREATE TABLE batches (          -- Changes to many items at once.
+    id INTEGER PRIMARY KEY,
+    description TEXT NOT NULL,
+    is_undone INTEGER NOT NULL DEFAULT 0
+);
+CREATE TABLE switches (name TEXT PRIMARY KEY, is_on INTEGER NOT NULL);
+"""
+_TABLES = f"""
+{_FILES}
+{_ITEMS_AND_CHANGES}
 CREATE TABLE embeddings (
     item INTEGER NOT NULL REFERENCES items,
     model TEXT NOT NULL,
@@ -55,25 +72,18 @@ CREATE TABLE embeddings (
     PRIMARY KEY (item, model)
 );
 PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
 """
 
 # In format 1, a row of `files` was a name, whose content could change under its checks, and each change recorded the
 # fingerprint that it was made for. A check for another content than its file's now moves to a row for that content.
 _FROM_FORMAT_1 = f"""
-BEGIN;
 CREATE TEMP TABLE old_files AS SELECT * FROM files;
-CREATE TEMP TABLE old_changes AS SELECT * FROM changes;
 CREATE TEMP TABLE misplaced AS
     SELECT items.id AS item, file, path, '{SAMPLED}' || changes.fingerprint AS fingerprint
     FROM items JOIN files ON files.id = file JOIN changes ON changes.id = revision
     WHERE checked IS NOT NULL AND changes.fingerprint != files.fingerprint;
 DROP TABLE files;
-DROP TABLE changes;
 {_FILES}
-{_CHANGES}
-INSERT INTO changes SELECT id, item, caption, time FROM old_changes;
 INSERT INTO files (id, path, stamp, fingerprint) SELECT id, path, stamp, '{SAMPLED}' || fingerprint FROM old_files;
 INSERT INTO files (path, stamp, fingerprint) SELECT DISTINCT path, '', fingerprint FROM misplaced;
 CREATE TEMP TABLE moves AS
@@ -81,9 +91,22 @@ CREATE TEMP TABLE moves AS
 UPDATE files SET replaces = new_file FROM moves WHERE files.id = old_file;
 UPDATE items SET file = new_file, model = NULL, caption = NULL FROM moves WHERE items.id = item;
 DELETE FROM embeddings WHERE item IN (SELECT item FROM moves);
-PRAGMA user_version = 2;
-COMMIT;
 """
+# In format 2, an item had one caption, and every change checked it or took the check back.
+_KEPT = "id, file, tile, x, y, width, height, place, model, caption, confidence, unfamiliar, alternatives, error"
+_FROM_FORMAT_2 = f"""
+UPDATE files SET fingerprint = '{WHOLE}' || fingerprint WHERE fingerprint NOT LIKE '%:%';
+CREATE TEMP TABLE old_items AS SELECT * FROM items;
+CREATE TEMP TABLE old_changes AS SELECT * FROM changes;
+DROP TABLE items;
+DROP TABLE changes;
+{_ITEMS_AND_CHANGES}
+INSERT INTO items ({_KEPT}, own, is_checked, revision)
+    SELECT {_KEPT}, iif(checked IS NULL, NULL, json_array(checked)), checked IS NOT NULL, revision FROM old_items;
+INSERT INTO changes (id, item, captions, is_checked, time)
+    SELECT id, item, iif(caption IS NULL, NULL, json_array(caption)), caption IS NOT NULL, time FROM old_changes;
+"""
+_MIGRATIONS = {1: _FROM_FORMAT_1, 2: _FROM_FORMAT_2}
 
 
 class Database:
@@ -113,6 +136,11 @@ class Database:
         with self.transaction() as connection:
             return connection.execute(query, values).fetchall()
 
+    @property
+    def writes(self) -> int:
+        """A number that grows whenever a row is written."""
+        return self._connection.total_changes
+
     def close(self) -> None:
         with self._lock:
             self._connection.close()
@@ -123,13 +151,16 @@ class Database:
         (owner,) = connection.execute("PRAGMA application_id").fetchone()
         (version,) = connection.execute("PRAGMA user_version").fetchone()
         if not owner and not connection.execute("SELECT 1 FROM sqlite_master").fetchone():
-            connection.executescript(_TABLES)
+            self._make_current(_TABLES)
         elif owner != _APPLICATION_ID:
             raise DataError(f"{self.path} is another program's database. Name a new file with --db.")
         elif version > FORMAT_VERSION:
             raise DataError(f"{self.path} has format {version}, from a later modcap. Upgrade modcap to open it.")
-        elif version == 1:
-            connection.executescript(_FROM_FORMAT_1)
+        elif version < FORMAT_VERSION:
+            self._make_current("".join(script for old, script in _MIGRATIONS.items() if old >= version))
+
+    def _make_current(self, script: str) -> None:
+        self._connection.executescript(f"BEGIN; {script} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;")
 
     @contextmanager
     def _named_errors(self) -> Iterator[None]:

@@ -11,13 +11,17 @@ from pathlib import Path
 from typing import NamedTuple
 from zipfile import ZipFile
 
-from modcap.data.images.formats import open_image
+from modcap.data.images.ground import size_on_ground
 from modcap.data.images.windows import Window
-from modcap.inference.geo import Georeference
-from modcap.inference.writers.base import Row, Writer, writer_for
+from modcap.errors import DataError, MissingExtraError
+from modcap.inference.rows import feature_fields
+from modcap.inference.types import Place
+from modcap.inference.writers.base import Row, output_endings, writer_for
 from modcap.inference.writers.tables import CSV
+from modcap.serve.review.items import Item
+from modcap.serve.review.order import even_sample
+from modcap.serve.review.parts import Parts
 from modcap.serve.review.pictures import Pictures
-from modcap.serve.review.store import Item
 from modcap.serve.settings import Settings
 from modcap.utils.console import printable
 from modcap.utils.files import digest
@@ -26,15 +30,49 @@ _GROUP_COLUMN = "area"  # Not "scene", which in an annotation table is the image
 _PLAIN_ON_WINDOWS = re.compile(r"[\w./\\:=-]+")
 # Even between double quotes, cmd expands %NAME%, and PowerShell expands $NAME, obeys ` and ends at a curly quote.
 _UNQUOTABLE_ON_WINDOWS = re.compile(r'%.+%|\$(?!\\|$)|[`"“”„]')
-_PLACEHOLDERS = {"FOLDER": "the images' folder", "DATABASE": "the file that --db named"}
+_PLACEHOLDERS = {
+    "FOLDER": "the images' folder",
+    "DATABASE": "the file that --db named",
+    "CAPTIONS": "what --captions named",
+    "AREA": "the file that --area named",
+    "POLYGONS": "the file that --polygons named",
+}
+_FILES_TRIED_FOR_A_PLACE = 200
 
 
-def write_captions(path: Path, items: Iterable[Item], pictures: Pictures) -> None:
-    """Write each item's checked caption, or else the model's, in the format of the path's suffix."""
+def formats(files: Sequence[Path]) -> dict[str, str | None]:
+    """Give each format's ending, with the reason why it cannot work for these files, if there is one."""
+    reasons: dict[str, str | None] = {}
+    has_a_place = None
+    for ending in output_endings():
+        try:
+            needs_place = writer_for(Path(f"captions{ending}")).needs_place
+        except MissingExtraError as error:
+            reasons[ending] = str(error)
+            continue
+        if needs_place and has_a_place is None:
+            rasters = [file for file in files if file.suffix.lower() not in (".jpg", ".jpeg", ".png")]
+            tried = (file for own in (rasters, list(files)) for file in even_sample(own, _FILES_TRIED_FOR_A_PLACE))
+            has_a_place = any(map(size_on_ground, tried))
+        reasons[ending] = "a map needs images with a coordinate system." if needs_place and not has_a_place else None
+    return {ending.removeprefix("."): reason for ending, reason in reasons.items()}
+
+
+def write_captions(path: Path, items: Sequence[Item], pictures: Pictures, parts: Parts) -> int:
+    """Write a row for each of the items' captions, in the format of the path's suffix, and count the items written.
+
+    A map leaves out those that have no place on the ground.
+    """
     writer = writer_for(path)
     if isinstance(writer, CSV):
         writer.has_mark = True  # The browser may be on Windows, whatever the server is on.
-    writer.write(path, _placed(items, pictures, writer) if writer.needs_place else map(_row, items))
+    placed: list[tuple[Item, Row]] = [(item, {}) for item in items]
+    if writer.needs_place:
+        placed = [(item, writer.place_fields(place)) for item, place in _places(items, pictures, parts)]
+    if not placed:
+        raise DataError("the captioned images have no coordinate system, so there is no map. Choose CSV or JSON.")
+    writer.write(path, (row | place for item, place in placed for row in _rows(item, parts)))
+    return len(placed)
 
 
 def training_file(checked: Sequence[Item], tiled: bool) -> str:
@@ -42,7 +80,7 @@ def training_file(checked: Sequence[Item], tiled: bool) -> str:
 
     A browser renames a second download of one name, and the commands would then train on the first.
     """
-    content = digest([(item.name, item.fingerprint, item.window, item.checked) for item in checked])
+    content = digest([(item.name, item.fingerprint, item.window, item.own) for item in checked])
     return f"checked-{len(checked)}-{content[:6]}.{'zip' if tiled else 'jsonl'}"
 
 
@@ -52,7 +90,7 @@ def write_training_set(path: Path, items: Sequence[Item], pictures: Pictures) ->
     Tiles have no files of their own, so they go in a ZIP with those lines.
     """
     if path.suffix != ".zip":
-        writer_for(path).write(path, ({"image": item.name, "captions": [item.checked]} for item in items))
+        writer_for(path).write(path, ({"image": item.name, "captions": item.own} for item in items))
         return
     area_of = areas([(printable(item.name), item.window) for item in items if item.window])
     with ZipFile(path, "w") as archive:
@@ -63,7 +101,7 @@ def write_training_set(path: Path, items: Sequence[Item], pictures: Pictures) ->
             archive.writestr(f"{item.id}.png", png.getvalue())
             source = printable(item.name)
             area = area_of[source, item.window] if item.window else source
-            row = {"image": f"{item.id}.png", "captions": [item.checked], "source": source, _GROUP_COLUMN: area}
+            row = {"image": f"{item.id}.png", "captions": item.own, "source": source, _GROUP_COLUMN: area}
             lines.append(json.dumps(row, ensure_ascii=False))
         archive.writestr("captions.jsonl", "\n".join(lines) + "\n")
 
@@ -104,21 +142,21 @@ def _rectangles(windows: list[Window], max_tiles: int) -> list[list[Window]]:
     return _rectangles(windows[:count], max_tiles) + _rectangles(windows[count:], max_tiles)
 
 
-def _row(item: Item) -> Row:
-    window = item.window._asdict() if item.window else {}
-    return {"image": item.name, **window, "caption": item.checked or item.caption, "checked": item.checked is not None}
+def _rows(item: Item, parts: Parts) -> Iterator[Row]:
+    fields = item.window._asdict() if item.window else {}
+    if feature := parts.feature(item):
+        own = {f"source_{name}" if name.lower() == "checked" else name: value for name, value in feature.fields.items()}
+        fields = feature_fields(feature.id, own)
+    for caption in item.captions:
+        yield {"image": item.name, **fields, "caption": caption, "checked": item.is_checked}
 
 
-def _placed(items: Iterable[Item], pictures: Pictures, writer: Writer) -> Iterator[Row]:
-    """Give each item's row with its place on the ground."""
+def _places(items: Iterable[Item], pictures: Pictures, parts: Parts) -> Iterator[tuple[Item, Place]]:
     for _, group in groupby(items, lambda item: item.file):
         own = list(group)
         with pictures.file_of(own[0]) as path:
-            with open_image(path) as reader:
-                frame = reader.frame
-            georeference = Georeference(path)
-            places = [(item, georeference.place(frame.stored(item.window or frame.whole()))) for item in own]
-        yield from (_row(item) | writer.place_fields(place) for item, place in places)
+            places = parts.places(path, own)
+        yield from places
 
 
 class Commands(NamedTuple):
@@ -149,13 +187,20 @@ def next_commands(settings: Settings, config: str, file: str, hide_paths: bool) 
     name, folder = Path(file).stem, path_or("FOLDER", settings.folder)
     run = f"runs/{name}"
     train, serve = ["modcap", "train", config], ["modcap", "serve", f"{run}/model", folder, *rendering]
-    if settings.db:
-        serve += ["--db", path_or("DATABASE", settings.db)]
-    if settings.tile:
+    files = {"db": "DATABASE", "captions": "CAPTIONS", "area": "AREA", "polygons": "POLYGONS"}
+    for flag, placeholder in files.items():
+        if path := getattr(settings, flag):
+            serve += [f"--{flag}", path_or(placeholder, path)]
+    for flag in ("tile", "overlap"):
+        if length := getattr(settings, flag):
+            serve += [f"--{flag}", str(length)]
+    if settings.columns:
+        serve += ["--columns", *(f"{role}={name}" for role, name in settings.columns.items())]
+    if file.endswith(".zip"):
         commands = [
             ["python", "-m", "zipfile", "--extract", file, name],
             [*train, "--data", f"{name}/captions.jsonl", "--group-by", _GROUP_COLUMN, "--work-dir", run],
-            [*serve, "--tile", str(settings.tile)],
+            serve,
         ]
     else:
         commands = [[*train, "--data", file, "--images", folder, *rendering, "--work-dir", run], serve]

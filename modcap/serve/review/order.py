@@ -10,6 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from modcap.models.regression import mean_and_spread
 from modcap.serve.review.store import Store, Summary
 
 T = TypeVar("T")
@@ -33,9 +34,10 @@ def pick(embeddings: np.ndarray, weight: np.ndarray, checked: np.ndarray, count:
         weight: ``(images,)``, from ``weights``.
         checked: ``(checked images, dim)``.
     """
-    # A backbone's embeddings all point much the same way. What tells images apart is what is left without that.
+    # A backbone's embeddings all point much the same way. Standardised, as for learning, they tell images apart.
     vectors = np.concatenate([embeddings, checked], dtype=np.float32)
-    vectors -= vectors.mean(axis=0)
+    mean, spread = mean_and_spread(vectors)
+    vectors = (vectors - mean) / spread
     vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-9)
     images = len(embeddings)
     worth = (vectors[:images] @ vectors.T).clip(min=0) ** _SHARPNESS * weight[:, None].astype(np.float32)
@@ -53,25 +55,30 @@ def pick(embeddings: np.ndarray, weight: np.ndarray, checked: np.ndarray, count:
     return picked
 
 
-def by_worth(store: Store, found: Sequence[Summary]) -> list[int]:
-    """Order the ids of ``found``: the picks, other unchecked ones by weight, those with no caption, the checked."""
-    checked = store.ids("checked")
+def by_worth(store: Store, key: str, found: Sequence[Summary]) -> list[int]:
+    """Order the ids of ``found``: the picks, others that a model has seen by their weight, the rest, and the checked.
+
+    Args:
+        key: The name of the embeddings in the store.
+    """
+    checked, embedded = store.ids("checked"), store.embedded(key)
     done = set(checked)
-    captioned = [item for item in found if item.id not in done and item.text]
+    seen = [item for item in found if item.id not in done and (item.id in embedded or item.confidence is not None)]
     first: list[int] = []
-    if captioned:
-        values = weights(np.array([i.confidence or 0 for i in captioned]), np.array([i.unfamiliar for i in captioned]))
-        weight = dict(zip((item.id for item in captioned), values.tolist(), strict=True))
-        for ids, embeddings in store.embeddings(store.model, _sample(list(weight)), MAX_COMPARED):
-            seen = [vectors for _, vectors in store.embeddings(store.model, _sample(checked))]
+    if seen:
+        values = weights(np.array([i.confidence or 0 for i in seen]), np.array([i.unfamiliar for i in seen]))
+        weight = dict(zip((item.id for item in seen), values.tolist(), strict=True))
+        compared = even_sample([id for id in weight if id in embedded], MAX_COMPARED)
+        for ids, embeddings in store.embeddings(key, compared, MAX_COMPARED):
+            covered = [vectors for _, vectors in store.embeddings(key, even_sample(checked, MAX_COMPARED))]
             own = np.array([weight[id] for id in ids])
-            first += [ids[row] for row in pick(embeddings, own, np.concatenate([embeddings[:0], *seen]), MAX_PICKS)]
+            first += [ids[row] for row in pick(embeddings, own, np.concatenate([embeddings[:0], *covered]), MAX_PICKS)]
         first += sorted(weight, key=lambda id: -weight[id])
     checked_last = sorted((item.id for item in found), key=lambda id: id in done)
     return list(dict.fromkeys([*first, *checked_last]))
 
 
-def _sample(items: list[T]) -> list[T]:
-    if len(items) <= MAX_COMPARED:
+def even_sample(items: list[T], most: int) -> list[T]:
+    if len(items) <= most:
         return items
-    return [items[n * len(items) // MAX_COMPARED] for n in range(MAX_COMPARED)]
+    return [items[n * len(items) // most] for n in range(most)]

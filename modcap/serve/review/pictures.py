@@ -10,12 +10,15 @@ from pathlib import Path
 from PIL import Image
 
 from modcap.data.images.formats import PillowReader, open_image
+from modcap.data.images.parcels import MAX_SIDE
 from modcap.data.images.picture import Picture, named_errors, resize_longest
 from modcap.data.images.rendering import Rendering
 from modcap.data.images.windows import Frame, Window
 from modcap.errors import DataError
+from modcap.inference.scene import open_scene
+from modcap.serve.review.items import Item
+from modcap.serve.review.parts import Parts
 from modcap.serve.review.scan import is_inside, stamp
-from modcap.serve.review.store import Item
 
 _PART = 2048  # The side of the windows in which an overview is read.
 
@@ -23,15 +26,27 @@ _PART = 2048  # The side of the windows in which an overview is read.
 class Pictures:
     """Reads the files of the items in ``folder``."""
 
-    def __init__(self, folder: Path, rendering: Rendering) -> None:
-        self._folder, self._rendering, self._decoding = folder, rendering, threading.Lock()
+    def __init__(self, folder: Path, rendering: Rendering, parts: Parts) -> None:
+        self._folder, self._rendering, self._parts, self._decoding = folder, rendering, parts, threading.Lock()
         self._scene = lru_cache(maxsize=2)(self._read_scene)
 
     def picture(self, item: Item, side: int | None = None) -> Image.Image:
-        """Read an image or its tile, with at most ``side`` pixels on its longer side."""
+        """Read an item as a model sees it, with at most ``side`` pixels on its longer side."""
         with self.file_of(item) as path:
-            image = self._tile(path, item.window) if item.window else self._whole(path, side)
-        return resize_longest(image, side) if side and max(image.size) > side else image
+            if item.polygon:
+                with open_scene(path, self._rendering) as scene:
+                    image = scene.parcel(self._parts.parcel(item), None).rgb
+            else:
+                image = self._tile(path, item.window) if item.window else self._whole(path, side)
+        return _at_most(image, side)
+
+    def shown(self, item: Item, side: int) -> Image.Image:
+        """Read an item for a person, who sees a polygon in its place, with what lies around it dimmed."""
+        if not (item.polygon and item.window) or max(item.window[2:]) > MAX_SIDE:
+            return self.picture(item, side)
+        with self.file_of(item) as path:
+            image, inside = self._tile(path, item.window), self._parts.parcel(item).inside(item.window)
+        return _at_most(Image.composite(image, image.point(lambda shade: shade // 4), Image.fromarray(inside)), side)
 
     def size(self, item: Item) -> tuple[int, int]:
         """Give the width and height of the item's whole file."""
@@ -88,6 +103,10 @@ def as_jpeg(image: Image.Image) -> bytes:
     content = io.BytesIO()
     image.save(content, "JPEG", quality=85)
     return content.getvalue()
+
+
+def _at_most(image: Image.Image, side: int | None) -> Image.Image:
+    return resize_longest(image, side) if side and max(image.size) > side else image
 
 
 def _box(window: Window) -> tuple[int, int, int, int]:

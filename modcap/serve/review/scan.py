@@ -1,4 +1,4 @@
-"""Keeps the database up to date with the folder, whose files are told apart by their content.
+"""Keeps the database up to date with the folder, whose files are told apart by their content, less its metadata.
 
 A row of ``files`` stands for one content, and never for another. It takes whichever name that content has now, so
 its checks follow it through renames and swaps. No check is ever deleted, even if its file has gone.
@@ -6,6 +6,7 @@ its checks follow it through renames and swaps. No check is ever deleted, even i
 
 import hashlib
 import os
+import re
 import sqlite3
 import threading
 import zlib
@@ -15,17 +16,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from modcap.data.images.formats import open_image
-from modcap.data.images.picture import named_errors, walk_images
-from modcap.data.images.windows import Window
-from modcap.errors import DataError
-from modcap.serve.review.database import SAMPLED
-from modcap.serve.review.store import WAITING, Item, Store
+from modcap.data.images.digest import picture_digest
+from modcap.data.images.picture import walk_images
+from modcap.serve.review.database import SAMPLED, WHOLE
+from modcap.serve.review.items import Item
+from modcap.serve.review.parts import Part, Parts
+from modcap.serve.review.store import WAITING, Store
 from modcap.utils.console import log, track
 from modcap.utils.files import digest
 
 _BLOCKS, _BLOCK = 16, 4096
-_WHOLE = Window(0, 0, 0, 0)
 _UNREADABLE = "unreadable:"  # With its name, this is the fingerprint of a file that cannot be read.
 
 
@@ -41,10 +41,16 @@ def stamp(path: Path) -> str:
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
 
 
-def fingerprint(path: Path) -> str:
-    """Hash every byte of the file."""
+def natural_order(name: str) -> list[str | int]:
+    """Give the key that sorts names as people do: in any letter case, a folder at a time, and 2 before 10."""
+    parts = re.split(r"([0-9]+)", name.casefold().replace("/", "\0"))
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)]
+
+
+def whole_hash(path: Path) -> str:
+    """Give the fingerprint that format 2 of the database stored of a file."""
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        return WHOLE + hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class Sample(NamedTuple):
@@ -100,8 +106,8 @@ class Scanner:
         after_change: Is called after a scan that changed the database.
     """
 
-    def __init__(self, store: Store, folder: Path, tile: int | None) -> None:
-        self._store, self._folder, self._tile = store, folder, tile
+    def __init__(self, store: Store, folder: Path, parts: Parts) -> None:
+        self._store, self._folder, self._parts = store, folder, parts
         self._files: list[File] | None = None
         self._lock = threading.RLock()
         self.version = ""
@@ -112,13 +118,16 @@ class Scanner:
         with self._lock:
             rows = self._rows()
             known = {(row.path, row.stamp): row.fingerprint for row in rows}
-            paths = track(list(_images_inside(self._folder)), "Reading images")
-            files = [self._file(path, known) for path in paths]
+            paths = sorted(images_inside(self._folder), key=lambda path: natural_order(path.as_posix()))
+            files = [self._file(path, known) for path in track(paths, "Reading images")]
             if files == self._files:
                 return
-            rows = self._without_samples(rows, [file for file in files if (file.path, file.stamp) not in known])
+            new_files = [file for file in files if known.get((file.path, file.stamp)) != file.fingerprint]
+            rows = self._with_new_fingerprints(rows, new_files)
+            parts = self._parts.cut(paths)
             with self._store.database.transaction() as connection:
-                self._place_items(connection, _save_files(connection, rows, files))
+                ids = _save_files(connection, rows, files)
+                _place_items(connection, {ids[file]: parts[path] for file, path in zip(files, paths, strict=True)})
             self._files = files
             self.version = digest([(os.fsdecode(file.path), file.fingerprint) for file in files])
         self.after_change()
@@ -138,61 +147,56 @@ class Scanner:
         return self._store.item(id)
 
     def _rows(self) -> list[_FileRow]:
-        query = """SELECT id, path, stamp, fingerprint, id IN (SELECT file FROM items WHERE checked IS NOT NULL)
+        query = """SELECT id, path, stamp, fingerprint, id IN (SELECT file FROM items WHERE own IS NOT NULL)
             FROM files ORDER BY path, id DESC"""
         return [_FileRow(*row) for row in self._store.database.select(query)]
 
     def _file(self, path: Path, known: dict[tuple[bytes, str], str]) -> File:
         name, now = os.fsencode(path.relative_to(self._folder).as_posix()), stamp(path)
         stored = known.get((name, now))
-        if stored and not stored.startswith((_UNREADABLE, SAMPLED)):
+        if stored and not stored.startswith((_UNREADABLE, SAMPLED, WHOLE)):
             return File(name, now, stored)
         with suppress(OSError):  # Captioning will say what is wrong with it.
             if path.is_file():
-                return File(name, now, fingerprint(path))
+                return File(name, now, picture_digest(path))
         return File(name, now, _UNREADABLE + name.hex())
 
-    def _without_samples(self, rows: list[_FileRow], new_files: list[File]) -> list[_FileRow]:
-        """Give each row from format 1 the whole fingerprint of its file, if that is surely among ``new_files``."""
+    def _with_new_fingerprints(self, rows: list[_FileRow], new_files: list[File]) -> list[_FileRow]:
+        """Give each row from an earlier format its file's fingerprint, if that file is surely among ``new_files``."""
         waiting: dict[str, list[_FileRow]] = defaultdict(list)
         for row in rows:
-            if row.fingerprint.startswith(SAMPLED):
+            if row.fingerprint.startswith((SAMPLED, WHOLE)):
                 waiting[row.fingerprint].append(row)
-        if not waiting:
-            return rows
-        samples = {}
-        for file in new_files:
-            with suppress(OSError):
-                if not file.fingerprint.startswith(_UNREADABLE):
-                    samples[file] = sample(self._folder / os.fsdecode(file.path))
+        readable = {
+            file: self._folder / os.fsdecode(file.path)
+            for file in new_files
+            if waiting and not file.fingerprint.startswith(_UNREADABLE)
+        }
         found: dict[int, str] = {}
-        for file, own in samples.items():
-            for row in waiting[own.fingerprint]:
-                if row.path == file.path and (own.is_distinctive or row.stamp == own.stamp):
-                    found[row.id] = file.fingerprint
-        for file, own in samples.items():
-            if own.is_distinctive:  # Then its rows under other names are its own too.
-                for row in waiting.pop(own.fingerprint, []):
-                    found.setdefault(row.id, file.fingerprint)
+        if any(old.startswith(SAMPLED) for old in waiting):
+            found |= _found_by_samples(waiting, readable)
+        if any(old.startswith(WHOLE) for old in waiting):
+            for file, path in readable.items():
+                with suppress(OSError):
+                    found |= {row.id: file.fingerprint for row in waiting[whole_hash(path)]}
+        if not found:
+            return rows
         with self._store.database.transaction() as connection:
             update = "UPDATE files SET fingerprint = ? WHERE id = ?"
-            connection.executemany(update, [(whole, id) for id, whole in found.items()])
+            connection.executemany(update, [(new, id) for id, new in found.items()])
         return self._rows()
 
-    def _place_items(self, connection: sqlite3.Connection, ids: dict[File, int]) -> None:
-        """Give each image or tile its place in the collection. A tile that was found to have no data stays out."""
-        connection.execute("UPDATE items SET place = NULL")
-        items = (
-            (id, self._tile or 0, *window)
-            for file, id in ids.items()
-            for window in _windows(self._folder / os.fsdecode(file.path), self._tile)
-        )
-        connection.executemany(
-            "INSERT INTO items (file, tile, x, y, width, height, place) VALUES (?, ?, ?, ?, ?, ?, ?) "
-            "ON CONFLICT (file, tile, y, x, width, height) DO UPDATE SET place = excluded.place "
-            "WHERE model IS NULL OR caption IS NOT NULL OR error IS NOT NULL",
-            ((*item, place) for place, item in enumerate(items)),
-        )
+
+def _place_items(connection: sqlite3.Connection, parts: dict[int, list[Part]]) -> None:
+    """Give the parts of each file their places in the collection. A tile that was found to have no data stays out."""
+    connection.execute("UPDATE items SET place = NULL")
+    items = ((file, *part) for file, own in parts.items() for part in own)
+    connection.executemany(
+        "INSERT INTO items (file, tile, x, y, width, height, polygon, place) VALUES (?, ?, ?, ?, ?, ?, ?, ?) "
+        "ON CONFLICT (file, tile, y, x, width, height, polygon) DO UPDATE SET place = excluded.place "
+        "WHERE model IS NULL OR caption IS NOT NULL OR error IS NOT NULL",
+        ((*item, place) for place, item in enumerate(items)),
+    )
 
 
 def is_inside(path: Path, folder: Path) -> bool:
@@ -200,7 +204,7 @@ def is_inside(path: Path, folder: Path) -> bool:
     return os.path.realpath(path).startswith(os.path.join(folder, ""))  # noqa: PTH118 - far quicker, on many files.
 
 
-def _images_inside(folder: Path) -> Iterator[Path]:
+def images_inside(folder: Path) -> Iterator[Path]:
     outside = 0
     for path in walk_images(folder, Counter()):
         if is_inside(path, folder):
@@ -209,6 +213,24 @@ def _images_inside(folder: Path) -> Iterator[Path]:
             outside += 1
     if outside:
         log(f"Passed over {outside:,} links to images outside {folder}.")
+
+
+def _found_by_samples(waiting: dict[str, list[_FileRow]], paths: dict[File, Path]) -> dict[int, str]:
+    """Give the new fingerprints of those rows of format 1 whose files are surely among ``paths``, by the rows' ids."""
+    samples = {}
+    for file, path in paths.items():
+        with suppress(OSError):
+            samples[file] = sample(path)
+    found: dict[int, str] = {}
+    for file, own in samples.items():
+        for row in waiting[own.fingerprint]:
+            if row.path == file.path and (own.is_distinctive or row.stamp == own.stamp):
+                found[row.id] = file.fingerprint
+    for file, own in samples.items():
+        if own.is_distinctive:  # Then its rows under other names are its own too.
+            for row in waiting.pop(own.fingerprint, []):
+                found.setdefault(row.id, file.fingerprint)
+    return found
 
 
 def _save_files(connection: sqlite3.Connection, rows: Sequence[_FileRow], files: Sequence[File]) -> dict[File, int]:
@@ -249,11 +271,3 @@ def _match(rows: Sequence[_FileRow], files: Sequence[File]) -> dict[File, _FileR
         pair(candidates, lambda file: (file.fingerprint, file.path))
         pair(candidates, lambda file: file.fingerprint)
     return matched
-
-
-def _windows(path: Path, tile: int | None) -> list[Window]:
-    """Give the windows of a file's items. A file that cannot be opened is one item, which will hold its error."""
-    if tile:
-        with suppress(DataError), named_errors(path), open_image(path) as reader:
-            return list(reader.frame.windows(tile))
-    return [_WHOLE]
