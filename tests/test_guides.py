@@ -89,6 +89,7 @@ def test_a_photo_library(follow, published, siglip, exiftool, write_raw, cli, mo
     monkeypatch.setitem(loading.SHORT_NAMES, "general", loading.ShortName("Tiny.", tiny))
     draw("photos", ["IMG_0001.JPG", "IMG_0002.HEIC", "scan.tif", "-夜\n.png"])
     write_raw("photos/IMG_0001.DNG")
+    monkeypatch.setattr("modcap.inference.lists.THRESHOLD", -2)  # So every keyword fits.
     exiftool("photos/scan.tif", "-Description=Our first flat")
     follow("guides/photo-library.md")
 
@@ -99,7 +100,7 @@ def test_a_photo_library(follow, published, siglip, exiftool, write_raw, cli, mo
     for name, row in rows.items():
         image, sidecar = exiftool(f"photos/{name}"), exiftool(f"photos/{name}.xmp")
         assert image["XMP-dc:Description"] == sidecar["XMP-dc:Description"] == row["caption"]
-        assert np.ravel(sidecar["XMP-dc:Subject"]).tolist() == row["keywords"]
+        assert sidecar["XMP-dc:Subject"] == row["keywords"]
     assert exiftool("photos/IMG_0001.xmp")["XMP-dc:Description"] == rows["IMG_0001.JPG"]["caption"]
     assert json.loads(cli("inspect", "photos", "--json").out)["captions"] == 4
 

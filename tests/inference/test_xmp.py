@@ -1,5 +1,6 @@
 """--xmp and --embed, on files that are somebody's only copies. ExifTool, run afresh, reads back what was written."""
 
+import errno
 import os
 import shutil
 import signal
@@ -272,11 +273,16 @@ def test_a_file_that_must_not_be_written_is_named_and_left(say):
         draw(f"{name}.bmp")
         Path(f"photos/{name}.xmp").write_text(content)
     draw("twin.gif")
+    draw("Photos.photoslibrary/originals/apple.jpg")
+    label = b"\0\0\0\x1ejumdc2pa" + bytes.fromhex("00110010800000aa00389b71") + b"\x03c2pa\0"
+    box = b"JP\0\x01\0\0\0\x01" + (len(label) + 8).to_bytes(4) + b"jumb" + label
+    draw("signed.jpg", extra=b"\xff\xeb" + (len(box) + 2).to_bytes(2) + box)
     before = files()
     draw("fine.jpg")
     said = say("A cat.", "--embed", fails=True)
     messages = ["locked.jpg is read-only", "linked.jpg has hard links", "cut.xmp is damaged", "foreign.xmp was not"]
-    assert [text for text in [*messages, "belong to twin.bmp or twin.gif", "into 1 image"] if text not in said] == []
+    messages += ["belong to twin.bmp or twin.gif", "Apple Photos", "signed.jpg has Content Credentials", "into 1 image"]
+    assert [text for text in messages if text not in said] == []
     assert {name: content for name, content in files().items() if name != "fine.jpg"} == before
 
 
@@ -317,6 +323,37 @@ def test_a_copy_with_another_picture_does_not_replace_the_file(say, monkeypatch)
     monkeypatch.setattr(ExifTool, "write_copy", lambda self, file, changes, copy: copy.write(other))
     assert "more than its metadata would change" in say("A cat.", "--embed", fails=True)
     assert files() == before
+
+
+def test_a_full_disk_leaves_the_file_as_it_was(say, monkeypatch):
+    def refuse(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    draw("a.jpg")
+    before = files()
+    monkeypatch.setattr(os, "fsync", refuse)
+    assert "a.jpg was not written: No space left" in say("A cat.", "--embed", "--xmp", fails=True)
+    assert files() == before
+
+
+def test_the_review_takes_no_embedding_for_a_changed_picture(say):
+    pytest.importorskip("fastapi")
+    from fastapi.testclient import TestClient
+
+    from modcap.serve.server import prepared
+    from modcap.serve.settings import Settings
+
+    def ids():
+        with prepared(Settings(None, Path("photos"), port=0)) as (server, _, address):
+            return TestClient(server.config.app, base_url=address).get("api/find").raise_for_status().json()
+
+    for suffix in ("jpg", "png", "tif"):
+        draw(f"a.{suffix}")
+    before = ids()
+    assert "Wrote into 3 images" in say("A cat.", "--embed")
+    assert ids() == before
+    draw("a.png", seed=1)
+    assert ids() != before
 
 
 def test_a_kill_leaves_every_file_whole_and_no_process(say):

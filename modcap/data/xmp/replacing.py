@@ -29,6 +29,8 @@ def stamp(path: Path) -> Stamp:
 def check_replaceable(path: Path) -> None:
     """Refuse a file that its owner has locked, or that a new copy could not stand in for."""
     real = Path(os.path.realpath(path))
+    if any(folder.suffix == ".photoslibrary" for folder in real.parents):
+        raise DataError(f"{path} is in a library of Apple Photos, which only that may change. Export the photographs.")
     if not os.access(real.parent, os.W_OK | os.X_OK):
         raise DataError(f"{path} was not written: {real.parent} is no folder that you may write in.")
     if not os.path.lexists(path):
