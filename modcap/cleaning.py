@@ -19,6 +19,7 @@ _HASH = "[0-9a-f]{16}"
 _KINDS = {
     "stages": rf".+-{_HASH}",
     "features": rf".+-{_HASH}",
+    "graphs": rf".+-{_HASH}",
     "embedded": _HASH,
     "scenes": r"v\d+-\d+x\d+-seed-?\d+",
     "weights": r".+-[0-9a-f]{8}\.pth",

@@ -1,10 +1,9 @@
 """The `general` model as it is, scored on Flickr8k or on your own captions: add --data FILE --images DIR.
 
-`modcap caption general` takes its model, vocabulary and search from this file.
+`modcap caption general` takes its model, precision and search from this file.
 """
 
-_base_ = ["../_base_/vlm.py"]
+_base_ = ["published.py"]
 
-task = "zero_shot"
-dataset = dict(type="Flickr8k")
-search = dict(type="BeamSearch", beam_size=3, length_penalty=0.5, min_length=6, one_sentence=True, no_repeat_ngram=3)
+precision = "auto"
+model = dict(backbone=dict(int8_image_size=384))

@@ -69,7 +69,7 @@ def test(
     overwrite: bool = False,
     json: bool = False,
     device: str | None = None,
-    precision: Literal["fp32", "bf16", "fp16"] | None = None,
+    precision: Literal["fp32", "bf16", "fp16", "int8"] | None = None,
 ) -> None:
     """Score a run's model on a split of its dataset.
 
@@ -80,7 +80,7 @@ def test(
         overwrite: Replace the output file even if it was edited, or modcap did not write it.
         json: Print the scores as JSON.
         device: Where to run, such as cpu or cuda:1. By default a CUDA GPU if there is one, and else the CPU.
-        precision: The floating-point precision; by default the one that the run was trained in.
+        precision: The number format; by default the one that the run was trained in.
     """
     from modcap.data.records import split_name
     from modcap.engine.evaluate import score_run

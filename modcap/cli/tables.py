@@ -132,8 +132,8 @@ def print_pretrained() -> None:
     from modcap.inference.backends.loading import SHORT_NAMES
 
     print("pretrained:")
-    for name, (summary, options) in SHORT_NAMES.items():
-        print(f"  {name}  [hf:{read_shipped('vlm/general', options)['weights']}]\n      {summary}")
+    for name, (summary, options, config) in SHORT_NAMES.items():
+        print(f"  {name}  [hf:{read_shipped(config, options)['weights']}]\n      {summary}")
 
 
 def print_cache(report: "CacheReport", was_cleaned: bool) -> None:

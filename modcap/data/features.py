@@ -1,6 +1,5 @@
 """The feature store. A frozen backbone runs once on each image, and what it gives is kept in a file of its own."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple
 from pathlib import Path
@@ -17,6 +16,7 @@ from modcap.data.records import Record
 from modcap.errors import DataError
 from modcap.models.backbones.base import Backbone
 from modcap.models.cpu import PackedWeights
+from modcap.models.pretrained import use_int8, weights_digest
 from modcap.registry import plugin_parts
 from modcap.structures import Visual, map_tensors
 from modcap.utils.cache import cache_entry, making
@@ -91,14 +91,6 @@ def feature_file(folder: Path, backbone: Backbone, image: Path, orientation: int
     return folder / name[:2] / f"{name}.safetensors"
 
 
-def weights_digest(network: torch.nn.Module) -> str:
-    hasher = hashlib.sha256()
-    for name, value in network.state_dict().items():
-        hasher.update(name.encode())
-        hasher.update(value.cpu().flatten().view(torch.uint8).numpy().data)
-    return hasher.hexdigest()
-
-
 def write_features(files: Sequence[Path], batch: Visual) -> None:
     """Write each image of ``batch`` to its file, in fp16."""
     fields = {name: value.cpu() for name, value in _in_fp16(batch)._asdict().items() if isinstance(value, Tensor)}
@@ -121,6 +113,8 @@ def _extract(
     backbone: Backbone, images: Mapping[Path, Path], compute: Compute, rendering: Rendering, orientation: int
 ) -> None:
     """Extract this process's shard of the features. ``images`` maps each feature file to its image."""
+    if compute.precision == "int8":
+        use_int8(backbone)
     size = max(1, _PIXELS_PER_BATCH["cpu" if compute.device.type == "cpu" else "gpu"] // backbone.image_size**2)
     files = list(images)
     batches = shard([files[first : first + size] for first in range(0, len(files), size)])

@@ -49,7 +49,7 @@ def train(
     options: Mapping[str, Any] | None = None,
     work_dir: str | Path | None = None,
     device: str | None = None,
-    precision: Literal["fp32", "bf16", "fp16"] | None = None,
+    precision: Literal["fp32", "bf16", "fp16", "int8"] | None = None,
     plugins: Sequence[str | Path] = (),
     resume: bool = False,
     overwrite: bool = False,
@@ -76,7 +76,7 @@ def train(
         options: Values that override the config's, by dotted keys such as ``train_cfg.max_epochs``.
         work_dir: The run's folder; by default ``runs/CONFIG-seedN``.
         device: Where to train, such as cpu or cuda:1. By default a CUDA GPU if there is one, and else the CPU.
-        precision: The number format; by default the config's. 16 bits pay on GPUs, and bf16 also on a CPU that has it.
+        precision: The number format; by default the config's. 16 bits pay on GPUs, and int8 on CPUs.
         plugins: One-file plugins to import.
         resume: Go on from the last validation. A finished run is left as it is.
         overwrite: Replace the run that the folder holds, once the new one is whole.

@@ -42,7 +42,7 @@ def export(
     require(extra, f"--format {format}")
     exporter, output = import_module(module), Path(output).expanduser()
     check_may_fill(output, exporter.FILES, "--output", overwrite)
-    backend = Captioner.load(model, device="cpu", plugins=plugins).backend
+    backend = Captioner.load(model, device="cpu", precision="fp32", plugins=plugins).backend
     if not isinstance(backend, ModelBackend):
         raise ExportError(f"{model} has no network of its own to export. Name a model folder, or a pretrained model.")
     with output_folder(output, exporter.FILES) as partial:

@@ -30,7 +30,7 @@ from modcap.utils.console import log
 from modcap.utils.files import digest
 from modcap.utils.plugins import code_digests, import_plugin, origin
 
-Precision = Literal["fp32", "bf16", "fp16"]
+Precision = Literal["fp32", "bf16", "fp16", "int8"]
 
 _MAX_BATCH_SIZE = 1_000_000
 _PREVIEW_SIDE = 320
@@ -81,7 +81,7 @@ class Captioner:
         folder: str | Path,
         *,
         device: str | None = None,
-        precision: Precision = "fp32",
+        precision: Precision | None = None,
         endpoint: str | None = None,
         plugins: Sequence[str | Path] = (),
         bands: Sequence[int] | None = None,
@@ -96,7 +96,8 @@ class Captioner:
                 ``"openai:NAME"`` for a model of the server at ``endpoint``;
                 or ``"SCHEME:NAME"`` for a plugin's backend.
             device: Where to run, such as cpu or cuda:1. By default a CUDA GPU if there is one, and else the CPU.
-            precision: The floating-point precision. 16 bits are faster on GPUs, and bf16 also on a CPU that has it.
+            precision: The number format. 16 bits are faster on GPUs, and int8 on CPUs. By default fp32; but on a CPU,
+                int8 for general, general-fast and a model that was trained in it.
             endpoint: The address of a server that speaks OpenAI's chat completions, for a model ``openai:NAME``, such
                 as http://localhost:11434/v1. Its key, if it needs one, is read from MODCAP_API_KEY.
             plugins: The one-file plugins that the model was trained with, or that register its backend.

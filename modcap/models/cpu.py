@@ -19,17 +19,15 @@ from torch.nn.utils import fuse_conv_bn_eval
 _ONEDNN_DTYPES = {"AVX2": [torch.float32], "AVX512": [torch.float32, torch.bfloat16]}
 _LEAST_PRODUCTS = 2**22  # Below this many multiplications, oneDNN's set-up costs more than it saves.
 _LEAST_PACKED = 2**16  # The same holds for a packed matrix with fewer weights than this.
-_LEAST_PATCHES = 512  # With fewer patches, a call for each head costs more than it saves.
 
 
 def _has_private_calls() -> bool:
     operators = all(hasattr(torch.ops.mkldnn, name) for name in ("_linear_pointwise", "_reorder_linear_weight"))
-    return operators and hasattr(Tensor, "_version") and hasattr(torch.cpu, "_is_amx_tile_supported")
+    return operators and hasattr(Tensor, "_version")
 
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and _has_private_calls()
 _VECTORS = torch.backends.cpu.get_cpu_capability() if _HAS_ONEDNN else ""
-_MATRIX_UNITS = _HAS_ONEDNN and torch.cpu._is_amx_tile_supported()  # `devices.CPU` is empty on an older torch.
 
 
 def packs_weights(x: Tensor) -> bool:
@@ -47,11 +45,6 @@ def _uses_onednn(x: Tensor) -> bool:
     MKL leaves AVX-512 unused on some processors, and then reaches less than half the rate. With AVX2 alone, it leads.
     """
     return _VECTORS == "AVX512" and packs_weights(x)
-
-
-def _attends_by_onednn(query: Tensor) -> bool:
-    """Tell whether oneDNN's products beat torch's fused attention on a long sequence. With AMX, they do not."""
-    return _uses_onednn(query) and not _MATRIX_UNITS
 
 
 class PackedWeights:
@@ -213,30 +206,6 @@ def use_fast_linear_layers(network: nn.Module) -> None:
     for mlp in mlps:
         if type(getattr(mlp, "fc1", None)) is Linear and type(mlp.activation_fn).__name__ == "GELUTanh":
             mlp.fc1.__class__, mlp.activation_fn = LinearWithGELU, nn.Identity()
-
-
-def use_fast_attention(tower: Any) -> None:
-    """Make a ``transformers`` vision tower attend head by head, where that is faster."""
-    from transformers import AttentionInterface
-
-    AttentionInterface.register("modcap_head_by_head", _attend_head_by_head)
-    tower.set_attn_implementation("modcap_head_by_head")
-
-
-def _attend_head_by_head(
-    layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, *, scaling: float, **options: Any
-) -> tuple[Tensor, None]:
-    """Attend for a ``transformers`` layer, and give a long sequence's heads to oneDNN where that is faster."""
-    from transformers.integrations.sdpa_attention import sdpa_attention_forward
-
-    # oneDNN can add one number to each key's scores, as token merging asks, and knows no other mask.
-    plain = mask is None or (mask.is_floating_point() and mask.shape[:3] == (1, 1, 1))
-    if not plain or query.requires_grad or query.shape[2] < _LEAST_PATCHES or not _attends_by_onednn(query):
-        return sdpa_attention_forward(layer, query, key, value, mask, scaling=scaling, **options)
-    heads = zip(*(part.flatten(0, 1).contiguous() for part in (query * scaling, key, value)), strict=True)
-    bias = None if mask is None else mask.flatten()
-    attended = [product(product(queries, keys, bias).softmax(dim=-1), values.T) for queries, keys, values in heads]
-    return torch.stack(attended).unflatten(0, query.shape[:2]).transpose(1, 2), None
 
 
 def with_folded_norms(network: nn.Module) -> nn.Module:

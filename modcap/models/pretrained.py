@@ -1,13 +1,20 @@
 """``Pretrained`` is the life cycle of a part whose weights were trained elsewhere. The helpers load those weights."""
 
+import hashlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
+import torch
 from torch import Tensor, nn
 
 from modcap.downloads.resources import HubFile, Resource
 from modcap.errors import DataError, summarize
+from modcap.models.onnx.exporter import Trace
+from modcap.models.onnx.runtime import Graph, int8_graphs
+from modcap.utils.console import log
 from modcap.utils.devices import Compute
+from modcap.utils.files import content_digest
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -25,11 +32,13 @@ class Pretrained(nn.Module):
         spec: The config that built it.
         loading_arguments: The arguments that only say where the weights come from.
         runs_under_autocast: Whether it never turns autocast off. ``to_device`` may then round its frozen weights.
+        graphs: In int8, the graph that it runs in place of each network of ``traces``. Otherwise there are none.
     """
 
     spec: dict[str, Any]
     loading_arguments: ClassVar[tuple[str, ...]] = ("weights",)
     runs_under_autocast: ClassVar[bool] = False
+    graphs: Mapping[str, Graph] = {}
 
     def downloads(self) -> list[Resource]:
         """List the files that ``load_pretrained`` needs."""
@@ -46,11 +55,50 @@ class Pretrained(nn.Module):
     def check_stored(cls, spec: dict[str, Any]) -> None:
         """Raise ``ValueError`` for a model folder's config with which the constructor would run code."""
 
+    def traces(self) -> dict[str, Trace]:
+        """Describe the networks that become graphs in int8. A part that names none stays in fp32."""
+        return {}
+
+    def use_graphs(self, graphs: Mapping[str, Graph]) -> None:
+        """Run these graphs from now on."""
+        self.graphs = graphs
+
 
 def load_published(part: Pretrained) -> dict[str, str]:
     """Load a part's pretrained weights, and give the commit that it got of each model on the Hub."""
     part.load_pretrained()
+    return hub_commits(part)
+
+
+def hub_commits(part: Pretrained) -> dict[str, str]:
     return {file.repository: file.commit() for file in part.downloads() if isinstance(file, HubFile)}
+
+
+def load_published_in_int8(part: Pretrained) -> None:
+    """Give a part the graphs of its pretrained weights. Once those are cached, the weights are never in memory."""
+    traces, files = part.traces(), [content_digest(file.fetch()) for file in part.downloads()]
+    part.use_graphs(int8_graphs(type(part).__name__, traces, files, part.load_pretrained))
+    for trace in traces.values():
+        trace.module.to("meta")  # Using weights that were never loaded is then an error.
+
+
+def use_int8(model: nn.Module) -> None:
+    """Make the pretrained parts of ``model`` run in int8. Their weights must be loaded, and must no longer change."""
+    parts = [part for part in model.modules() if isinstance(part, Pretrained)]
+    for part in parts:
+        if not part.graphs and (traces := part.traces()):
+            weights = [weights_digest(trace.module) for trace in traces.values()]
+            part.use_graphs(int8_graphs(type(part).__name__, traces, weights))
+    if not any(part.graphs for part in parts):
+        log(f"This {type(model).__name__} has no network that int8 applies to, so it runs in fp32.")
+
+
+def weights_digest(network: nn.Module) -> str:
+    hasher = hashlib.sha256()
+    for name, value in network.state_dict().items():
+        hasher.update(name.encode())
+        hasher.update(value.cpu().flatten().view(torch.uint8).numpy().data)
+    return hasher.hexdigest()
 
 
 def pretrained_parts(model: nn.Module) -> dict[str, Pretrained]:
@@ -65,6 +113,8 @@ def to_device(model: M, compute: Compute, trains: bool) -> M:
     would round them for every product, so no result changes. The fp32 values stay on the CPU, and ``state_dict`` gives
     those, so that no saved model or cache key changes either.
     """
+    if compute.precision == "int8" and not trains:
+        use_int8(model)
     if compute.device.type == "cuda" and compute.precision != "fp32":
         for part in model.modules():
             if isinstance(part, Pretrained) and part.runs_under_autocast:

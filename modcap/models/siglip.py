@@ -11,15 +11,17 @@ import torch.nn.functional as F
 from tokenizers import Tokenizer
 from torch import Tensor
 
-from modcap.data.features import FeatureStore, as_stored, feature_file, features_folder, weights_digest, write_features
+from modcap.data.features import FeatureStore, as_stored, feature_file, features_folder, write_features
 from modcap.data.images.picture import Picture, read_ahead
 from modcap.data.images.rendering import Rendering
 from modcap.downloads.resources import Resource, fetch_all, model_files
 from modcap.errors import ConfigError, require
-from modcap.models.backbones.base import channels_first, normalize
+from modcap.models.backbones.base import channels_first
 from modcap.models.backbones.hugging_face import HuggingFace
 from modcap.models.cpu import PackedWeights, use_fast_linear_layers
-from modcap.models.pretrained import from_pretrained
+from modcap.models.onnx.exporter import Function, Trace
+from modcap.models.onnx.runtime import Graph, int8_graphs
+from modcap.models.pretrained import from_pretrained, use_int8, weights_digest
 from modcap.models.vlm.image_processor import ImageProcessor, Resizing
 from modcap.structures import Visual
 from modcap.utils.cache import cache_entry, making
@@ -58,8 +60,7 @@ class ImageTower(HuggingFace):
         return channels_first(self.resizing.apply(picture.rgb, self.image_size))
 
     def forward(self, pixels: Tensor) -> Visual:
-        pooled = self.network(normalize(pixels, *self.colours.values())).pooler_output
-        return Visual(embedding=F.normalize(pooled.float(), dim=-1))
+        return Visual(embedding=F.normalize(self.tokens(pixels)[:, 0].float(), dim=-1))
 
 
 class ImageText:
@@ -124,9 +125,9 @@ class ImageText:
         return [self._tokenizer.encode(text.lower()).ids for text in texts]
 
     def _embed(self, texts: Sequence[str]) -> Visual:
-        tokens = torch.tensor(self._tokens(texts))
+        tokens, in_int8 = self.compute.put(torch.tensor(self._tokens(texts))), self.compute.precision == "int8"
         with torch.no_grad(), self.compute.autocast(), self._packed_text_tower.in_use():
-            pooled = self._text_tower(self.compute.put(tokens)).pooler_output
+            pooled = self._text_graph(tokens)[0] if in_int8 else self._text_tower(tokens).pooler_output
         return as_stored(Visual(embedding=F.normalize(pooled.float(), dim=-1)))
 
     def _read(self, store: FeatureStore) -> Tensor:
@@ -159,6 +160,8 @@ class ImageText:
             raise ConfigError(str(error)) from error
         fetch_all(tower.downloads())
         tower.load_pretrained()
+        if self.compute.precision == "int8":
+            use_int8(tower)
         return tower.requires_grad_(False).to(self.compute.device).eval()
 
     @cached_property
@@ -170,6 +173,16 @@ class ImageText:
         tower = from_pretrained(SiglipTextModel, folder, self.weights, config=config, dtype=torch.float32)
         use_fast_linear_layers(tower)
         return tower.requires_grad_(False).to(self.compute.device).eval()
+
+    @cached_property
+    def _text_graph(self) -> Graph:
+        tower, config = self._text_tower, self._text_tower.config
+        pooled = Function(lambda tokens: tower(tokens).pooler_output, tower)
+        inputs = {"tokens": torch.zeros(2, config.max_position_embeddings, dtype=torch.long)}
+        trace = Trace(
+            pooled, inputs, ["pooled"], {"tokens": {0: "texts"}}, [getattr(config, key) for key in _TEXT_SHAPE]
+        )
+        return int8_graphs("TextTower", {"network": trace}, weights_digest(tower))["network"]
 
     @cached_property
     def _packed_image_tower(self) -> PackedWeights:

@@ -9,7 +9,7 @@ import torch
 
 from modcap.errors import ConfigError
 
-_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "int8": torch.float32}
 CPU: Mapping[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()  # An older torch does not tell.
 
 
@@ -46,8 +46,8 @@ def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
 
 
 def check_precision(precision: str) -> None:
-    if precision not in _DTYPES:
-        raise ConfigError(f'precision: expected "fp32", "bf16" or "fp16", not {precision!r}.')
+    if precision not in (*_DTYPES, "auto"):
+        raise ConfigError(f'precision: expected "fp32", "bf16", "fp16", "int8" or "auto", not {precision!r}.')
 
 
 @contextmanager
@@ -66,13 +66,20 @@ def _without_cudnn_attention() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Compute:
-    """Says where the arithmetic runs, and in which precision."""
+    """Says where the arithmetic runs, and in which precision.
+
+    ``int8`` is for frozen networks on a CPU, and leaves all else in fp32. ``auto`` is that on a CPU, and else fp32.
+    """
 
     device: torch.device
     precision: str = "fp32"
 
     def __post_init__(self) -> None:
         check_precision(self.precision)
+        if self.precision == "auto":
+            object.__setattr__(self, "precision", "int8" if self.device.type == "cpu" else "fp32")
+        if self.precision == "int8" and self.device.type != "cpu":
+            raise ConfigError("int8 runs on a CPU. Add --device cpu, or on a GPU take --precision bf16.")
 
     @property
     def dtype(self) -> torch.dtype:
@@ -84,7 +91,7 @@ class Compute:
         # Before torch 2.11, autocast reuses a weight's 16-bit copy from under `no_grad`, such as sampling's, in the
         # loss, and no gradient then reaches that weight. So copies are only kept where nothing learns.
         keeps_copies = not torch.is_grad_enabled()
-        is_reduced = self.precision != "fp32"
+        is_reduced = self.dtype != torch.float32
         with (
             torch.cuda.device(self.device if self.device.type == "cuda" else -1),  # -1 changes nothing.
             torch.autocast(self.device.type, self.dtype, enabled=is_reduced, cache_enabled=keeps_copies),

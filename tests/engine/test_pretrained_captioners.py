@@ -81,9 +81,9 @@ def test_pcsftrs_encoder_feeds_a_text_only_model(published, tmp_path):
     assert model.encoder.norm.bias.any(), "it starts at zero, so the loss must have reached the encoder"
 
 
-def test_the_general_config_scores_a_published_model_as_it_is(published, tmp_path):
+def test_the_published_config_scores_a_published_model_as_it_is(published, tmp_path):
     options = {"dataset": SCENES, "metrics": ["CIDEr"], "search.max_length": 8, "weights": published("llava")}
-    run = modcap.train("vlm/general", options=options, work_dir=tmp_path)
+    run = modcap.train("vlm/published", options=options, work_dir=tmp_path)
     assert len(read(run.folder / "predictions.json")) == 2
 
 

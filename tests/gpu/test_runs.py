@@ -104,7 +104,7 @@ def test_lora_trains_on_16_bit_weights_and_saves_the_same_model(
 
 def test_only_a_gpu_holds_a_loaded_model_in_16_bits(gpu, published, tmp_path):
     options = {"dataset": SCENES, "metrics": ["CIDEr"], "search.max_length": 6, "weights": published("llava")}
-    run = modcap.train("vlm/general", options=options, work_dir=tmp_path / "run", device="cuda")
+    run = modcap.train("vlm/published", options=options, work_dir=tmp_path / "run", device="cuda")
     exact = load_model(run.model, "cpu", "fp32").model.state_dict()
     cases = [("cuda", "bf16", torch.bfloat16), ("cuda", "fp32", torch.float32), ("cpu", "bf16", torch.float32)]
     for device, precision, dtype in cases:

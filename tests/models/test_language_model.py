@@ -233,7 +233,7 @@ def on_the_hub(tmp_path, monkeypatch):
 
 def test_general_captions_offline_and_is_steered(cli, published, on_the_hub, scenes, tmp_path, monkeypatch):
     on_the_hub("HuggingFaceTB/SmolVLM-256M-Instruct", published("idefics3"))
-    image, short = scenes.test[0].image, ["--max-length", 3]
+    image, short = scenes.test[0].image, ["--max-length", 3, "--precision", "fp32"]
     said = cli("caption", "general", image, *short).out
     assert cli("caption", "hf:HuggingFaceTB/SmolVLM-256M-Instruct", image, *short).out == said
     assert cli("caption", "general", image, *short, "--prompt", "two red boats").out != said

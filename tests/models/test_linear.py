@@ -96,7 +96,7 @@ def test_packed_weights_follow_loading_and_copying_and_leave_training_alone():
 def test_a_torch_without_the_private_calls_uses_its_own_layers():
     code = """
 import torch
-del torch.cpu._is_amx_tile_supported
+torch.ops.mkldnn = object()
 from modcap.models import cpu
 layer, x = cpu.Linear(512, 512), torch.randn(64, 512)
 with cpu.PackedWeights(layer.parameters()).in_use(), torch.no_grad():

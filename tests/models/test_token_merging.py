@@ -5,7 +5,6 @@ import torch
 from torch.testing import assert_close
 
 import modcap
-from modcap.inference.backends import loading
 from modcap.models.vlm.token_merging import MergingLayers, group_alike
 from modcap.models.vlm.vision_tower import VisionTower
 
@@ -52,20 +51,6 @@ def test_an_image_does_not_depend_on_its_batch(layers):
 def test_what_cannot_be_merged_is_refused(published, family, share, message):
     with pytest.raises(ValueError, match=message):
         VisionTower(str(published(family)), merged_share=share)
-
-
-def test_the_fast_short_name_is_the_same_model_with_merging(published, monkeypatch, scenes):
-    loaded = []
-    for name in ("general", "general-fast"):
-        tiny = loading.SHORT_NAMES[name]
-        tiny = tiny._replace(options=tiny.options | {"weights": str(published("idefics3"))})
-        monkeypatch.setitem(loading.SHORT_NAMES, name, tiny)
-        loaded.append(modcap.Captioner.load(name, device="cpu"))
-    plain, fast = loaded
-    assert_close(fast.backend.model.state_dict(), plain.backend.model.state_dict())
-    assert fast.backend.source != plain.backend.source, "or a job could be resumed with the other"
-    first, second = (own.caption(scenes.test[0].image, max_length=8, embedding=True)[0].embedding for own in loaded)
-    assert abs(first - second).max() > 0
 
 
 def test_a_tuned_model_keeps_its_merging(published, tmp_path):

@@ -139,6 +139,8 @@ class Task(BaseModel):
     def export(self, folder: Path) -> None:
         """Write the model folder."""
         config = {"rendering": self.config["rendering"]} | self.stored
+        if self.compute.precision == "int8":  # New images then get the features that it was trained on.
+            config["precision"] = "auto"
         is_trained_captioner = "search" in config and self.sees_training_images
         if is_trained_captioner and (side := typical_ground_size([record.image for record in self.splits["train"]])):
             config["ground_size"] = side

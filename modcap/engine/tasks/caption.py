@@ -27,7 +27,7 @@ from modcap.models.outliers import MAX_IMAGES, OutlierDetector, summaries
 from modcap.models.pretrained import Pretrained, load_published, pretrained_parts
 from modcap.models.regression import CiderRegression
 from modcap.models.siglip import image_text
-from modcap.models.vlm.language_model import LoRA
+from modcap.models.vlm.language_model import LanguageModel, LoRA
 from modcap.objectives.policy_gradient import PolicyGradient
 from modcap.objectives.rewards import siglip_files
 from modcap.registry import BACKBONE_PARTS, LOSSES, MODELS, SEARCHES, TASKS, VOCABULARIES, Inner
@@ -158,6 +158,7 @@ class CaptionTask(CaptionerTask):
         "init_from": {},
         "augmentation": [],
         "lora": None,
+        "prompt_tuning": False,
         "best_by": None,
     }
     part_arguments: ClassVar = {**CaptionerTask.part_arguments, "loss": Inner(LOSSES)}
@@ -173,6 +174,7 @@ class CaptionTask(CaptionerTask):
         self.lora = _lora(config, self.model)
         if self.lora:
             self.lora.attach()
+        _tune_prompt(config, self.model)
 
     @classmethod
     def check(cls, config: Mapping[str, Any]) -> list[Resource]:
@@ -180,6 +182,7 @@ class CaptionTask(CaptionerTask):
         LOSSES.check(config["loss"], "loss")
         model = untrained_model(config)
         _lora(config, model)
+        _tune_prompt(config, model)
         changes = [type(change) for change in build_augmentation(config["augmentation"])]
         if changes and not model.train_backbone and (changes != [RandomOrientation] or model.regions is not None):
             raise ConfigError(
@@ -214,6 +217,18 @@ def _lora(config: Mapping[str, Any], model: CaptionModel) -> LoRA | None:
     if not isinstance(config["lora"], dict):
         raise ConfigError(f"lora: expected dict(rank=16) or None, not {config['lora']!r}.")
     return construct(LoRA, config["lora"], "lora", decoder=model.decoder)
+
+
+def _tune_prompt(config: Mapping[str, Any], model: CaptionModel) -> None:
+    """With ``prompt_tuning``, let the prompt learn. The language model then learns only through any ``lora``."""
+    if not config["prompt_tuning"]:
+        return
+    if not isinstance(model.decoder, LanguageModel) or not model.decoder.learned_tokens:
+        raise ConfigError("prompt_tuning: it needs a LanguageModel with learned_tokens. Start from vlm/prompt.")
+    if config["lora"] is None:
+        model.decoder.network.requires_grad_(False)
+        model.decoder.classifier.requires_grad_(False)
+    model.decoder.offsets.requires_grad_(True)
 
 
 def starting_vocabulary(config: Mapping[str, Any], records: Sequence[Record]) -> Vocabulary:

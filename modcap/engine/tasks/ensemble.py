@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from modcap.data.features import weights_digest
 from modcap.data.images.rendering import Rendering
 from modcap.data.records import Splits
 from modcap.downloads.resources import Resource, local_file
@@ -11,6 +10,7 @@ from modcap.engine.tasks.caption import CaptionerTask
 from modcap.errors import ConfigError
 from modcap.models.ensemble import Ensemble, joint_architecture
 from modcap.models.folder import ModelFolder, build_model
+from modcap.models.pretrained import weights_digest
 from modcap.registry import TASKS
 from modcap.utils.arguments import check_keys
 from modcap.utils.devices import Compute

@@ -80,7 +80,7 @@ class Backend(ABC):
         """
 
 
-def open_backend(model: str | Path, device: str | None, precision: str, endpoint: str | None = None) -> Backend:
+def open_backend(model: str | Path, device: str | None, precision: str | None, endpoint: str | None = None) -> Backend:
     """Open the backend for ``SCHEME:NAME``. A folder that exists, or any other name, is one of modcap's own models."""
     exists = os.path.exists(model)  # noqa: PTH110 - Path.exists can raise.
     named = None if exists else _SCHEME.fullmatch(str(model))
@@ -101,4 +101,5 @@ def open_backend(model: str | Path, device: str | None, precision: str, endpoint
         raise ModelFolderError(f'{model} is no folder, and there is no backend "{named[1]}". {known} Or add --plugin.')
     if missing := sorted(getattr(kind, "__abstractmethods__", ())):
         raise PluginError(f'the backend "{named[1]}" must define the method {" and ".join(missing)}.')
-    return construct(kind, {}, str(model), name=named[2], device=device, precision=precision, endpoint=endpoint)
+    supplied = {"name": named[2], "device": device, "precision": precision or "fp32", "endpoint": endpoint}
+    return construct(kind, {}, str(model), **supplied)

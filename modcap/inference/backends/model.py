@@ -83,6 +83,11 @@ class ModelBackend(Backend):
             self.batch_size = _SMALL_MODEL_BATCH
 
     def identity(self) -> str:
+        # Journals and review databases of earlier releases hold the model's hash alone.
+        own, precision = self._model_digest(), self.compute.precision
+        return own if precision == "fp32" else digest([own, precision])
+
+    def _model_digest(self) -> str:
         """Hash what the model is made of, wherever it lies. A README or an output beside that does not count."""
         if not isinstance(self.source, Path):
             return self.source

@@ -1,16 +1,17 @@
 """``Backbone`` is the contract of the backbones. The helpers here prepare pixels and pad regions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 
 from modcap.data.images.picture import Picture
+from modcap.models.onnx.exporter import Function, Trace
 from modcap.models.pretrained import Pretrained
 from modcap.structures import Visual
 from modcap.utils.devices import send
@@ -56,6 +57,12 @@ def normalize(pixels: Tensor, mean: Sequence[float], std: Sequence[float]) -> Te
     """Turn bytes ``(batch, 3, height, width)`` into standardised floats, in the layout fastest for convolutions."""
     centre, spread = (send(torch.tensor(v), pixels.device).view(3, 1, 1) * 255 for v in (mean, std))
     return (pixels.contiguous(memory_format=torch.channels_last) - centre) / spread
+
+
+def trace_image(function: Callable[[Tensor], Tensor], network: nn.Module, side: int, settings: Any) -> Trace:
+    """Describe the graph of a ``function`` from one image's bytes to its tokens, which uses ``network``."""
+    pixels = torch.zeros(1, 3, side, side, dtype=torch.uint8)
+    return Trace(Function(function, network), {"pixels": pixels}, ["tokens"], {}, settings)
 
 
 class Detections(NamedTuple):

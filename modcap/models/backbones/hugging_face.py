@@ -8,8 +8,9 @@ from torch import Tensor
 
 from modcap.downloads.resources import Resource, fetch_all, model_files
 from modcap.errors import require
-from modcap.models.backbones.base import Backbone, normalize
+from modcap.models.backbones.base import Backbone, normalize, trace_image
 from modcap.models.cpu import use_fast_linear_layers
+from modcap.models.onnx.exporter import Trace
 from modcap.models.pretrained import from_pretrained
 from modcap.models.vlm.image_processor import ImageProcessor
 from modcap.registry import BACKBONES
@@ -93,10 +94,20 @@ class HuggingFace(Backbone):
 
     def forward(self, pixels: Tensor) -> Visual:
         """``pixels`` are bytes ``(batch, 3, height, width)``."""
-        output = self.network(normalize(pixels, *self.colours.values()), interpolate_pos_encoding=True)
-        tokens = output.last_hidden_state
-        if self.architecture["model_type"] == "siglip_vision_model":
-            tokens = torch.cat([output.pooler_output[:, None], tokens], dim=1)
+        tokens = self.tokens(pixels)
         side = self.grid or self.side
         patches = F.adaptive_avg_pool2d(tokens[:, 1:].mT.unflatten(2, (self.side, self.side)), side).flatten(2).mT
         return Visual(torch.cat([patches, tokens[:, :1].expand_as(patches)], dim=2), side, side)
+
+    def tokens(self, pixels: Tensor) -> Tensor:
+        """Give the class token and then the patches, ``(batch, 1 + patches, width)``."""
+        return self.graphs["network"].each(pixels) if self.graphs else self._tokens(pixels)
+
+    def _tokens(self, pixels: Tensor) -> Tensor:
+        output = self.network(normalize(pixels, *self.colours.values()), interpolate_pos_encoding=True)
+        if self.architecture["model_type"] == "siglip_vision_model":
+            return torch.cat([output.pooler_output[:, None], output.last_hidden_state], dim=1)
+        return output.last_hidden_state
+
+    def traces(self) -> dict[str, Trace]:
+        return {"network": trace_image(self._tokens, self.network, self.image_size, self.architecture)}

@@ -2,10 +2,10 @@
 
 import logging
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -20,7 +20,44 @@ Axes = Mapping[str, Mapping[int, str]]  # For an input's name, the name of each 
 OPSET = 20
 
 
-def to_onnx(module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str], axes: Axes) -> "onnx_ir.Model":
+class Trace(NamedTuple):
+    """A network with what ``to_onnx`` needs to trace it.
+
+    Attributes:
+        settings: All that its graph depends on besides the weights and the inputs' shapes, as plain data.
+        operators: The network behind each operator, named as ``DOMAIN::NAME``, that ``module`` only stands in for with
+            ``torch.onnx.ops.symbolic_multi_out``. It is traced once, however often it is used.
+    """
+
+    module: nn.Module
+    inputs: Mapping[str, Tensor]
+    outputs: Sequence[str]
+    axes: Axes
+    settings: Any
+    opset: int = OPSET
+    operators: Mapping[str, "Trace"] = {}
+
+    def to_onnx(self) -> "onnx_ir.Model":
+        model = to_onnx(self.module, self.inputs, self.outputs, self.axes, self.opset)
+        for name, operator in self.operators.items():
+            _inline(model, name, operator.to_onnx().graph)
+        return model
+
+
+class Function(nn.Module):
+    """A function of tensors as a module that can be traced. ``network`` has the weights that it uses."""
+
+    def __init__(self, function: Callable[..., Tensor], network: nn.Module) -> None:
+        super().__init__()
+        self.function, self.network = function, network
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return self.function(*inputs)
+
+
+def to_onnx(
+    module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str], axes: Axes, opset: int = OPSET
+) -> "onnx_ir.Model":
     """Trace ``module`` on the CPU, in evaluation mode.
 
     Args:
@@ -29,6 +66,7 @@ def to_onnx(module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[s
             torch takes 0 and 1 for constants, and no two inputs may be the same tensor.
         outputs: The name of each result.
         axes: The axes that vary, as in ``{"pixels": {0: "images"}}``.
+        opset: The version of ONNX's operators.
 
     Raises:
         ConfigError: torch cannot export the module. The message gives torch's reason.
@@ -42,7 +80,7 @@ def to_onnx(module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[s
                 (list(inputs.values()),),
                 input_names=list(inputs),
                 output_names=list(outputs),
-                opset_version=OPSET,
+                opset_version=opset,
                 dynamic_shapes=(shapes,),
                 dynamo=True,
                 verbose=False,
@@ -57,6 +95,25 @@ def to_onnx(module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[s
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # These are stack traces, with the paths of this machine.
     return program.model
+
+
+def _inline(model: "onnx_ir.Model", operator: str, body: "onnx_ir.Graph") -> None:
+    """Put a copy of ``body`` in the place of each of the model's nodes of this operator."""
+    import onnx_ir as ir
+    from onnx_ir.passes.common import InlinePass
+
+    for value in list(body.initializers.values()):  # A function has none.
+        constant = ir.node("Constant", [], {"value": value.const_value})
+        body.insert_before(body[0], constant)
+        value.replace_all_uses_with(constant.outputs[0])
+    body.initializers.clear()
+    for node in body:
+        for value in node.outputs:
+            value.shape = None  # The names of its axes may mean others in the model.
+    domain, name = operator.split("::")
+    model.functions[domain, name, ""] = ir.Function(domain, name, graph=body, attributes=[])
+    InlinePass()(model)
+    model.opset_imports.pop(domain, None)
 
 
 def save_graph(graph: "onnx_ir.Model", file: Path) -> None:

@@ -1,11 +1,13 @@
 """A family holds what differs from one kind of vision-language model to the next."""
 
+import math
 import re
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
 import jinja2
 import torch
+import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
 
@@ -45,6 +47,10 @@ class Family(ABC):
         """Make the tower merge this share of its patches. A family need not be able to."""
         raise ValueError(f"a {type(self).__name__} tower cannot merge its tokens. Leave merged_share out.")
 
+    def smaller_side(self, config: Any, limit: int) -> int:
+        """Give the side nearest to ``limit`` of the squares that ``image_tokens`` takes. By default it takes one."""
+        return config.vision_config.image_size
+
     def check_config(self, config: Any, name: str) -> None:  # noqa: B027
         """Raise ``ValueError`` if ``image_tokens`` would not give the tokens of the published model ``name``."""
 
@@ -73,7 +79,18 @@ class SmolVLM(Family):
         return {"tower": model.model.vision_model, "connector": model.model.connector}
 
     def image_tokens(self, modules: nn.ModuleDict, config: Any, pixels: Tensor) -> Tensor:
-        return modules["connector"](modules["tower"](pixels)[0])
+        tower: Any = modules["tower"]
+        if pixels.shape[-1] == config.vision_config.image_size:
+            return modules["connector"](tower(pixels)[0])
+        # A smaller image has fewer patches. The positions are scaled down to those, and the result is scaled up again.
+        patches, full = tower.embeddings.patch_embedding(pixels), tower.embeddings.num_patches_per_side
+        positions = _scaled(tower.embeddings.position_embedding.weight[None], patches.shape[-1], "bicubic")
+        seen = tower.post_layernorm(tower.encoder(inputs_embeds=patches.flatten(2).mT + positions)[0])
+        return modules["connector"](_scaled(seen, full, "bilinear"))
+
+    def smaller_side(self, config: Any, limit: int) -> int:
+        patch = config.vision_config.patch_size
+        return min(config.vision_config.image_size, max(1, limit // patch) * patch)
 
     def merge_tokens(self, modules: nn.ModuleDict, share: float) -> None:
         tower: Any = modules["tower"]
@@ -116,6 +133,12 @@ class LLaVA(Family):
 
     def resizing(self, processor: ImageProcessor, side: int) -> Resizing:
         return processor.resizing(side)
+
+
+def _scaled(grid: Tensor, side: int, mode: str) -> Tensor:
+    """Resample a square grid, ``(batch, positions, dim)``, to ``side * side`` positions."""
+    square = grid.mT.unflatten(2, (math.isqrt(grid.shape[1]), -1))
+    return F.interpolate(square, side, mode=mode).flatten(2).mT.contiguous()
 
 
 def _has_words_of(source: str, family: Family) -> bool:

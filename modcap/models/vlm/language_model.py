@@ -11,15 +11,20 @@ from modcap.downloads.resources import Resource
 from modcap.errors import ConfigError, require
 from modcap.models.cpu import use_fast_linear_layers
 from modcap.models.decoders.base import Decoder, State, all_features
-from modcap.models.decoders.packed import Packing
+from modcap.models.decoders.packed import KeysValues, Packing
+from modcap.models.onnx.exporter import Trace
 from modcap.models.pretrained import Pretrained, full_weight
+from modcap.models.vlm.cached_layers import read_by_graph, trace_layers
 from modcap.models.vlm.hub_model import HubModel
+from modcap.models.vlm.learned_prompt import LearnedPrompt
 from modcap.models.vlm.shared_prefix import CaptionsInLine, Memory, attend_with_memory, by_image, by_row
 from modcap.registry import DECODERS
 from modcap.structures import Visual
 from modcap.text.subwords import Subwords
 from modcap.text.vocabulary import END, SPECIAL, START, Vocabulary
+from modcap.utils.console import log
 from modcap.utils.devices import send
+from modcap.utils.files import content_digest, digest
 
 _MAX_PROMPT_TOKENS = 2000
 _TEXT_TEMPLATE = "<image>{prompt}\n"
@@ -42,9 +47,13 @@ class LanguageModel(Decoder, Pretrained):
             It may begin with ``{bos}``, the model's first token.
         architecture: The model's ``config.json``. By default, from ``weights``.
         dim: Given by ``model.dim``, if that is set: features of this width get a learned projection to the model's.
+        learned_tokens: So many of the last tokens before the caption have an offset added to their embeddings, which
+            ``prompt_tuning`` learns. Another prompt that is given for one call has none.
+        learned_prompt: Start from the offsets of this name that ship with modcap, which set ``learned_tokens``. With
+            other weights or another text than they were learned on, the plain prompt is used.
     """
 
-    loading_arguments = ("weights", "revision")
+    loading_arguments = ("weights", "revision", "learned_prompt")
     runs_under_autocast = True
 
     def __init__(
@@ -58,6 +67,8 @@ class LanguageModel(Decoder, Pretrained):
         dim: int | None = None,
         grid_dim: int | None = None,
         region_dim: int | None = None,
+        learned_tokens: int = 0,
+        learned_prompt: str | None = None,
     ) -> None:
         super().__init__()
         self.hub_model = HubModel(weights, revision, architecture)
@@ -65,7 +76,7 @@ class LanguageModel(Decoder, Pretrained):
         if family and not (template or architecture or family.fits_chat_template(self.hub_model.chat_template())):
             raise ValueError(
                 f"{weights} does not have the chat template of {type(family).__name__}, so how to ask it is unknown. "
-                "Choose another model, or give its text as model.decoder.template in a config such as vlm/general."
+                "Choose another model, or give its text as model.decoder.template in a config such as vlm/published."
             )
         self.template = template or (family.template if family else _TEXT_TEMPLATE)
         if self.template.count("<image>") != 1:
@@ -79,6 +90,12 @@ class LanguageModel(Decoder, Pretrained):
         if dim is None and {grid_dim, region_dim} - {None, width}:
             raise ValueError(f"the model reads features {width} wide. Set model.dim to give these a projection.")
         self.project = nn.Identity() if dim is None else _projection(dim, width)
+        self._shipped = LearnedPrompt.shipped(learned_prompt) if learned_prompt else None
+        self.learned_tokens = len(self._shipped.offsets) if self._shipped else learned_tokens
+        if not 0 <= self.learned_tokens <= _MAX_PROMPT_TOKENS:
+            raise ValueError(f"expected 0 <= learned_tokens <= {_MAX_PROMPT_TOKENS}, not {learned_tokens}.")
+        if self.learned_tokens:
+            self.offsets = nn.Parameter(torch.zeros(self.learned_tokens, width), requires_grad=False)
 
     def downloads(self) -> list[Resource]:
         if self.hub_model.weights and not (isinstance(self.vocabulary, Subwords) and self.vocabulary.weights):
@@ -90,15 +107,43 @@ class LanguageModel(Decoder, Pretrained):
         if self.hub_model.weights:
             for own, loaded in zip((self.network, self.classifier), _text_modules(self.hub_model.load()), strict=True):
                 own.load_state_dict(loaded.state_dict())
+        self.load_learned_prompt()
+
+    def load_learned_prompt(self) -> None:
+        """Take the offsets that ``learned_prompt`` names, once, if they fit this model."""
+        shipped, self._shipped = self._shipped, None
+        if shipped and shipped.learned_on == self.prompt_fingerprint():
+            self.offsets.data.copy_(shipped.offsets)
+        elif shipped:
+            log(
+                f"The learned prompt was made for other weights than those of {self.hub_model.name} now, "
+                "or for another text. Using the plain prompt."
+            )
+
+    def prompt_fingerprint(self) -> str:
+        """Hash all that a learned prompt depends on: the published weights and the text."""
+        files = (file.fetch() for file in self.hub_model.downloads())
+        return digest([[content_digest(f) for f in files if f.suffix == ".safetensors"], self.template, self.prompt])
 
     def portable_spec(self) -> dict[str, Any]:
         settings = {"architecture": self.hub_model.architecture, "template": self.template, "prompt": self.prompt}
+        if self.learned_tokens:
+            settings["learned_tokens"] = self.learned_tokens
         return super().portable_spec() | settings
 
+    def traces(self) -> dict[str, Trace]:
+        tokens, hidden = torch.zeros(2, dtype=torch.long), torch.zeros(1, 2, self.network.config.hidden_size)
+        embedding = self.network.get_input_embeddings()
+        return {
+            "embedding": Trace(embedding, {"tokens": tokens}, ["embeddings"], {"tokens": {0: "tokens"}}, None),
+            "layers": trace_layers(self.network, self.hub_model.architecture),
+            "classifier": Trace(self.classifier, {"hidden": hidden}, ["logits"], {"hidden": {1: "tokens"}}, None),
+        }
+
     def with_prompt(self, prompt: str) -> "LanguageModel":
-        """Give a decoder that shares these weights and is asked ``prompt``."""
+        """Give a decoder that shares these weights and is asked ``prompt``, in place of any learned one."""
         steered = copy.copy(self)
-        steered.prompt = prompt
+        steered.prompt, steered.learned_tokens = prompt, 0
         return steered
 
     def forward(self, visual: Visual, tokens: Tensor) -> Tensor:
@@ -121,15 +166,28 @@ class LanguageModel(Decoder, Pretrained):
         features, mask = all_features(visual)
         before, after = (send(torch.tensor(part, dtype=torch.long), visual.device) for part in self._prompt_tokens())
         # The prompt's last token stands in for the start token.
-        text = [self._embed(part).expand(visual.images, -1, -1) for part in (before, after[:-1])]
-        embeddings = torch.cat([text[0], self.project(features).to(text[0].dtype), text[1]], dim=1)
+        text = [part.expand(visual.images, -1, -1) for part in (self._embed(before), self._embed_prompt(after[:-1]))]
+        image = torch.cat([text[0], self.project(features).to(text[0].dtype)], dim=1)
         real = features.new_ones(features.shape[:2], dtype=torch.bool) if mask is None else mask
         real = F.pad(real, (len(before), len(after) - 1), value=True)
-        causal = real.new_ones(real.shape[1], real.shape[1]).tril()
-        memory = Memory()
-        self._read(embeddings, real.cumsum(dim=1) - 1, causal & real[:, None], memory)
-        nothing_yet = [(keys[:, :, :0], values[:, :, :0]) for keys, values in memory.made]
-        return State((memory.made, real, after[-1].expand(visual.images, 1)), nothing_yet)
+        prefix = self._read_prefix(image, text[1], real)
+        nothing_yet = [(keys[:, :, :0], values[:, :, :0]) for keys, values in prefix]
+        return State((prefix, real, after[-1].expand(visual.images, 1)), nothing_yet)
+
+    def _read_prefix(self, image: Tensor, prompt: Tensor, real: Tensor) -> list[KeysValues]:
+        """Give each layer's keys and values for the embeddings up to the image's last, and for those after them."""
+        positions, first = real.cumsum(dim=1) - 1, Memory()
+        visible = real.new_ones(real.shape[1], real.shape[1]).tril() & real[:, None]
+        if not (self.learned_tokens and prompt.requires_grad and prompt.shape[1]):
+            self._read(torch.cat([image, prompt], dim=1), positions, visible, first)
+            return first.made
+        # In a pass of their own, the image's tokens are spared the backward pass of prompt tuning.
+        length = image.shape[1]
+        self._read(image, positions[:, :length], visible[:, :length, :length], first)
+        second = Memory([[layer] for layer in first.made])
+        self._read(prompt, positions[:, length:], visible[:, length:], second)
+        layers = zip(first.made, second.made, strict=True)
+        return [(torch.cat([a[0], b[0]], dim=2), torch.cat([a[1], b[1]], dim=2)) for a, b in layers]
 
     def step(self, state: State, token: Tensor) -> tuple[Tensor, State]:
         (prefix, real, _), pasts = state
@@ -161,18 +219,29 @@ class LanguageModel(Decoder, Pretrained):
         return self._read(embeddings, real.sum(dim=1, keepdim=True) + positions, visible, memory)
 
     def _read(self, embeddings: Tensor, positions: Tensor, visible: Tensor, memory: Memory) -> Tensor:
+        if self.graphs:
+            return read_by_graph(self.graphs["layers"], self.network, embeddings, positions, visible, memory)
         inputs = {"inputs_embeds": embeddings, "position_ids": positions, "attention_mask": visible[:, None]}
         return self.network(**inputs, use_cache=False, memory=memory)[0]
 
     # The model's own number for a token is four less than the vocabulary's, which begins with the special tokens.
 
     def _embed(self, tokens: Tensor) -> Tensor:
-        return self.network.get_input_embeddings()((tokens - len(SPECIAL)).clamp(min=0))
+        own = (tokens - len(SPECIAL)).clamp(min=0)
+        if self.graphs:
+            return self.graphs["embedding"](own.flatten())[0].unflatten(0, own.shape)
+        return self.network.get_input_embeddings()(own)
+
+    def _embed_prompt(self, tokens: Tensor) -> Tensor:
+        """Embed the tokens after the image, and add the learned offsets to the last of them."""
+        if not self.learned_tokens:
+            return self._embed(tokens)
+        return self._embed(tokens) + F.pad(self.offsets, (0, 0, len(tokens) - self.learned_tokens, 0))
 
     def _logits(self, hidden: Tensor) -> Tensor:
         """Give logits ``(tokens, vocabulary)``, in which the model's end markers have become the end token."""
-        own = self.classifier(hidden)[:, : len(self.vocabulary) - len(SPECIAL)]
-        logits = F.pad(own, (len(SPECIAL), 0), value=_NEVER)
+        own = self.graphs["classifier"](hidden[None])[0][0] if self.graphs else self.classifier(hidden)
+        logits = F.pad(own[:, : len(self.vocabulary) - len(SPECIAL)], (len(SPECIAL), 0), value=_NEVER)
         markers = self._end_markers()
         # A list as an index would be copied to the device, with a wait.
         logits[:, END] = torch.stack([logits[:, marker] for marker in markers], dim=1).logsumexp(dim=1)
