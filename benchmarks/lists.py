@@ -79,9 +79,8 @@ def keywords(folder: Path) -> None:
     fits = text_list.fits(embeddings[::2]).ravel()
     precisions, recalls = precisions_and_recalls(fits, truth[::2].ravel())
     best = np.sort(fits)[::-1][np.argmax(precisions * recalls / (0.25 * precisions + recalls + 1e-9))]
-    print(
-        f"The threshold with the best F0.5: {THRESHOLD + np.log(best / (1 - best)) / SHARPNESS:.3f}; in use: {THRESHOLD}"
-    )
+    margin = THRESHOLD + np.log(best / (1 - best)) / SHARPNESS
+    print(f"The threshold with the best F0.5: {margin:.3f}; in use: {THRESHOLD}")
 
     truth = truth[1::2]
     tagged = np.array([[line in own for line in text_list.lines] for own in text_list.keywords(embeddings[1::2])])

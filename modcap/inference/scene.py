@@ -91,7 +91,7 @@ class Scene:
         if cover < MIN_COVER:
             raise ValueError(f"only {cover:.0%} of it lies on pixels that have data")
         shown = mirroring(inside & ~empty_pixels(values), self.georeference.pixel_size(parcel.window))
-        return Picture(values[shown], self.window_rendering)
+        return Picture(np.ma.getdata(values)[shown], self.window_rendering)
 
     def _read_parcel(self, parcel: Parcel, judged: float | None) -> tuple[np.ndarray, np.ndarray, float]:
         """Give the values around a parcel, which of them lie inside it, and its ``cover``."""

@@ -14,6 +14,7 @@ MIN_SIDE, MAX_SIDE = 16, 4096  # In pixels, of a tile or a parcel.
 MIN_COVER = 0.5  # The share of a polygon that must lie on pixels with data.
 _SIZE_RATIO = 4  # A model judges what is up to so many times narrower or wider than its tiles.
 _WHITES = (2**8 - 1, 2**15 - 1, 2**16 - 1)
+_MAX_REFLECTIONS = 24
 _MIN_FILL = 0.02  # The share of the square around it that a parcel must fill.
 
 
@@ -110,17 +111,20 @@ def mirroring(inside: np.ndarray, pixel_size: tuple[float, float]) -> tuple[np.n
     from scipy.ndimage import distance_transform_edt
 
     (height, width), (across, down) = inside.shape, pixel_size
-    source, filled = np.indices(inside.shape, np.int32), inside.copy()
-    while not filled.all():
-        gaps = np.array(np.nonzero(~filled))
-        edge = distance_transform_edt(~filled, return_distances=False, return_indices=True)[:, *gaps]
-        mirrored = (2 * edge - gaps).clip(0, [[height - 1], [width - 1]])
-        is_known = filled[*mirrored]
-        if is_known.mean() < 0.1:  # What is left lies behind sharp corners.
-            mirrored, is_known = np.where(is_known, mirrored, edge), np.ones_like(is_known)
-        source[:, *gaps[:, is_known]] = source[:, *mirrored[:, is_known]]
-        filled[*gaps[:, is_known]] = True
+    nearest = distance_transform_edt(~inside, return_distances=False, return_indices=True).reshape(2, -1)
+    source, last = nearest.copy(), np.array([[height - 1], [width - 1]], np.int32)
+    gaps = places = np.flatnonzero(~inside)
+    points = np.array(np.divmod(gaps, width), np.int32)
+    # A mirror image that misses a narrow parcel is mirrored again. One that never lands keeps the nearest pixel.
+    for _ in range(_MAX_REFLECTIONS):
+        points = np.abs(last - np.abs(last - np.abs(2 * nearest.take(places, axis=1) - points)))
+        places = points[0] * width + points[1]
+        has_landed = inside.take(places)
+        source[:, gaps[has_landed]] = points[:, has_landed]
+        gaps, places, points = gaps[~has_landed], places[~has_landed], points[:, ~has_landed]
     side = max(width * across, height * down)
     lacking = [min(MAX_SIDE, round(side / down)) - height, min(MAX_SIDE, round(side / across)) - width]
-    rows, columns = np.pad(source, [(0, 0), *((n // 2, n - n // 2) for n in lacking)], "symmetric")
+    rows, columns = np.pad(
+        source.reshape(2, height, width), [(0, 0), *((n // 2, n - n // 2) for n in lacking)], "symmetric"
+    )
     return rows, columns
