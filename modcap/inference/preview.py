@@ -87,7 +87,7 @@ def _draw_scene(
 ) -> None:
     corners = np.concatenate([outline.vertices for outline in outlines]).round().astype(int)
     (left, top), (right, bottom) = corners.min(axis=0).tolist(), corners.max(axis=0).tolist()
-    across, down = scene.georeference.pixel_size() if scene.georeference else (1, 1)
+    across, down = scene.georeference.middle_pixel if scene.georeference else (1, 1)
     overview = _overview(scene, Window(left, top, right - left, bottom - top), pixels)
     # In grey, the scene does not tint the legend's colours.
     axes.imshow(

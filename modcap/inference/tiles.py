@@ -93,6 +93,8 @@ class Tiling:
             log(f"Cutting tiles of {ground_size:g} m, like those that the model was trained on. --tile changes that.")
         size = None if str(tile).lower() == _WHOLE else tile
         tiling = cls(size, overlap, need_footprint, read_layer(area), read_layer(polygons), ground_size)
+        if area and tiling.unit == "images":
+            log("With no --tile, --area keeps or leaves out each file whole.")
         tiling.check_area(files)
         return tiling
 
@@ -183,7 +185,7 @@ class _Cutter:
         self.judged = None  # The side in metres of what the model judges.
         ground = scene.georeference
         if ground and tiling.polygons and tiling.size:
-            pixel = math.sqrt(math.prod(ground.pixel_size()))
+            pixel = math.sqrt(math.prod(ground.middle_pixel))
             self.judged = _in_pixels(tiling.size, pixel) * pixel
         if ground and tiling.model_size:
             self.judged = tiling.model_size
@@ -230,8 +232,8 @@ class _Cutter:
         ground = self.scene.georeference
         if not ground or (isinstance(self.size, int) and isinstance(self.tiling.overlap, int)):
             return 1, 1
-        middle, own = ground.pixel_size(), ground.pixel_size(Window(0, top, self.scene.frame.whole().width, 1))
-        return middle if np.allclose(own, middle, rtol=_SAME_SCALE, atol=0) else own
+        own = ground.pixel_size(Window(0, top, self.scene.frame.whole().width, 1))
+        return ground.middle_pixel if np.allclose(own, ground.middle_pixel, rtol=_SAME_SCALE, atol=0) else own
 
     def _side(self, pixel: float) -> tuple[int, int]:
         """Give a tile's side and its overlap along one axis, on which a ``pixel`` has so many metres."""

@@ -65,7 +65,7 @@ def read_labelled_polygons(path: Path, scenes: Path | None, columns: Mapping[str
 
     records, used = [], set()
     for scene, (ground, own) in parcels.items():
-        side = min(median(lengths), _MAX_TILE * max(ground.pixel_size()))
+        side = min(median(lengths), _MAX_TILE * max(ground.middle_pixel))
         pieces = [piece for parcel in own for piece in _pieces(parcel, ground, side)]
         with named_errors(scene), open_raster(scene) as raster:
             for piece in track(pieces, "Cutting examples"):

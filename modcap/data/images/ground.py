@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
@@ -80,14 +81,14 @@ class Ground:
         (west, south), (east, north) = outline.min(axis=0).tolist(), outline.max(axis=0).tolist()
         return west, south, east, north
 
-    def pixel_size(self, window: Window | None = None) -> tuple[float, float]:
-        """Measure the width and height in metres of the pixel in the middle of the upright image, or of a window.
+    def pixel_size(self, window: Window) -> tuple[float, float]:
+        """Measure the width and height in metres of the pixel in the middle of a window of the upright image.
 
         These are true metres on the ellipsoid, whatever the system's units and however it distorts.
         """
         from rasterio.warp import transform
 
-        left, top, width, height = self.frame.stored(window or self.frame.whole())
+        left, top, width, height = self.frame.stored(window)
         x, y = left + width / 2, top + height / 2
         with projecting():
             xs, ys = self.coordinates([(x - 0.5, y), (x + 0.5, y), (x, y - 0.5), (x, y + 0.5)]).T
@@ -97,9 +98,14 @@ class Ground:
         across, down = np.linalg.norm(ends[1::2] - ends[::2], axis=1).tolist()
         return (down, across) if self.frame.is_transposed else (across, down)
 
+    @cached_property
+    def middle_pixel(self) -> tuple[float, float]:
+        """The ``pixel_size`` in the middle of the image."""
+        return self.pixel_size(self.frame.whole())
+
     def size(self) -> tuple[float, float]:
         """Measure the width and height of the upright image in metres."""
-        (_, _, width, height), (across, down) = self.frame.whole(), self.pixel_size()
+        (_, _, width, height), (across, down) = self.frame.whole(), self.middle_pixel
         return width * across, height * down
 
 

@@ -32,9 +32,7 @@ class Graph:
                 file,
                 options,
                 ["CPUExecutionProvider"],
-                disabled_optimizers=[
-                    "SkipLayerNormFusion"
-                ],  # That operator is five times as slow as its parts.
+                disabled_optimizers=["SkipLayerNormFusion"],  # That operator is five times as slow as its parts.
             )
         except Exception as error:  # The library's exceptions have no base of their own.
             raise DataError(f"ONNX Runtime cannot open {file}: {error}. Delete its folder, and run again.") from error
