@@ -26,6 +26,7 @@ from modcap.inference.writers.base import Row, Writer, with_runners_up, writer_f
 from modcap.inference.writers.xmp import XmpSettings
 from modcap.utils.console import ProgressBar
 from modcap.utils.distributed import gather, gather_shards, join_processes, rank, world_size
+from modcap.utils.files import digest
 from modcap.utils.overwriting import check_folder, check_may_write, is_unchanged
 
 _USUAL_BATCH = 16
@@ -138,7 +139,7 @@ class Job:
             shard = _Shard(self, captioner, files)
             recorder.unit = shard.tiling.unit
             self._check_inputs_are_kept(captioner, shard.tiling)
-            done = recorder.begin(self._settings(captioner, shard)) if destination.is_files else set()
+            done = recorder.begin(self._settings(captioner, shard, files)) if destination.is_files else set()
             printed: list[Row] = []
             try:
                 # On one terminal, the bar would be drawn over the captions.
@@ -180,10 +181,10 @@ class Job:
         if self.output:
             check_may_write(self.output, "--output", True, [*layers, *captioner.backend.files, self.keywords])
 
-    def _settings(self, captioner: Captioner, shard: "_Shard") -> dict[str, Any]:
+    def _settings(self, captioner: Captioner, shard: "_Shard", files: Sequence[str]) -> dict[str, Any]:
         """Gather all that decides a caption's row, which a resumed job must keep. Each is named as its flag is."""
         options, keywords = shard.options, self.keywords and captioner.keyword_list(self.keywords)
-        settings = {
+        settings: dict[str, Any] = {
             "model": captioner.identity(),
             **shard.tiling.settings(),
             "keywords": keywords and f"{keywords.path.name} (as it then was: {keywords.identity()})",
@@ -198,6 +199,8 @@ class Job:
             **options.decoding,
             "length": None if self.decoding.length == "short" else self.decoding.length,
         }
+        if self.polygons:  # Another scene could take a feature that has its caption already.
+            settings["polygons"] += f" over the scenes of that time ({digest(sorted(map(absolute, files)))})"
         return {name: value for name, value in settings.items() if value is not None}
 
 

@@ -99,7 +99,7 @@ class Journal:
     def add(self, captions: Sequence[tuple[Entry, Fields]]) -> None:
         """Store captions in one transaction, so that a kill keeps all of them or none."""
         rows = [(*self._key(file), top, left, json.dumps(fields)) for (file, left, top), fields in captions]
-        whole_files = [entry.file for entry, fields in captions if "left" not in fields]
+        whole_files = [entry.file for entry, fields in captions if not fields.keys() & {"left", "feature"}]
         pictures = [(*self._key(file), digest) for file in whole_files if (digest := self._digest(file))]
         with self._named_errors(), self._database:
             self._database.executemany("REPLACE INTO captions VALUES (?, ?, ?, ?, ?)", rows)

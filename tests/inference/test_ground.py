@@ -334,7 +334,10 @@ def test_each_feature_keeps_its_geometry_and_fields(cli, scene, parcels, output)
     assert shapely.equals(shapes, parcels[:2]).all()
 
 
-def test_features_resume_and_their_file_is_never_replaced(cli, scene, parcels):
+def test_features_resume_and_their_file_is_never_replaced(cli, scene, parcels, monkeypatch):
+    monkeypatch.setattr(
+        "modcap.inference.journal.picture_digest", lambda path: pytest.fail("The whole scene was read.")
+    )
     command = ["caption", "toy:", scene, "--polygons", "parcels.gpkg", "--output"]
     cli(*command, "out.csv", fails=True)
     again = cli(*command, "out.csv", "--resume", fails=True).err
@@ -345,6 +348,8 @@ def test_features_resume_and_their_file_is_never_replaced(cli, scene, parcels):
             ("", "green"),
         ]
     assert "is also an input" in cli(*command, "parcels.gpkg", "--overwrite", fails=True).err
+    Path("copy.tif").write_bytes(Path(scene).read_bytes())
+    assert "the scenes of that" in cli(*command[:2], "copy.tif", *command[2:], "out.csv", "--resume", fails=True).err
     Path("parcels.gpkg").unlink()
     write_layer("parcels.gpkg", parcels[::-1])
     assert "started with --polygons parcels.gpkg" in cli(*command, "out.csv", "--resume", fails=True).err
