@@ -36,6 +36,7 @@ class Graph:
             )
         except Exception as error:  # The library's exceptions have no base of their own.
             raise DataError(f"ONNX Runtime cannot open {file}: {error}. Delete its folder, and run again.") from error
+        self.file = file
         self._names = [value.name for value in self._session.get_inputs()]
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
