@@ -5,9 +5,9 @@ that go by spelling take ``captions``, the bytes of each row's words, which a st
 """
 
 import math
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -15,12 +15,12 @@ from torch import Tensor
 
 from modcap.models.decoders.base import Decoder
 from modcap.structures import Visual
+from modcap.text.sentences import ends_sentence
 from modcap.text.subwords import Pieces, bare
-from modcap.text.tokenizer import tokenize
-from modcap.text.vocabulary import END, PAD, START, UNKNOWN, Vocabulary
+from modcap.text.vocabulary import END, PAD, START, UNKNOWN, Vocabulary, before_end
 from modcap.utils.devices import send
 
-MAX_LENGTH = 200
+USUAL_LENGTH, MAX_LENGTH = 30, 200
 # A word that is spelt byte by byte takes many tokens. Past this many a caption ends, whatever its words.
 _TOKENS_PER_WORD, _SPARE_TOKENS = 12, 24
 # From half its allowed length, a sentence ends once a full stop has this probability. The bar falls to the cube of it.
@@ -50,6 +50,8 @@ class Search(ABC):
         prefix: Every caption begins with this text.
         one_sentence: End a caption with its first sentence, and close one that nears ``max_length`` at the first place
             where the model would. It needs a vocabulary with punctuation.
+        sentences: The fewest and the most sentences of a longer caption, in place of ``one_sentence``. It ends only
+            between two, and so leaves out one that ``max_length`` cuts short. It needs such a vocabulary too.
 
     Attributes:
         max_tokens: The most tokens that a caption has before its end token.
@@ -57,12 +59,13 @@ class Search(ABC):
 
     def __init__(
         self,
-        max_length: int = 30,
+        max_length: int = USUAL_LENGTH,
         min_length: int = 1,
         no_repeat_ngram: int = 0,
         vocabulary: Vocabulary | None = None,
         prefix: str = "",
         one_sentence: bool = False,
+        sentences: Sequence[int] = (),
     ) -> None:
         if not 1 <= min_length <= max_length <= MAX_LENGTH:
             raise ValueError(
@@ -70,8 +73,10 @@ class Search(ABC):
             )
         if no_repeat_ngram < 0:
             raise ValueError("no_repeat_ngram cannot be negative.")
+        if sentences and (one_sentence or len(sentences) != 2 or not 1 <= sentences[0] <= sentences[1]):
+            raise ValueError(f"expected sentences = (fewest, most), from 1 and without one_sentence, not {sentences}.")
         self.max_length, self.min_length, self.no_repeat_ngram = max_length, min_length, no_repeat_ngram
-        self.vocabulary, self.prefix, self.one_sentence = vocabulary, prefix, one_sentence
+        self.vocabulary, self.prefix, self.one_sentence, self.sentences = vocabulary, prefix, one_sentence, sentences
         self._pieces = vocabulary._piece_tables if vocabulary else None
         self.max_tokens = max_length if self._pieces is None else _TOKENS_PER_WORD * max_length + _SPARE_TOKENS
         self._prefix = vocabulary.encode(prefix) if vocabulary else []
@@ -100,14 +105,26 @@ class Search(ABC):
             self._apply_word_rules(scores, words)
             return scores
         _limit_length(scores, words, self._pieces, self.min_length, self.max_length)
-        if not (self.no_repeat_ngram or self.one_sentence):
+        if not (self.no_repeat_ngram or self.one_sentence or self.sentences):
             return scores
         captions = [self._pieces.words(own) for own in words.tolist()]
         if self.no_repeat_ngram:
             _forbid_repeats(scores, captions, self._pieces, self.no_repeat_ngram)
         if self.one_sentence:
             _end_with_the_sentence(scores, log_probs, captions, self._pieces, self.min_length, self.max_length)
+        if self.sentences:
+            _end_between_sentences(scores, log_probs, captions, self._pieces, self.sentences, self.max_length)
         return scores
+
+    def in_whole_sentences(self, tokens: list[int], log_prob: float) -> tuple[list[int], float]:
+        """Take an unfinished last sentence off a caption of several ``sentences``, with its share of ``log_prob``."""
+        if self._pieces is None:
+            return tokens, log_prob
+        tokens = list(before_end(tokens))
+        spans, words = self._pieces.spans(tokens), self._pieces.words(tokens)
+        kept = max((count for count, word in enumerate(words, 1) if _ends_sentence(word)), default=0)
+        end = spans[kept - 1].stop if kept else 0
+        return [*tokens[:end], END], log_prob * (kept + 1) / (len(words) + 1)
 
     def _apply_word_rules(self, scores: Tensor, words: Tensor) -> None:
         length, n = words.shape[1], self.no_repeat_ngram
@@ -191,12 +208,9 @@ def _end_with_the_sentence(
 ) -> None:
     """End after the first sentence. Keep a short one open, and close a long one where the model is willing to."""
     tables = pieces.on(scores.device)
-
-    def column(values: list[bool] | list[float]) -> Tensor:
-        return send(torch.tensor(values), scores.device)[:, None]
-
+    column = partial(_column, device=scores.device)
     short = [len(words) < min_length for words in captions]
-    whole = [len(words) >= min_length and _ends_sentence(words[-1].decode(errors="ignore")) for words in captions]
+    whole = [len(words) >= min_length and _ends_sentence(words[-1]) for words in captions]
     lateness = [2 * len(words) / max_length - 1 for words in captions]
     may_end = ~(column(short) | scores[:, END, None].isinf())
     if any(short):
@@ -214,7 +228,32 @@ def _end_with_the_sentence(
         scores.masked_fill_(closes & ~tables.is_full_stop, -torch.inf)
 
 
-def _ends_sentence(word: str) -> bool:
-    """Tell whether a word ends a sentence. An abbreviation, as in "St. Paul", keeps its stop when it is tokenised."""
-    is_abbreviation = any(token.endswith(".") for token in tokenize(f"{word} and"))
-    return re.search(r"[.!?。！？][\"')”’]*$", word) is not None and not is_abbreviation  # noqa: RUF001
+def _end_between_sentences(
+    scores: Tensor,
+    log_probs: Tensor,
+    captions: list[list[bytes]],
+    pieces: Pieces,
+    sentences: Sequence[int],
+    max_length: int,
+) -> None:
+    """Allow the end only after the fewest sentences, and force it after the most, or at the last word allowed."""
+    tables, (fewest, most) = pieces.on(scores.device), sentences
+    column = partial(_column, device=scores.device)
+    counts = [sum(map(_ends_sentence, words)) if words and _ends_sentence(words[-1]) else 0 for words in captions]
+    may_end = ~scores[:, END, None].isinf()  # By the rule on the fewest words.
+    is_full = column([len(words) >= max_length for words in captions])
+    over = may_end & (is_full | column([count >= most for count in counts]))
+    enough = may_end & column([count >= fewest for count in counts])
+    # The end stands in for all that is forbidden there: a new paragraph, and once the caption is over, a new word.
+    breaks = log_probs.masked_fill(~tables.unspeakable, -torch.inf).logsumexp(dim=1, keepdim=True)
+    anything = log_probs.index_select(1, tables.after_a_word).logsumexp(dim=1, keepdim=True)
+    scores.masked_fill_(over & tables.begins_word, -torch.inf)
+    scores[:, END, None] = anything.where(over, breaks.where(enough, -torch.inf))
+
+
+def _column(values: list[bool] | list[float], device: torch.device) -> Tensor:
+    return send(torch.tensor(values), device)[:, None]
+
+
+def _ends_sentence(word: bytes) -> bool:
+    return ends_sentence(word.decode(errors="ignore"))

@@ -9,12 +9,17 @@ from modcap.utils.arguments import parameters
 
 _SAMPLING = {"top_k", "top_p", "temperature"}
 _BEAM = {"beam_size", "length_penalty"}
+# For --length long. `benchmarks/invented_objects.py --choose` compares these with others.
+LONG_PROMPT = "Describe the image in detail."
+_LONG_SEARCH = {"type": "BeamSearch", "beam_size": 1, "no_repeat_ngram": 5, "sentences": (3, 4), "max_length": 150}
 _ALTERNATIVES = 3  # This counts the best caption too.
 
 
 def with_options(spec: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
     """Give the config of the search that ``options`` ask for. It keeps what it can of ``spec``, such as its lengths."""
     given = dict(options)
+    if given.pop("length", None) == "long":
+        spec = _LONG_SEARCH
     if given.pop("prompt", None) is not None:  # A model's fewest words are for its own prompt. An answer may be one.
         spec = {key: value for key, value in spec.items() if key != "min_length"}
     if "search" not in given and given.keys() & _SAMPLING and given.keys() & _BEAM:

@@ -25,10 +25,11 @@ from modcap.models.outliers import OutlierDetector, summaries
 from modcap.models.regression import CiderRegression
 from modcap.models.siglip import ImageText, image_text
 from modcap.registry import SEARCHES
-from modcap.search.base import Search, needs_embedding, needs_regression
-from modcap.search.options import with_alternatives, with_options
+from modcap.search.base import USUAL_LENGTH, Search, needs_embedding, needs_regression
+from modcap.search.options import LONG_PROMPT, with_alternatives, with_options
 from modcap.structures import Visual
 from modcap.text.vocabulary import PAD, START, Vocabulary
+from modcap.utils.console import log
 from modcap.utils.devices import Compute
 from modcap.utils.files import content_digest, digest
 
@@ -75,9 +76,9 @@ class ModelBackend(Backend):
     ) -> None:
         self.model, self.vocabulary, self.search, self.rendering = model, vocabulary, search, rendering
         self.compute, self.outlier_detector, self.source = compute, outlier_detector, source
-        self.regression = regression
+        self.regression, self._has_told_of_one_sentence = regression, False
         self._packed = PackedWeights(model.parameters())
-        self.decoding_options = ("prompt",) if hasattr(model.decoder, "with_prompt") else ()
+        self.decoding_options = ("prompt", "length") if hasattr(model.decoder, "with_prompt") else ()
         self.gives_attention = type(model.decoder).attention is not Decoder.attention
         if sum(weights.numel() for weights in model.parameters()) < _SMALL_MODEL:
             self.batch_size = _SMALL_MODEL_BATCH
@@ -99,18 +100,31 @@ class ModelBackend(Backend):
     def prepare(self, options: Options) -> _Call:
         """Choose the call's decoder, search and backbones. Any option but the prompt goes to the search."""
         decoder: Any = self.model.decoder
-        if "prompt" in options.decoding:
-            if "prompt" not in self.decoding_options:
-                raise ConfigError("this model takes no prompt, as it has no pretrained language model. Try --prefix.")
-            decoder = decoder.with_prompt(options.decoding["prompt"])
+        if "prompt" in options.decoding and "prompt" not in self.decoding_options:
+            raise ConfigError("this model takes no prompt, as it has no pretrained language model. Try --prefix.")
+        if "length" in options.decoding and "length" not in self.decoding_options:
+            raise ConfigError(
+                "this model writes captions as long as those that it was trained on. "
+                "For --length long, take one that has a pretrained language model, such as general."
+            )
+        if options.decoding.keys() & {"prompt", "length"}:
+            decoder = decoder.with_prompt(options.decoding.get("prompt", LONG_PROMPT))
         spec = with_options(self.search, options.decoding)
         generator = None if options.seed is None else torch.Generator(self.compute.device)
         spec = with_alternatives(spec) if options.alternatives else spec
         search = self.build_search(spec, generator)
+        self._tell_of_one_sentence(search, options.decoding)
         backbones = self.model.backbones()
         if needs_embedding(search):
             backbones.append(self._siglip().image_tower)
         return _Call(options, backbones, decoder, search, generator)
+
+    def _tell_of_one_sentence(self, search: Search, decoding: Mapping[str, Any]) -> None:
+        """Say, once, that room for more words than the model's own limit gives no second sentence."""
+        asks_for_more = decoding.get("max_length", 0) > self.search.get("max_length", USUAL_LENGTH)
+        if asks_for_more and getattr(search, "one_sentence", False) and not self._has_told_of_one_sentence:
+            self._has_told_of_one_sentence = True
+            log("Each caption ends with its first sentence, whatever --max-length is. For several, add --length long.")
 
     def build_search(self, spec: Mapping[str, Any], generator: torch.Generator | None = None) -> Search:
         if self.regression is None and needs_regression(SEARCHES.find(spec, "search")):
@@ -133,7 +147,7 @@ class ModelBackend(Backend):
             message = f"there is too little memory for {len(pictures)} images at once. Lower --batch-size."
             raise ConfigError(message) from error
         empty = DataError(
-            "the model gave an empty caption. Relax --min-length or --no-repeat-ngram if they are set; "
+            "the model gave an empty caption. Relax --min-length, --max-length or --no-repeat-ngram if they are set; "
             "if not, the model's training failed."
         )
         outcomes = [caption if caption.text.strip() else empty for caption in captions]
@@ -192,14 +206,17 @@ def decode(
         weights = decoder.attention(encoded, F.pad(tokens[:, 0, : longest - 1], (1, 0), value=START))
 
     # A plugin's search need not have called its base's constructor.
-    prefix, as_sentence = getattr(search, "prefix", ""), getattr(search, "one_sentence", False)
+    prefix, has_several = getattr(search, "prefix", ""), bool(getattr(search, "sentences", ()))
+    as_sentence = has_several or getattr(search, "one_sentence", False)
     captions = []
     for image, (own_tokens, own_log_probs) in enumerate(zip(tokens.tolist(), log_probs.tolist(), strict=True)):
-        hypotheses = zip(own_tokens, own_log_probs, strict=True)
+        hypotheses = list(zip(own_tokens, own_log_probs, strict=True))
+        if has_several:
+            hypotheses = [search.in_whole_sentences(*hypothesis) for hypothesis in hypotheses]
         best, *others = (_caption(vocabulary, *hypothesis, prefix, as_sentence) for hypothesis in hypotheses)
         looked = None
         if weights is not None:
-            spans = vocabulary.word_spans(own_tokens[0])
+            spans = vocabulary.word_spans(hypotheses[0][0])
             by_word = [weights[image, span.start : span.stop].mean(dim=0) for span in spans]
             looked = _attention(torch.stack(by_word) if by_word else weights[image, :0], visual, image, class_names)
         captions.append(replace(best, alternatives=tuple(other for other in others if other.text), attention=looked))
