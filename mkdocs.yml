@@ -59,6 +59,8 @@ nav:
       - pretrained.md
       - own-data.md
       - captioning.md
+      - maps.md
+      - lists.md
       - xmp.md
       - review.md
       - guides/ship.md

@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+import runpy
 import shlex
 from pathlib import Path
 
@@ -113,16 +114,19 @@ def test_some_captions(follow, published):
     assert Path("runs/vlm-custom-seed0/report.html").exists()
 
 
-def test_a_geotiff(follow, write_raster):
-    draw("tiles", [f"00{number}.tif" for number in range(1, 6)])
-    values = np.random.default_rng(0).integers(1, 256, size=(3, 256, 512), dtype="uint8")
-    write_raster("city.tif", values, corner=(500_000, 4_000_000), crs="EPSG:32611")
-    backbone = {"type": "Timm", "name": "test_resnet", "weights": None, "image_size": 64}
-    follow("guides/geotiff.md", ONE_EPOCH | {"model.backbone": backbone, "model.dim": 32, "search.max_length": 4})
-    tiles = json.loads(Path("city.geojson").read_text())["features"]
-    assert len(tiles) == 2
-    shown = re.findall(r'"(\w+)":', (DOCS / "guides" / "geotiff.md").read_text())
-    assert set(tiles[0]["properties"]) <= set(shown)
+def test_a_geotiff(follow, siglip):
+    pyogrio = pytest.importorskip("pyogrio")
+    runpy.run_path(str(DOCS.parent / "tools" / "demo_mosaic.py"))["main"](side=32)
+    backbone = {"type": "Timm", "name": "test_resnet", "weights": None, "image_size": 32}
+    follow("guides/geotiff.md", {"model.backbone": backbone, "metrics": "[CIDEr]"})
+    counts = [pyogrio.read_info(f"{name}.gpkg", "captions")["features"] for name in ("first", "boats", "map")]
+    assert counts == [23, 8, 23]  # The blank corner has no caption, and the coast touches 8 tiles.
+    assert all(Image.open(name).width > 1000 for name in ("first.png", "map.png"))
+    assert json.loads(Path("runs/polygons/model/config.json").read_text())["ground_size"] == 100
+    parcels = [feature["properties"] for feature in json.loads(Path("parcels.geojson").read_text())["features"]]
+    assert [parcel["name"] for parcel in parcels] == ["North quay", "Tank farm", "Terminal"]
+    assert {parcel["caption"] for parcel in parcels} <= {path.name for path in Path("examples").iterdir()}
+    assert set(parcels[0]) <= set(re.findall(r'"(\w+)":', (DOCS / "guides" / "geotiff.md").read_text()))
 
 
 def test_reproducing_a_paper(follow):

@@ -184,6 +184,7 @@ class Captioner:
         overlap: Length = 0,
         area: str | Path | None = None,
         polygons: str | Path | None = None,
+        preview: str | Path | None = None,
         need_footprint: bool = False,
         batch_size: int = 16,
         attention: bool = False,
@@ -204,6 +205,7 @@ class Captioner:
             overlap: How much neighbours share, in either unit.
             area: A vector file. Only the tiles that touch its polygons are kept.
             polygons: A vector file. Each of its features gets one caption in place of tiles, or else an error.
+            preview: A ``.png`` file. After the last tile, the scene is drawn there with a colour for each caption.
             need_footprint: Give an error for a file with no place on the ground, in place of its tiles.
             skip: As in ``stream``, but it is given a file and a window.
             embedding: As in ``stream``.
@@ -220,12 +222,18 @@ class Captioner:
         if size == "auto":
             size, model_size = None if polygons else _USUAL_TILE, self.backend.ground_size
         tiling = Tiling(size, overlap, need_footprint, read_layer(area), read_layer(polygons), model_size)
-        if tiling.area:
+        if area or preview:
             tiling.check_area(paths := list(paths))
         items = tiling.items(paths, self.rendering, is_wanted)
         options = Options(_given(decoding), batch_size, seed, attention, embedding, keywords=keywords)
         batches = self.results(items, options)
-        return (_as_tile(result) for batch in batches for result in batch)
+        tiles = (_as_tile(result) for batch in batches for result in batch)
+        if preview is None:
+            return tiles
+        from modcap.inference.preview import check_preview, previewed  # Importing matplotlib takes a while.
+
+        check_preview(Path(preview), list(map(str, paths)), overwrite=False)
+        return previewed(tiles, Path(preview), self.rendering, tiling.polygons)
 
     def items(self, sources: Iterable[ImageSource], is_wanted: Callable[[Key, Any], bool]) -> Iterator[Item]:
         """Give an item for each whole image that is wanted. Nothing is decoded yet."""

@@ -93,16 +93,12 @@ class Job:
     decoding: Decoding = field(default_factory=Decoding)
 
     def __post_init__(self) -> None:
-        parts = Tiling.of([], self.tile).size or self.polygons
-        many = (
-            "polygons have many. Use --output with --polygons"
-            if self.polygons
-            else "tiles have many. Use --output with --tile"
-        )
-        if self.sidecar and parts:
-            raise ConfigError(f"a sidecar holds one caption, and {many}.")
-        if (self.xmp or self.embed) and parts:
-            raise ConfigError(f"an image has one description, and {many}.")
+        if Tiling.of([], self.tile).size or self.polygons:
+            parts, flag = ("polygons", "--polygons") if self.polygons else ("tiles", "--tile")
+            if self.sidecar:
+                raise ConfigError(f"a sidecar holds one caption, and {parts} have many. Use --output with {flag}.")
+            if self.xmp or self.embed:
+                raise ConfigError(f"an image has one description, and {parts} have many. Use --output with {flag}.")
         if self.keywords and self.sidecar and not (self.output or self.xmp or self.embed):
             raise ConfigError("a sidecar has no place for --keywords. Add --output, --xmp or --embed.")
         if self.replace_descriptions and not (self.xmp or self.embed):

@@ -4,7 +4,7 @@ import math
 import textwrap
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,8 +20,10 @@ from modcap.data.images.parcels import find_parcels
 from modcap.data.images.rendering import Rendering
 from modcap.data.images.windows import Frame, Window
 from modcap.data.polygons import Layer, Shape
-from modcap.errors import ConfigError, DataError
+from modcap.errors import ConfigError, DataError, ModcapError
+from modcap.inference.rows import caption_fields
 from modcap.inference.scene import Scene, open_scene
+from modcap.inference.types import Tile
 from modcap.inference.writers.base import Row
 from modcap.inference.writers.legend import OPACITY, Swatch, legend
 from modcap.utils.console import printable
@@ -64,6 +66,19 @@ def draw_preview(path: Path, rows: Iterable[Row], rendering: Rendering, polygons
     with output_file(path) as partial, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # One warning for each sign of a script that the font lacks.
         figure.savefig(partial, format="png", dpi=_DPI, bbox_inches="tight")
+
+
+def previewed(
+    tiles: Iterable[Tile | ModcapError], path: Path, rendering: Rendering, polygons: Layer | None
+) -> Iterator[Tile | ModcapError]:
+    """Pass ``tiles`` on, and draw their preview after the last."""
+    rows = []
+    for tile in tiles:
+        if isinstance(tile, Tile):
+            place = {"image": str(tile.scene), "feature": tile.feature, **tile.window._asdict()}
+            rows.append(place | caption_fields(tile.caption, with_confidence=True))
+        yield tile
+    draw_preview(path, rows, rendering, polygons)
 
 
 def _outlines(scene: Scene, rows: list[Row], polygons: Layer | None) -> list[Outline]:

@@ -393,3 +393,5 @@ def test_a_preview_shows_the_features_that_were_captioned_and_replaces_nobodys_f
     picture = Image.open("out.png").convert("RGB")
     above, below = (picture.getpixel((x * picture.height, y * picture.height)) for x, y in ((0.6, 0.3), (0.2, 0.8)))
     assert (np.argmax(above), np.argmax(below)) == (0, 2)  # Orange and blue.
+    tiles(scene, polygons="parcels.gpkg", preview="api.png")
+    assert Path("api.png").read_bytes() == Path("out.png").read_bytes()
