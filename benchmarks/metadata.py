@@ -2,8 +2,8 @@
 
 python benchmarks/metadata.py [IMAGES]      by default 100 of each kind
 
-The same job runs with and without the flag, in turns, on fresh copies. Its model costs nothing and decodes nothing, so
-all the difference is the metadata's: starting ExifTool, reading, writing, checking, and syncing to the disk.
+The same job runs with and without the flag, in turns, on copies in the temporary folder. Its model costs nothing and
+decodes nothing, so all the difference is the metadata's: starting ExifTool, reading, writing, checking and syncing.
 """
 
 import shutil
@@ -55,27 +55,29 @@ def draw(path: Path, size: tuple[int, int], options: dict[str, Any]) -> None:
     subprocess.run(["exiftool", "-q", "-overwrite_original", *TAGS, path], check=True)
 
 
-def milliseconds(original: Path, count: int, **flags: Any) -> float:
-    """Time one job on ``count`` copies, and give its time for each."""
+def added_milliseconds(original: Path, count: int) -> list[float]:
+    """Time a job on ``count`` copies with neither flag, and then with each. Give what each adds for an image."""
+    seconds = []
+    flag_sets: list[dict[str, Any]] = [{}, {"xmp": True}, {"embed": True}]
     with tempfile.TemporaryDirectory() as folder, redirect_stderr(StringIO()):
         for number in range(count):
             shutil.copy(original, Path(folder, f"{number}{original.suffix}"))
         subprocess.run(["sync", "--file-system", folder], check=True)  # The copies' own writing is not the job's.
-        start = time.perf_counter()
-        Job("free:model", [folder], output=Path(folder, "captions.csv"), **flags).run()
-        return (time.perf_counter() - start) / count * 1000
+        for flags in flag_sets:
+            start = time.perf_counter()
+            Job("free:model", [folder], output=Path(folder, "captions.csv"), **flags).run()
+            seconds.append(time.perf_counter() - start)
+            for sidecar in Path(folder).glob("*.xmp"):
+                sidecar.unlink()
+    return [(each - seconds[0]) / count * 1000 for each in seconds[1:]]
 
 
 def main(folder: Path, count: int) -> None:
     print("| File | MB | `--xmp`, ms | `--embed`, ms |\n|---|---:|---:|---:|")
     for name, (size, options) in KINDS.items():
         draw(original := folder / name, size, options)
-        added: dict[str, list[float]] = {"xmp": [], "embed": []}
-        for _ in range(ROUNDS):
-            plain = milliseconds(original, count)
-            for flag, times in added.items():
-                times.append(milliseconds(original, count, **{flag: True}) - plain)
-        figures = " | ".join(f"{median(times):.0f}" for times in added.values())
+        rounds = [added_milliseconds(original, count) for _ in range(ROUNDS)]
+        figures = " | ".join(f"{median(times):.0f}" for times in zip(*rounds, strict=True))
         print(f"| {name}, {size[0]} x {size[1]} | {original.stat().st_size / 1e6:.1f} | {figures} |", flush=True)
 
 
