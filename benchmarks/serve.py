@@ -41,7 +41,7 @@ from modcap import Captioner
 from modcap.data.images.picture import find_images
 from modcap.inference.types import Caption
 from modcap.serve.review.database import Database
-from modcap.serve.review.store import Store
+from modcap.serve.review.store import Change, Store
 
 CLIENTS, OVERLOAD_CLIENTS, EDITORS = 16, 128, 4
 MODCAP = [sys.executable, "-m", "modcap"]
@@ -168,10 +168,10 @@ def kill(given: argparse.Namespace, files: list[Path]) -> str:
         with closing(Client(server)) as client, suppress(OSError, http.client.HTTPException):
             (item,) = client.call("GET", f"/api/items?id={id}")[1]
             for number in count():
-                change = {"caption": f"edit {number} of {id}", "revision": item["revision"]}
+                change = {"captions": [f"edit {number} of {id}"], "revision": item["revision"]}
                 status, item = client.call("PUT", f"/api/items/{id}", json.dumps(change).encode())
                 assert status == 200
-                confirmed[item["revision"]] = change["caption"]
+                confirmed[item["revision"]] = change["captions"][0]
 
     with tempfile.TemporaryDirectory() as scratch:
         folder, path = tiny_images(Path(scratch, "images"), EDITORS), Path(scratch, "review.db")
@@ -182,7 +182,7 @@ def kill(given: argparse.Namespace, files: list[Path]) -> str:
                 server.process.kill()
                 list(editors)
         with closing(Database(path)) as database:
-            stored = {id: caption for id, caption in database.select("SELECT id, caption FROM changes")}
+            stored = {id: json.loads(own)[0] for id, own in database.select("SELECT id, captions FROM changes")}
             health = database.select("PRAGMA integrity_check")[0][0]
     lost = sum(stored.get(revision) != caption for revision, caption in confirmed.items())
     return f"{given.rounds} kills, {len(confirmed)} confirmed edits, {lost} lost; the file is {health}"
@@ -201,7 +201,7 @@ def gallery(given: argparse.Namespace, files: list[Path]) -> str:
             made_up = (Caption(real.text, generator.random(), embedding=generator.normal(size=dim)) for _ in count())
             store.add_captions(zip(store.ids("waiting"), made_up, strict=False))
             for id in store.ids()[::100]:
-                store.check(id, "a checked caption", 0)
+                store.change(Change(id, ["a checked caption"], True, 0))
         paths = {
             "progress": "progress",
             "a page": "items?" + "&".join(f"id={id}" for id in range(1, 61)),
