@@ -95,8 +95,12 @@ def main() -> None:
 
     splits = read_splits(DATASETS.build({"type": "UCM"}))
     records = {f"{split}-{r.image.name}": r for split in ("train", "val") for r in splits[split]}
-    run = trained(given.runs / "features", "instant/custom", splits["train"][::80], splits["train"][1::80], {"metrics": ["CIDEr"]})
-    EMBEDDINGS.update((name, said.embedding) for name, said in zip(records, captions(run, list(records.values())), strict=True))
+    run = trained(
+        given.runs / "features", "instant/custom", splits["train"][::80], splits["train"][1::80], {"metrics": ["CIDEr"]}
+    )
+    EMBEDDINGS.update(
+        (name, said.embedding) for name, said in zip(records, captions(run, list(records.values())), strict=True)
+    )
     for features in CHANNELS:
         scores: dict[tuple[str, str], list[float]] = defaultdict(list)
         with tempfile.TemporaryDirectory() as scratch:
@@ -112,7 +116,9 @@ def main() -> None:
                         for name, value in reviewed(client, records, order, seed, given.corrections).items():
                             scores[order, name].append(value)
         for (order, name), values in scores.items():
-            print(f"{features}, {order}, {name}: {mean(values):.1f} ({', '.join(f'{v:.1f}' for v in values)})", flush=True)
+            print(
+                f"{features}, {order}, {name}: {mean(values):.1f} ({', '.join(f'{v:.1f}' for v in values)})", flush=True
+            )
 
 
 if __name__ == "__main__":

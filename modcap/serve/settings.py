@@ -55,7 +55,7 @@ class Settings:
     port: int = 8000
     db: Path | None = None
     tile: str | int | None = None
-    overlap: str | int = 0
+    overlap: str | int | None = None
     area: Path | None = None
     polygons: Path | None = None
     batch_size: int | None = None
@@ -88,7 +88,7 @@ class Settings:
             raise ConfigError("--captions is for whole images, or for tiles if it is a table with their windows.")
 
     def _first_given(self, *names: str) -> str | None:
-        return next((f"--{name}" for name in names if getattr(self, name) not in (None, 0, "0")), None)
+        return next((f"--{name}" for name in names if getattr(self, name) is not None), None)
 
 
 def _holds_no_model(path: Path) -> bool:

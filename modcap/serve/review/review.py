@@ -242,7 +242,9 @@ def _tiling(settings: Settings, ground_size: float | None) -> Tiling:
     """Read the flags that cut scenes, as ``modcap caption`` does. A sample tells whether to cut them unasked."""
     files = list(images_inside(settings.folder)) if settings.folder and (settings.area or ground_size) else []
     files = files if settings.area else even_sample(files, _FILES_MEASURED)
-    return Tiling.of(files, settings.tile, settings.overlap, settings.area, settings.polygons, ground_size=ground_size)
+    return Tiling.of(
+        files, settings.tile, settings.overlap or 0, settings.area, settings.polygons, ground_size=ground_size
+    )
 
 
 def _patterns(words: str) -> list[re.Pattern[str]]:
