@@ -16,15 +16,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnxruntime
 from PIL import Image, ImageCms, ImageOps
 
-START, END = 1, 2  # Tokens.
+START, END, SPECIAL = 1, 2, 4  # Two tokens, and how many come before the vocabulary's own.
 BITS, BANDS, SUB_IMAGES, GEO_KEYS, NO_DATA = 258, 277, 330, 34735, 42113  # A TIFF's tags.
+Arrays = list[np.ndarray]
 Source = str | Path | Image.Image | np.ndarray
 
 
@@ -32,45 +33,39 @@ class Captioner:
     """The model of an exported folder: by default, the one that this file lies in."""
 
     def __init__(self, folder: str | Path = Path(__file__).parent) -> None:
-        self.folder = Path(folder)
-        self.settings = self._json("settings.json")
-        self.graphs = {name: self._graph(f"{name}.onnx") for name in self.settings["graphs"]}
+        self.settings = json.loads(Path(folder, "settings.json").read_bytes())
+        self.graphs = {name: Graph(Path(folder, f"{name}.onnx")) for name in self.settings["graphs"]}
         if "choose" in self.graphs:
-            self.captions = self._json("captions.json")
-        else:
-            self.rules = Rules(self._json("tokens.json"), **self.settings["search"])
-
-    def _json(self, name: str) -> Any:
-        return json.loads((self.folder / name).read_bytes())
-
-    def _graph(self, name: str) -> onnxruntime.InferenceSession:
-        options = onnxruntime.SessionOptions()
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # The graphs take turns on the cores.
-        return onnxruntime.InferenceSession(self.folder / name, options, providers=["CPUExecutionProvider"])
-
-    def run(self, graph: str, *arrays: np.ndarray) -> list[np.ndarray]:
-        names = [each.name for each in self.graphs[graph].get_inputs()]
-        return self.graphs[graph].run(None, dict(zip(names, arrays, strict=True)))
+            self.captions = json.loads(Path(folder, "captions.json").read_bytes())
+            return
+        self.rules = Rules(json.loads(Path(folder, "tokens.json").read_bytes()), **self.settings["search"])
+        kind = LanguageModel if "layers" in self.graphs else Decoder
+        self.decoder = kind(self.graphs, **self.settings["decoder"])
 
     def caption(self, images: Sequence[Source]) -> list[str]:
         """Caption one batch of files, PIL images or arrays ``(height, width, bands)``."""
-        return self.caption_pixels(np.stack([self.read(image) for image in images]))
+        return self.caption_pixels(np.stack([self.read(image) for image in images])) if images else []
 
     def read(self, image: Source) -> np.ndarray:
         """Give an image as the backbone takes it: bytes ``(3, side, side)``."""
         rgb = to_rgb(image, **self.settings["rendering"])
         return np.asarray(resize(rgb, **self.settings["resizing"])).transpose(2, 0, 1)
 
+    def features(self, pixels: np.ndarray) -> np.ndarray:
+        """Run the backbone. In int8, its large networks are graphs of their own, which take one image at a time."""
+        towers = [graph for name, graph in self.graphs.items() if name.startswith("tower")]
+        seen = [np.concatenate([tower(image[None])[0] for image in pixels]) for tower in towers]
+        return self.graphs["backbone"](pixels, *seen)[0]
+
     def caption_pixels(self, pixels: np.ndarray) -> list[str]:
-        (features,) = self.run("backbone", pixels)
+        features = self.features(pixels)
         if "choose" in self.graphs:  # This model writes nothing. It scores each of its training captions.
-            return [self.captions[best] for best in self.run("choose", features)[0].argmax(axis=1)]
+            return [self.captions[best] for best in self.graphs["choose"](features)[0].argmax(axis=1)]
         beams = searching = [Beam(self.rules) for _ in pixels]
-        state, count = self.run("start", features), self.settings["shared"]
-        shared, own = state[:count], state[count:]  # These are (images, ...) and (images, beams, ...).
+        shared, own = self.decoder.start(features)
         tokens = np.full((len(pixels), 1), START, np.int64)
         while True:
-            log_probs, *own = self.run("step", tokens, *shared, *own)
+            log_probs, own = self.decoder.step(tokens, shared, own)
             parents = np.array([beam.advance(rows) for beam, rows in zip(searching, log_probs, strict=True)])
             stay = np.flatnonzero([not beam.is_done() for beam in searching])
             if not len(stay):
@@ -79,6 +74,80 @@ class Captioner:
                 searching, shared = [searching[image] for image in stay], [array[stay] for array in shared]
             own = [array[stay[:, None], parents[stay]] for array in own]
             tokens = np.array([[caption[-1] for caption in beam.captions] for beam in searching], np.int64)
+
+
+class Graph:
+    """An ONNX graph on the CPU. It takes arrays by position, and gives a list."""
+
+    def __init__(self, file: Path) -> None:
+        options = onnxruntime.SessionOptions()
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # The graphs take turns on the cores.
+        slow = ["SkipLayerNormFusion"]
+        self.session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"], disabled_optimizers=slow)
+        self.names = [each.name for each in self.session.get_inputs()]
+
+    def __call__(self, *arrays: np.ndarray) -> Arrays:
+        return self.session.run(None, dict(zip(self.names, arrays, strict=True)))
+
+
+@dataclass
+class Decoder:
+    """A decoder's state is ``shared`` arrays, ``(images, ...)``, and each beam's ``own``, ``(images, beams, ...)``."""
+
+    graphs: dict[str, Graph]
+    shared_arrays: int
+
+    def start(self, features: np.ndarray) -> tuple[Arrays, Arrays]:
+        state = self.graphs["start"](features)
+        return state[: self.shared_arrays], state[self.shared_arrays :]
+
+    def step(self, tokens: np.ndarray, shared: Arrays, own: Arrays) -> tuple[np.ndarray, Arrays]:
+        """Read ``tokens``, ``(images, beams)``. Give log-probabilities ``(images, beams, vocabulary)``, and ``own``."""
+        log_probs, *own = self.graphs["step"](tokens, *shared, *own)
+        return log_probs, own
+
+
+@dataclass
+class LanguageModel:
+    """A decoder whose state is each layer's keys and values: the prefix's are shared, and each caption has its own."""
+
+    graphs: dict[str, Graph]
+    cache_shape: list[int]  # Layers, key heads and a head's width.
+    vocabulary_size: int
+    first_token: int  # The prompt's last token stands in for the start token.
+    end_markers: list[int]
+
+    def start(self, features: np.ndarray) -> tuple[Arrays, Arrays]:
+        (prefix,) = self.graphs["start"](features)  # The embeddings of the image and the prompt.
+        (images, length, _), (layers, heads, width) = prefix.shape, self.cache_shape
+        positions = np.tile(np.arange(length, dtype=np.int64), (images, 1))
+        visible = np.tile(np.tri(length) > 0, (images, 1, 1))
+        nothing = np.zeros((images, heads, 0, width), np.float32)
+        _, _, *shared = self.graphs["layers"](prefix, positions, visible, *[nothing] * 4 * layers)
+        return shared, [nothing[:, None]] * 2 * layers
+
+    def step(self, tokens: np.ndarray, shared: Arrays, own: Arrays) -> tuple[np.ndarray, Arrays]:
+        """An image's beams are one sequence, in which each sees the prefix and its own tokens."""
+        (images, beams, heads, length, width), prefix = own[0].shape, shared[0].shape[2]
+        numbers = np.maximum(np.where(tokens == START, self.first_token, tokens) - SPECIAL, 0)
+        embeddings = self.graphs["embedding"](numbers.ravel())[0].reshape(images, beams, -1)
+        visible = np.hstack([np.ones((beams, prefix)), np.eye(beams).repeat(length, axis=1), np.eye(beams)]) > 0
+        earlier = [array.swapaxes(1, 2).reshape(images, heads, beams * length, width) for array in own]
+        cache = chain(*zip(shared[::2], shared[1::2], earlier[::2], earlier[1::2], strict=True))
+        positions, visible = np.full_like(tokens, prefix + length), np.tile(visible, (images, 1, 1))
+        hidden, _, *new = self.graphs["layers"](embeddings, positions, visible, *cache)
+        own = [np.concatenate([a, b.swapaxes(1, 2)[:, :, :, None]], axis=3) for a, b in zip(own, new, strict=True)]
+
+        logits = self.graphs["classifier"](hidden.reshape(1, images * beams, -1))[0][0]
+        logits = np.pad(logits, ((0, 0), (SPECIAL, 0)), constant_values=-1e4)[:, : self.vocabulary_size]
+        logits[:, END] = log_sum_exp(logits[:, self.end_markers])
+        logits[:, self.end_markers] = -1e4
+        return (logits - log_sum_exp(logits)[:, None]).reshape(images, beams, -1), own
+
+
+def log_sum_exp(values: np.ndarray) -> np.ndarray:
+    highest = values.max(axis=-1)
+    return highest + np.log(np.exp(values - highest[..., None]).sum(axis=-1))
 
 
 class Beam:
@@ -199,7 +268,7 @@ class Rules:
         abbreviation = rf"(?<![^\W_])(?<!\w[-_/'\u2019])(?:{self.abbreviations}|[a-z])\.(?![a-z])"
         if re.search(r"[.!?\u3002\uff01\uff1f][\"')\u201d\u2019]*$", last) and not re.search(abbreviation, last):
             scores[self.has_space] = -np.inf  # Starting another sentence is one more way to end this one.
-            scores[END] = np.logaddexp.reduce(log_probs[self.has_space | self.unspeakable], dtype=np.float64)
+            scores[END] = log_sum_exp(log_probs[self.has_space | self.unspeakable])
         elif lateness >= 0:
             is_willing = scores[self.is_full_stop].max(initial=-np.inf) > (1 + 2 * lateness) * np.log(0.02)
             if is_willing or lateness == 1:

@@ -1,69 +1,94 @@
 """The graphs of an ONNX export, as torch modules that take and give plain tensors.
 
 ``backbone`` gives an image's features. ``start`` turns them into the decoder's state, and ``step`` reads one token for
-each beam. The closed-form model has ``choose`` in place of these two.
+each beam. The closed-form model has ``choose`` in place of these two. A language model names its own graphs, and its
+``start`` only gives the prefix that they read.
 """
 
 import builtins
 import inspect
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from types import SimpleNamespace
+from typing import Any, TypeVar
 from unittest import mock
 
+import onnx_ir
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from modcap.data.features import as_stored
 from modcap.errors import ConfigError, ExportError
+from modcap.models.backbones.base import Backbone
 from modcap.models.caption import CaptionModel
 from modcap.models.decoders.base import State
-from modcap.models.onnx.exporter import Axes, save_graph, to_onnx
+from modcap.models.onnx.exporter import Trace, save_graph
+from modcap.models.onnx.runtime import Graph
 from modcap.models.regression import CandidateTable
+from modcap.models.vlm.language_model import LanguageModel
+from modcap.models.vlm.vision_tower import VisionTower
 from modcap.structures import Visual, map_tensors
 from modcap.text.vocabulary import START
 from modcap.utils.nested import walk
 
 T = TypeVar("T")
+Sources = dict[str, Trace | Graph]  # What each of an export's graphs is made from.
+Settings = dict[str, Any]
 
 _BEAMS = 3  # In the example that is traced.
 
 
-class Graph(NamedTuple):
-    """A module, with all that the exporter needs to know of it."""
-
-    module: nn.Module
-    inputs: Mapping[str, Tensor]
-    outputs: Sequence[str]
-    axes: Axes
-
-    def save(self, file: Path) -> None:
-        try:
-            with _varying_lengths():
-                graph = to_onnx(self.module, self.inputs, self.outputs, self.axes)
-        except ConfigError as error:
-            raise ExportError(_failure(error, self.module)) from error
-        save_graph(graph, file)
+def save(source: Trace | Graph, file: Path) -> None:
+    """Trace a network into ``file``, or copy there a graph that the model runs already."""
+    if isinstance(source, Graph):
+        save_graph(onnx_ir.load(source.file), file)
+        return
+    try:
+        with _varying_lengths():
+            graph = source.to_onnx()
+    except ConfigError as error:
+        raise ExportError(_failure(error, source.module)) from error
+    save_graph(graph, file)
 
 
 class Features(nn.Module):
-    """The backbone's grid, which is rounded as stored features are if the model was trained on those."""
+    """The backbone's grid, which is rounded as stored features are if the model was trained on those.
+
+    Attributes:
+        towers: The int8 graphs that the backbone runs. They are exported as they are, as a new trace would round
+            otherwise. So their results are inputs of this graph.
+    """
 
     def __init__(self, model: CaptionModel) -> None:
         super().__init__()
         self.backbone: Any = model.backbone
         self.is_frozen = not model.train_backbone
+        self._in_int8 = [part for part in self.backbone.modules() if isinstance(part, Backbone) and part.graphs]
+        self.towers = [graph for part in self._in_int8 for graph in part.graphs.values()]
 
     def see(self, pixels: Tensor) -> Visual:
         visual = self.backbone(pixels)
         return as_stored(visual) if self.is_frozen else visual
 
-    def forward(self, pixels: Tensor) -> Tensor | None:
+    def forward(self, pixels: Tensor, *seen: Tensor) -> Tensor | None:
         """``pixels`` are bytes ``(images, 3, side, side)``, and the result is ``(images, positions, dim)``."""
-        return self.see(pixels).grid
+        results = iter(seen)
+        given = SimpleNamespace(each=lambda _: next(results))
+        stand_ins = {part: dict.fromkeys(part.graphs, given) for part in self._in_int8}
+        if isinstance(self.backbone, VisionTower) and not self.towers:
+            # Its own loop over the images would fix their number.
+            stand_ins[self.backbone] = {"tower": SimpleNamespace(each=self.backbone._tokens)}
+        with ExitStack() as stack:
+            for part, graphs in stand_ins.items():
+                stack.enter_context(mock.patch.object(part, "graphs", graphs))
+            return self.see(pixels).grid
+
+    def trace(self, pixels: Tensor) -> Trace:
+        seen = {f"tower_{number}": tower.each(pixels) for number, tower in enumerate(self.towers)}
+        return by_image(self, {"pixels": pixels} | seen, ["features"])
 
 
 class Start(nn.Module):
@@ -99,6 +124,23 @@ class Step(nn.Module):
         return tuple(rows.unflatten(0, tokens.shape) for rows in (logits.log_softmax(dim=-1), *tensors_in(after.own)))
 
 
+class Prefix(nn.Module):
+    """The encoder, and the embeddings that a language model reads before a caption. A learned prompt is among them."""
+
+    def __init__(self, encoder: nn.Module, decoder: LanguageModel, height: int, width: int) -> None:
+        super().__init__()
+        self.encoder, self.project, self.shape = encoder, decoder.project, (height, width)
+        before, after = (torch.tensor(tokens, dtype=torch.long) for tokens in decoder._prompt_tokens())
+        self.before = nn.Buffer(decoder._embed(before).detach())
+        self.after = nn.Buffer(decoder._embed_prompt(after[:-1]).detach())
+
+    def forward(self, features: Tensor) -> Tensor:
+        """``features`` are ``(images, positions, dim)``, and the result is ``(images, tokens, the model's width)``."""
+        image = self.project(self.encoder(Visual(features, *self.shape)).grid)
+        before, after = (text.expand(len(image), -1, -1) for text in (self.before, self.after))
+        return torch.cat([before, image, after], dim=1)
+
+
 class Choose(nn.Module):
     """The closed-form model, which scores each of its training captions for an image."""
 
@@ -115,14 +157,27 @@ class Choose(nn.Module):
         return torch.exp(self.sharpness * (keys @ self.landmarks.T - 1)) @ self.shares
 
 
-def by_image(module: nn.Module, name: str, example: Tensor, outputs: Sequence[str]) -> Graph:
-    """Describe a graph with one input, whose first axis is that of the images."""
-    return Graph(module, {name: example}, outputs, {name: {0: "images"}})
+def by_image(module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str]) -> Trace:
+    """Describe a graph whose inputs vary only in their first axis, which is that of the images."""
+    return Trace(module, inputs, outputs, {name: {0: "images"} for name in inputs}, None)
+
+
+def language_model_graphs(encoder: nn.Module, decoder: LanguageModel, visual: Visual) -> tuple[Sources, Settings]:
+    """Describe ``start`` and the language model's own graphs, and give what the script must know of them."""
+    prefix, layers = Prefix(encoder, decoder, visual.height, visual.width), decoder.network.layers
+    graphs: Sources = {"start": by_image(prefix, {"features": visual.leading}, ["prefix"])}
+    graphs.update(decoder.graphs or decoder.traces())
+    return graphs, {
+        "cache_shape": [len(layers), decoder.network.config.num_key_value_heads, layers[0].self_attn.head_dim],
+        "vocabulary_size": len(decoder.vocabulary),
+        "first_token": decoder._prompt_tokens()[1][-1],
+        "end_markers": decoder._end_markers(),
+    }
 
 
 @torch.no_grad()
-def decoder_graphs(model: CaptionModel, visual: Visual) -> dict[str, Graph]:
-    """Describe ``start`` and ``step``. Running three steps on ``visual`` shows which axes of the state grow."""
+def decoder_graphs(model: CaptionModel, visual: Visual) -> tuple[Sources, Settings]:
+    """Do the same for any other decoder. Running three steps on ``visual`` shows which axes of its state grow."""
     start, tokens = Start(model, visual.height, visual.width), torch.full((visual.images, _BEAMS), START)
     states = [start.state(visual.leading).repeat(_BEAMS)]
     for _ in range(3):
@@ -138,10 +193,11 @@ def decoder_graphs(model: CaptionModel, visual: Visual) -> dict[str, Graph]:
         axes[f"own_{number}"] = axes["tokens"] | {axis + 1: f"length_{number}_{axis}" for axis in growing}
     state_names = list(inputs)[1:]
     results = ["log_probs", *(f"next_{name}" for name in state_names if name.startswith("own"))]
-    return {
-        "start": by_image(start, "features", visual.leading, state_names),
-        "step": Graph(Step(model, example), inputs, results, axes),
+    graphs: Sources = {
+        "start": by_image(start, {"features": visual.leading}, state_names),
+        "step": Trace(Step(model, example), inputs, results, axes, None),
     }
+    return graphs, {"shared_arrays": len(tensors_in(example.shared))}
 
 
 def tensors_in(nested: Any) -> list[Tensor]:

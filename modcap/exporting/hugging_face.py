@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from modcap.models.vlm.families import LLaVA, SmolVLM
 from modcap.models.vlm.language_model import LanguageModel
 from modcap.models.vlm.vision_tower import VisionTower
 from modcap.text.vocabulary import SPECIAL
+from modcap.utils.console import log
 from modcap.utils.files import read_json, write_json
 
 FILES = (
@@ -54,11 +56,18 @@ def write(backend: ModelBackend, folder: Path) -> None:
     tower, decoder = _parts(backend)
     tokenizer = _tokenizer(decoder, folder)
     model = _whole_model(tower, decoder)
-    model.generation_config = _generation_config(backend, decoder)
-    _processor(tower, model.config, tokenizer, _chat_template(decoder, tokenizer)).save_pretrained(folder)
+    learned = _add_learned_prompt(decoder, model, tokenizer) if decoder.learned_tokens else None
+    model.generation_config = _generation_config(backend, decoder, model.config.text_config.vocab_size)
+    chat_template = _chat_template(decoder, tokenizer.eos_token, learned)
+    _processor(tower, model.config, tokenizer, chat_template).save_pretrained(folder)
     logging.disable_progress_bar()
     model.save_pretrained(folder)
     _suit_version_4(folder)
+    if tower.int8_image_size != tower.image_size:
+        log(
+            f"transformers cannot show this model images of {tower.int8_image_size} pixels, as int8 does. "
+            f"It takes {tower.image_size}, and gives the greedy captions of `modcap caption --precision fp32`."
+        )
 
 
 def _parts(backend: ModelBackend) -> tuple[VisionTower, LanguageModel]:
@@ -72,7 +81,7 @@ def _parts(backend: ModelBackend) -> tuple[VisionTower, LanguageModel]:
         reason = "its vision tower and its language model come from different models"
     elif type(tower.family) not in (SmolVLM, LLaVA):
         reason = f"the processor of a {type(tower.family).__name__} is unknown"
-    elif tower.spec.get("merged_share"):
+    elif tower.merged_share:
         reason = "its vision tower merges tokens"
     elif isinstance(tower.family, SmolVLM) and _MARKED_IMAGE not in decoder.template:
         reason = "its template lacks the markers that SmolVLM's processor puts around an image"
@@ -108,14 +117,33 @@ def _tokenizer(decoder: LanguageModel, folder: Path) -> Any:
     return tokenizer
 
 
-def _generation_config(backend: ModelBackend, decoder: LanguageModel) -> Any:
+@torch.no_grad()
+def _add_learned_prompt(decoder: LanguageModel, model: Any, tokenizer: Any) -> str:
+    """Give each embedding after the image a new token, and give the text that spells those."""
+    after = torch.tensor(decoder._prompt_tokens()[1])
+    embeddings = torch.cat([decoder._embed_prompt(after[:-1]), decoder._embed(after[-1:])])
+    names = [f"<learned_prompt_{number}>" for number in range(len(after))]
+    # SmolVLM's processor writes the first of them itself. The tokeniser prefers the longer match.
+    marker = _MARKED_IMAGE.partition("<image>")[2] if _MARKED_IMAGE in decoder.template else ""
+    tokens = [marker + names[0], *names[1:]]
+    tokenizer.add_tokens(tokens, special_tokens=True)
+    size = model.config.text_config.vocab_size = max(len(tokenizer), model.config.text_config.vocab_size)
+    for layer in (model.get_input_embeddings(), model.get_output_embeddings()):
+        # A token whose weights are the mean of all is never the likeliest.
+        new = layer.weight.mean(dim=0).expand(size - len(layer.weight), -1)
+        layer.weight = nn.Parameter(torch.cat([layer.weight, new]))
+    model.get_input_embeddings().weight[tokenizer.convert_tokens_to_ids(tokens)] = embeddings
+    return "".join(names)
+
+
+def _generation_config(backend: ModelBackend, decoder: LanguageModel, vocab_size: int) -> Any:
     """Make greedy search the default, among the tokens that modcap lets a caption have."""
     from transformers import GenerationConfig
 
     search = backend.build_search(backend.search)
     ends = [marker - len(SPECIAL) for marker in decoder._end_markers()]
     unspeakable = decoder.vocabulary._piece_tables.unspeakable[len(SPECIAL) :].tolist()
-    unspeakable += [True] * (decoder.network.config.vocab_size - len(unspeakable))  # The tokeniser lacks these.
+    unspeakable += [True] * (vocab_size - len(unspeakable))
     return GenerationConfig(
         eos_token_id=ends,
         pad_token_id=ends[0],
@@ -147,17 +175,24 @@ def _processor(tower: VisionTower, config: Any, tokenizer: Any, chat_template: s
     return LlavaProcessor(images, tokenizer, patch, strategy, chat_template, num_additional_image_tokens=class_tokens)
 
 
-def _chat_template(decoder: LanguageModel, tokenizer: Any) -> str:
-    """Write the model's template in Jinja. A message with no text is asked the prompt that it was trained with."""
+def _chat_template(decoder: LanguageModel, end_marker: str, learned: str | None) -> str:
+    """Write the model's template in Jinja. A message with no text is asked the model's own prompt, plain or learned."""
     template = decoder.template.removeprefix("{bos}").replace(_MARKED_IMAGE, "<image>")
-    prompt = decoder.prompt.replace("<image>", "")
-    slots = {"<image>": "turn.images", "{prompt}": f"(turn.text or {_literal(prompt)})"}
-    pieces = filter(None, re.split("(<image>|{prompt})", template))
+    own = template.replace("{prompt}", decoder.prompt.replace("<image>", ""))
+    before, image, after = own.partition("<image>")
+    asked = _expression(template, {"<image>": "turn.images", "{prompt}": "turn.text"})
+    unasked = _expression(before + image + (learned or after), {"<image>": "turn.images"})
     expressions = {
-        "QUESTION": " + ".join(slots.get(piece) or _literal(piece) for piece in pieces),
-        "ANSWER": f"' ' + turn.text + {_literal(tokenizer.eos_token)}",
+        "QUESTION": f"({asked}) if turn.text else ({unasked})",
+        "ANSWER": _expression(f" {{answer}}{end_marker}", {"{answer}": "turn.text"}),
     }
     return re.sub("QUESTION|ANSWER", lambda name: expressions[name[0]], _CHAT_TEMPLATE)
+
+
+def _expression(text: str, variables: Mapping[str, str]) -> str:
+    """Write text as a Jinja expression with these variables in it. All else is quoted, and so stays text."""
+    pieces = filter(None, re.split(f"({'|'.join(map(re.escape, variables))})", text))
+    return " + ".join(variables.get(piece) or json.dumps(piece, ensure_ascii=False) for piece in pieces)
 
 
 def _suit_version_4(folder: Path) -> None:
@@ -171,8 +206,3 @@ def _suit_version_4(folder: Path) -> None:
     if rope["rope_type"] != "default":
         text["rope_scaling"] = rope
     write_json(folder / "config.json", config)
-
-
-def _literal(text: str) -> str:
-    """Quote text for Jinja, whose strings are written as JSON's are. A prompt's braces then stay text."""
-    return json.dumps(text, ensure_ascii=False)

@@ -1,6 +1,7 @@
 """Writes a model as ONNX graphs, with the script and the data that turn files into captions without torch."""
 
 import shutil
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -12,22 +13,36 @@ from torch import Tensor
 
 from modcap.errors import ExportError
 from modcap.exporting import caption
-from modcap.exporting.graphs import Choose, Features, Graph, by_image, decoder_graphs
+from modcap.exporting.graphs import (
+    Choose,
+    Features,
+    Sources,
+    by_image,
+    decoder_graphs,
+    language_model_graphs,
+    save,
+    tensors_in,
+)
 from modcap.inference.backends.model import ModelBackend
 from modcap.models.backbones.base import Backbone
 from modcap.models.baselines import NearestNeighbours
 from modcap.models.caption import CaptionModel
+from modcap.models.onnx.exporter import Trace
 from modcap.models.vlm.image_processor import Resizing
+from modcap.models.vlm.language_model import LanguageModel
 from modcap.models.vlm.vision_tower import VisionTower
 from modcap.search.beam import BeamSearch
 from modcap.search.options import with_options
 from modcap.search.retrieval import Retrieval
 from modcap.text.tokenizer import ABBREVIATIONS
-from modcap.text.vocabulary import SPECIAL, Vocabulary
+from modcap.text.vocabulary import SPECIAL, START, UNKNOWN, Vocabulary
 from modcap.utils.console import log, track
 from modcap.utils.files import write_json
 
-_GRAPH_FILES = [f"{name}.onnx{end}" for name in ("backbone", "start", "step", "choose") for end in ("", ".data")]
+_MOST_TOWERS = 8
+_GRAPHS = ["backbone", "start", "step", "choose", "embedding", "layers", "classifier"]
+_GRAPHS += [f"tower_{number}" for number in range(_MOST_TOWERS)]
+_GRAPH_FILES = [f"{name}.onnx{end}" for name in _GRAPHS for end in ("", ".data")]
 FILES = (*_GRAPH_FILES, "tokens.json", "captions.json", "requirements.txt", "caption.py", "settings.json")
 
 _REQUIREMENTS = "numpy>=1.26.4,<3\nonnxruntime>=1.32,<2\npillow>=12,<14\n"
@@ -43,27 +58,33 @@ def write(backend: ModelBackend, folder: Path) -> None:
     pixels = _example_pixels(2, backbone.image_size)
     with torch.no_grad():
         visual = features.see(pixels)
+    if len(features.towers) > _MOST_TOWERS:
+        raise ExportError(f"an export in int8 holds up to {_MOST_TOWERS} backbones. Add --precision fp32.")
     if visual.regions is not None:
         raise ExportError(
             "this model cannot be exported: its backbone gives regions, and an export reads a grid alone."
         )
-    graphs = {"backbone": by_image(features, "pixels", pixels, ["features"])}
+    graphs: Sources = {f"tower_{number}": tower for number, tower in enumerate(features.towers)}
+    graphs["backbone"] = features.trace(pixels)
     if type(search) is Retrieval:
         table = search.table()
         write_json(folder / "captions.json", table.captions)
-        graphs["choose"] = by_image(Choose(table), "features", visual.leading, ["scores"])
+        graphs["choose"] = by_image(Choose(table), {"features": visual.leading}, ["scores"])
     else:
         write_json(folder / "tokens.json", _tokens(backend.vocabulary))
-        graphs |= decoder_graphs(model, visual)
-        settings["shared"] = sum(name.startswith("shared") for name in graphs["start"].outputs)
+        if isinstance(model.decoder, LanguageModel):
+            own, settings["decoder"] = language_model_graphs(model.encoder, model.decoder, visual)
+        else:
+            own, settings["decoder"] = decoder_graphs(model, visual)
+        graphs |= own
         settings["search"] = _beam_search(backend)
 
-    for name in track(list(graphs), "Making the graphs"):
-        graphs[name].save(folder / f"{name}.onnx")
+    for name, source in track(graphs.items(), "Making the graphs"):
+        save(source, folder / f"{name}.onnx")
     write_json(folder / "settings.json", {"graphs": list(graphs)} | settings)
     (folder / "requirements.txt").write_text(_REQUIREMENTS)
     shutil.copyfile(caption.__file__, folder / "caption.py")
-    _compare(caption.Captioner(folder), graphs, _example_pixels(3, backbone.image_size))
+    _compare(folder, graphs, features.trace(_example_pixels(3, backbone.image_size)).inputs)
     if type(search) not in (BeamSearch, Retrieval):
         log(
             f"This model's own search is {type(search).__name__}, and caption.py has beam search in its place. "
@@ -119,14 +140,15 @@ def _example_pixels(images: int, side: int) -> Tensor:
 
 
 @torch.no_grad()
-def _compare(exported: caption.Captioner, graphs: dict[str, Graph], pixels: Tensor) -> None:
+def _compare(folder: Path, graphs: Sources, inputs: Mapping[str, Tensor]) -> None:
     """Refuse graphs that do not compute what torch does, on other images and sizes than they were traced with."""
 
     def run(name: str, *inputs: Tensor) -> list[Tensor]:
-        expected = graphs[name].module(*inputs)
-        expected = [expected] if isinstance(expected, Tensor) else list(expected)
+        trace = graphs[name]
+        assert isinstance(trace, Trace)
+        expected = tensors_in(trace.module(*inputs))
         try:
-            results = exported.run(name, *(tensor.numpy() for tensor in inputs))
+            results = caption.Graph(folder / f"{name}.onnx")(*(tensor.numpy() for tensor in inputs))
         except Exception as error:  # ONNX Runtime's errors have no narrower base.
             raise ExportError(f"ONNX Runtime cannot run this model's {name}.onnx: {error}") from error
         if not all(map(_is_close, map(torch.from_numpy, results), expected)):
@@ -136,15 +158,14 @@ def _compare(exported: caption.Captioner, graphs: dict[str, Graph], pixels: Tens
             )
         return expected
 
-    (features,) = run("backbone", pixels)
-    if "choose" in graphs:
-        run("choose", features)
-        return
-    state, count = run("start", features), exported.settings["shared"]
-    shared, own = state[:count], state[count:]
-    for beams in (1, 2):
-        tokens = torch.arange(len(pixels) * beams).view(-1, beams) % 2 * len(SPECIAL) + (beams == 1)
-        own = run("step", tokens, *shared, *(tensor.repeat_interleave(beams, dim=1) for tensor in own))[1:]
+    (features,) = run("backbone", *inputs.values())
+    state = run("choose" if "choose" in graphs else "start", features)
+    if isinstance(step := graphs.get("step"), Trace):
+        count = sum(name.startswith("shared") for name in step.inputs)
+        shared, own = state[:count], state[count:]
+        for tokens in (torch.tensor([START]), torch.tensor([UNKNOWN, len(SPECIAL)])):
+            beams = [tensor.repeat_interleave(len(tokens), dim=1) for tensor in own]
+            _, *own = run("step", tokens.repeat(len(features), 1), *shared, *beams)
 
 
 def _is_close(result: Tensor, expected: Tensor) -> bool:

@@ -1,12 +1,12 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
+from modcap.config.load import read_shipped
 from modcap.models import Backbone
 from modcap.models.folder import build_model, save_model
+from modcap.models.onnx.runtime import Graph
 from modcap.registry import BACKBONES, VOCABULARIES
 from modcap.structures import Visual
 
@@ -67,19 +67,44 @@ def random_model(tmp_path):
 def untraced(monkeypatch):
     """Has torch run an export's graphs, which spares the seconds that tracing each one takes."""
     pytest.importorskip("onnxruntime")
-    graphs = {}
+    from modcap.exporting import caption, graphs, onnx_folder
 
-    def save(graph, file):
-        graphs[file.name] = graph
-        file.write_text("a graph")
+    traces, real_graph = {}, caption.Graph
 
-    def session(_, name):
+    def save(source, file):
+        if isinstance(source, Graph):
+            graphs.save(source, file)
+        else:
+            traces[file.name] = source
+            file.write_text("a graph")
+
+    def graph(file):
         @torch.no_grad()
-        def run(_, inputs):
-            results = graphs[name].module(*map(torch.from_numpy, inputs.values()))
-            return [result.numpy() for result in ([results] if torch.is_tensor(results) else results)]
+        def run(*arrays):
+            results = traces[file.name].module(*map(torch.from_numpy, arrays))
+            return [result.numpy() for result in graphs.tensors_in(results)]
 
-        return SimpleNamespace(run=run, get_inputs=lambda: [SimpleNamespace(name=key) for key in graphs[name].inputs])
+        return run if file.name in traces else real_graph(file)
 
-    monkeypatch.setattr("modcap.exporting.graphs.Graph.save", save)
-    monkeypatch.setattr("modcap.exporting.caption.Captioner._graph", session)
+    monkeypatch.setattr(onnx_folder, "save", save)
+    monkeypatch.setattr(caption, "Graph", graph)
+
+
+@pytest.fixture
+def tuned(published, tmp_path):
+    """Gives the folder of a vision-language model whose weights, and any learned prompt, are not the published ones."""
+
+    def make(kind, options=(), search=()):
+        config = read_shipped("vlm/custom", {"weights": str(published(kind))} | dict(options))
+        vocabulary = VOCABULARIES.build(config["vocabulary"])
+        vocabulary.fit([])
+        model = build_model(config["model"], vocabulary)
+        for part in (model.backbone, model.decoder):
+            part.load_pretrained()
+        for name, weight in model.named_parameters():
+            weight.data += (0.5 if name.endswith("offsets") else 0.05) * torch.randn_like(weight)
+        config = {"model": config["model"], "search": {"type": "BeamSearch"} | dict(search)}
+        save_model(tmp_path / "model", model, config, vocabulary)
+        return tmp_path / "model"
+
+    return make

@@ -7,36 +7,12 @@ import torch
 from PIL import Image
 
 import modcap
-from modcap.config.load import read_shipped
 from modcap.data.images.picture import Picture
 from modcap.exporting.hugging_face import FILES
-from modcap.models.folder import build_model, save_model
-from modcap.models.pretrained import load_published
-from modcap.registry import VOCABULARIES
 
 transformers = pytest.importorskip("transformers")
 
 TOKENS = 8
-
-
-@pytest.fixture
-def tuned(published, tmp_path):
-    """Gives a model folder whose weights are no longer the published ones."""
-
-    def make(kind, options=()):
-        config = read_shipped("vlm/custom", {"weights": str(published(kind))} | dict(options))
-        vocabulary = VOCABULARIES.build(config["vocabulary"])
-        vocabulary.fit([])
-        model = build_model(config["model"], vocabulary)
-        for part in (model.backbone, model.decoder):
-            load_published(part)
-        for weight in model.parameters():
-            weight.data += 0.05 * torch.randn_like(weight)
-        search = {"type": "BeamSearch", "beam_size": 1, "max_length": TOKENS}
-        save_model(tmp_path / "model", model, {"model": config["model"], "search": search}, vocabulary)
-        return tmp_path / "model"
-
-    return make
 
 
 def generated(folder, photos, *texts):
@@ -60,9 +36,12 @@ def greedy(model, photos, **decoding):
     return [[token - 4 for token in own if token >= 4] for own in tokens[:, 0, :TOKENS].tolist()]
 
 
-@pytest.mark.parametrize("kind", ["idefics3", "smolvlm", "llava"])
-def test_transformers_gives_the_same_greedy_captions(tuned, photos, tmp_path, kind):
-    model = tuned(kind, {"model.decoder.prompt": 'Describe {{ "it" }}\\n, {% é'})
+@pytest.mark.parametrize(
+    ("kind", "learned_tokens"), [("idefics3", 0), ("smolvlm", 5), ("idefics3", 200), ("llava", 0), ("llava", 5)]
+)
+def test_transformers_gives_the_same_greedy_captions(tuned, photos, tmp_path, kind, learned_tokens):
+    decoder = {"model.decoder.prompt": 'Describe {{ "it" }}\\n, {% é', "model.decoder.learned_tokens": learned_tokens}
+    model, photos = tuned(kind, decoder, {"beam_size": 1, "max_length": TOKENS}), photos[:4]
     folder = modcap.export(model, format="transformers", output=tmp_path / "out")
     assert {file.name for file in folder.iterdir()} == set(FILES)
     if kind == "llava":  # Its processor scales before it crops, which rounds otherwise. These are only cropped.
@@ -95,6 +74,12 @@ def test_what_transformers_would_caption_otherwise_is_refused(tuned, tmp_path, o
     with pytest.raises(modcap.ModcapError, match=reason):
         modcap.export(tuned("idefics3", options), format="transformers", output=tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_lower_resolution_is_left_behind_and_named(tuned, cli, tmp_path):
+    command = "export", tuned("idefics3", {"model.backbone.int8_image_size": 24}), "--format", "transformers"
+    assert "for ONNX also in int8" in cli(*command, "--output", tmp_path / "out", "--precision", "int8", fails=True).err
+    assert "of `modcap caption --precision fp32`" in cli(*command, "--output", tmp_path / "out").err
 
 
 def test_a_papers_model_is_sent_to_onnx(random_model, tmp_path):

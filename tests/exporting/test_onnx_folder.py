@@ -83,6 +83,20 @@ def test_both_papers_models_and_a_plugins_block_run_without_torch(random_model, 
     assert [file.name for file in folder.iterdir() if here in file.read_bytes()] == []
 
 
+def test_a_vlm_keeps_its_int8_graphs_its_resolution_and_its_learned_prompt(untraced, tuned, photos, tmp_path):
+    options = {"model.backbone.int8_image_size": 24, "model.decoder.learned_tokens": 5}
+    model = tuned("idefics3", options, {"max_length": 3, "min_length": 2, "one_sentence": True, "no_repeat_ngram": 1})
+    captioner, said = modcap.Captioner.load(model, precision="int8"), set()
+    for prompt in (None, "Two boats?"):
+        expected = [each.text for each in captioner.caption(photos[:3], prompt=prompt)]
+        exported = script.Captioner(modcap.export(model, output=tmp_path / "out", precision="int8", prompt=prompt))
+        assert exported.caption(photos[:3]) == expected
+        assert exported.caption(photos[1:2]) == expected[1:2]
+        said.update(expected)
+    assert len(said) > 2
+    assert exported.read(photos[0]).shape == (3, 24, 24)
+
+
 @pytest.mark.parametrize("search", [{}, {"search": {"type": "Retrieval", "max_length": 8}}])
 def test_the_closed_form_model_chooses_the_same_captions(untraced, scenes, tmp_path, search):
     options = {"model.backbone": {"type": "Patches"}, "metrics": ["CIDEr"]} | search
