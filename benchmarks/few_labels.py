@@ -34,7 +34,6 @@ from modcap.registry import DATASETS
 from modcap.structures import Batch
 from modcap.text.cider import DocumentFrequency, cider_d, norms
 from modcap.text.scored_words import ScoredWords
-from modcap.utils.devices import Compute, pick_device
 from modcap.utils.files import read_json
 
 COCO_SAMPLE = {"type": "COCO", "root": "coco_sample", "annotations": "captions.json", "images": "images"}
@@ -55,9 +54,8 @@ def trained(
 
 def captions(run: RunFolder, records: Sequence[Record]) -> list[Caption]:
     """What ``Captioner.stream`` would give in the run's precision, but from stored features."""
-    backend = load_model(run.model, None, "fp32")
-    outlier_detector = backend.outlier_detector
-    compute = Compute(pick_device(), run.read()["config"]["precision"])
+    backend = load_model(run.model, None, run.read()["config"]["precision"])
+    outlier_detector, compute = backend.outlier_detector, backend.compute
 
     def predict(batch: Batch) -> list[Caption]:
         said = caption_batch(backend, batch)

@@ -1,11 +1,15 @@
-"""`general` and `general-fast` against transformers, peft and llama.cpp, on Flickr8k. Loading a model does not count.
+"""Pretrained networks against transformers, peft and llama.cpp. Loading a model and making its graphs do not count.
 
-python benchmarks/pretrained_speed.py caption [--images 100] [--llama-cpp LLAMA_SERVER MODEL.gguf MMPROJ.gguf]
-python benchmarks/pretrained_speed.py tune [--images 8]
+python benchmarks/pretrained_speed.py caption [--images 200] [--ours general general-fast int8 fp32 bf16]
+                                              [--llama-cpp LLAMA_SERVER MODEL.gguf MMPROJ.gguf]
+python benchmarks/pretrained_speed.py tune [--images 8] [--precisions fp32]
+python benchmarks/pretrained_speed.py features [--images 64]
 
-caption  From files to text, with the same weights, prompt and threads: one square of 512 pixels, greedy search, and at
-         most 30 tokens. The contenders take turns, a batch of 20 at a time.
-tune     One LoRA epoch from files, with five captions an image and two images an update.
+caption   From Flickr8k's files to text, with the same weights and threads. The peers see one square of 512 pixels, and
+          search greedily for at most 30 tokens. A precision in --ours does that same work, and a short name runs as a
+          user gets it. The contenders take turns, a batch of 20 at a time.
+tune      One LoRA epoch from files, with five captions an image and two images an update.
+features  best/custom's features of UCM's tiles, from files to the store, in int8 and in fp32.
 """
 
 import argparse
@@ -22,7 +26,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from statistics import median
 from typing import Any
 from urllib.error import URLError
 from urllib.request import Request, urlopen
@@ -40,18 +43,20 @@ import modcap
 from modcap.config.load import read_shipped
 from modcap.config.stages import resolve
 from modcap.data.audit import read_splits
+from modcap.data.features import stored_features
+from modcap.data.images.rendering import Rendering
 from modcap.data.records import Record
 from modcap.engine.plan import fitted_to_data, keyed, with_data
 from modcap.engine.runner.runner import fit
-from modcap.inference.backends.loading import load_model
+from modcap.inference.backends.loading import SHORT_NAMES, load_model
 from modcap.metrics.intervals import ImageScores, interval_of_mean
-from modcap.registry import DATASETS, SEARCHES
+from modcap.models.pretrained import use_int8
+from modcap.registry import BACKBONES, DATASETS, SEARCHES
 from modcap.search.beam import BeamSearch
 from modcap.utils.devices import Compute
 
 PEER, CPU = "transformers fp32", torch.device("cpu")
-MODELS = ("general", "general-fast")
-DECODER = read_shipped("vlm/general", {})["model"]["decoder"]
+DECODER = read_shipped("vlm/published", {})["model"]["decoder"]
 WEIGHTS, PROMPT = DECODER["weights"], DECODER["prompt"]
 BATCH, TOKENS, RANK = 20, 30, 16
 
@@ -119,10 +124,10 @@ class Transformers:
             optimizer.step()
             optimizer.zero_grad()
 
-    def operations(self, said: Sequence[str], files: Sequence[Path], passes: int = 1) -> float:
-        """The multiplications and additions in the matrix products that these files' captions need.
+    def operations(self, said: Sequence[str], files: Sequence[Path]) -> float:
+        """The multiplications and additions in the matrix products that tuning on these files' captions needs.
 
-        Tuning takes two ``passes`` through the language model: forward, and back through its frozen weights.
+        That takes two passes through the language model: forward, and back through its frozen weights.
         """
         parts, vision = self.model.model, self.model.config.vision_config
 
@@ -135,7 +140,7 @@ class Transformers:
         seeing += self.processor.image_seq_len * weights(parts.connector)
         layers, tokens = weights(parts.text_model.layers), sum(map(len, self.processor.tokenizer(said).input_ids))
         writing = (tokens + len(said)) * (layers + weights(self.model.lm_head))
-        return 2 * (len(files) * seeing + passes * (len(files) * (prefix.numel() - 1) * layers + writing))
+        return 2 * (len(files) * seeing + 2 * (len(files) * (prefix.numel() - 1) * layers + writing))
 
 
 @contextmanager
@@ -171,18 +176,21 @@ def llama_cpp(
             process.terminate()
 
 
-def ours(model: str, precision: str) -> Callable[[Sequence[Path]], list[str]]:
-    backend = load_model(model, "cpu", precision)
-    backend.search = {"type": "PlainGreedy"}
+def ours(name: str) -> Callable[[Sequence[Path]], list[str]]:
+    """A short name as it is, or the peers' work in a precision."""
+    if name in SHORT_NAMES:
+        backend = load_model(name, "cpu", None)
+    else:
+        backend = load_model(f"hf:{WEIGHTS}", "cpu", name)
+        backend.search = {"type": "PlainGreedy"}
     captioner = modcap.Captioner(backend)
     return lambda files: [own.text for own in captioner.caption(files, batch_size=BATCH)]
 
 
 def caption(records: Sequence[Record], given: argparse.Namespace) -> None:
     files, peer = [record.image for record in records], Transformers()
-    contenders: dict[str, Callable[[Sequence[Path]], list[str]]] = {PEER: peer.caption}
-    contenders |= {f"{model} {precision}": ours(model, precision) for model in MODELS for precision in given.precisions}
-    said, seconds, rates = defaultdict[str, list[str]](list), defaultdict[str, float](float), []
+    contenders = {PEER: peer.caption} | {name: ours(name) for name in given.ours}
+    said, seconds = defaultdict[str, list[str]](list), defaultdict[str, float](float)
     with ExitStack() as servers:
         if given.llama_cpp:
             contenders["llama.cpp"] = servers.enter_context(llama_cpp(peer.processor.image_seq_len, *given.llama_cpp))
@@ -193,16 +201,29 @@ def caption(records: Sequence[Record], given: argparse.Namespace) -> None:
                 texts, took = timed(work, files[first : first + BATCH])
                 said[name] += [text.strip() for text in texts]
                 seconds[name] += took
-                rates.append(best_rate(CPU))
-    limit = peer.operations(said[PEER], files) / median(rates)
-    print(f"{len(files)} images. The fp32 limit is {limit:.1f} s, at {median(rates) / 1e9:.0f} GFLOPS")
+    print(f"{len(files)} images, {torch.get_num_threads()} threads")
     cider = {name: 100 * ImageScores(own, [record.captions for record in records]).cider for name, own in said.items()}
     for name, took in seconds.items():
         same = sum(own == wanted for own, wanted in zip(said[name], said[PEER], strict=True))
         low, high = interval_of_mean(cider[name] - cider[PEER])
-        score = f"CIDEr {cider[name].mean():.1f}, {low:+.1f} to {high:+.1f} from the peer's"
-        speed = f"{took:.1f} s, ratio {seconds[PEER] / took:.2f}, {limit / took:.0%} of that limit"
-        print(f"{name}: {speed}; {same} same captions, {score}")
+        score = f"CIDEr {cider[name].mean():.1f}, {low:+.1f} to {high:+.1f} from transformers'"
+        ratios = ", ".join(f"{seconds[own] / took:.2f} x {own}" for own in (PEER, "llama.cpp") if own in seconds)
+        print(f"{name}: {took:.1f} s, {ratios}; {same} same captions, {score}")
+
+
+def features(records: Sequence[Record], given: argparse.Namespace) -> None:
+    spec, seconds = read_shipped("best/custom", {})["model"]["backbone"], defaultdict[str, float](float)
+    backbones = {precision: BACKBONES.build(spec) for precision in ("fp32", "int8")}
+    for backbone in backbones.values():
+        backbone.load_pretrained()
+    use_int8(backbones["int8"])
+    for half in (records[::2], records[1::2]):
+        for precision, backbone in backbones.items():
+            with tempfile.TemporaryDirectory() as scratch:
+                os.environ["MODCAP_CACHE"] = scratch
+                seconds[precision] += timed(stored_features, backbone, half, Compute(CPU, precision), Rendering())[1]
+    times = ", ".join(f"{precision} {took:.1f} s" for precision, took in seconds.items())
+    print(f"{len(records)} tiles: {times}, ratio {seconds['fp32'] / seconds['int8']:.2f}")
 
 
 def our_epoch(data: Path, precision: str) -> float:
@@ -220,7 +241,7 @@ def tune(records: Sequence[Record], given: argparse.Namespace) -> None:
     rows = [(record, "train") for record in records] + [(record, "val") for record in given.spare]
     lines = [json.dumps({"image": str(r.image), "caption": r.captions, "split": split}) for r, split in rows]
     captions = [text for record in records for text in record.captions]
-    operations = Transformers().operations(captions, [record.image for record in records], passes=2)
+    operations = Transformers().operations(captions, [record.image for record in records])
     for precision in given.precisions:
         _, theirs = timed(Transformers().tune, records, precision)
         with tempfile.TemporaryDirectory() as scratch:
@@ -232,14 +253,15 @@ def tune(records: Sequence[Record], given: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    jobs = {"caption": caption, "tune": tune}
+    jobs = {"caption": caption, "tune": tune, "features": features}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("job", choices=jobs)
-    parser.add_argument("--images", type=int, default=100)
+    parser.add_argument("--images", type=int, default=200)
+    parser.add_argument("--ours", nargs="+", default=["general"], help="Short names, and precisions for equal work.")
     parser.add_argument("--precisions", nargs="+", default=["fp32"], help="Add bf16 on a processor that has it.")
     parser.add_argument("--llama-cpp", nargs=3, metavar=("LLAMA_SERVER", "MODEL", "MMPROJ"))
     given = parser.parse_args()
-    validation = read_splits(DATASETS.build({"type": "Flickr8k"}))["val"]
+    validation = read_splits(DATASETS.build({"type": "UCM" if given.job == "features" else "Flickr8k"}))["val"]
     given.spare = validation[-2:]  # To warm up and to validate on.
     jobs[given.job](validation[: given.images], given)
 

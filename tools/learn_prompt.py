@@ -2,9 +2,9 @@
 
 python tools/learn_prompt.py RUN_DIR [--output FILE] [--cfg-options KEY=VALUE ...]
 
-People's captions alone would teach COCO's style, which is often vague. So an image's targets are those that SigLIP finds
-to fit it best, of people's captions and the model's own. The images of held_out.txt are never read, and the first
-VALIDATION of the others are kept for choosing settings.
+People's captions alone would teach COCO's style, which is often vague. So an image's targets are those that SigLIP
+finds to fit it best, of people's captions and the model's own. The images of held_out.txt are never read, and the first
+60 of the others are kept for choosing settings.
 """
 
 import argparse
@@ -33,7 +33,8 @@ from modcap.utils.files import data_dir, read_text
 
 COCO_SAMPLE = {"type": "COCO", "root": "coco_sample", "annotations": "captions.json", "images": "images"}
 CREDIT = "Learned from MS-COCO's captions (Chen et al. 2015), which are the COCO Consortium's, under CC BY 4.0."
-VALIDATION, TARGETS, OWN_CAPTIONS = 60, 3, 3
+VALIDATION, TRAINING = 60, 150  # Images.
+TARGETS, OWN_CAPTIONS = 3, 3  # For each image.
 OPTIONS = {"train_cfg.max_epochs": 1, "train_cfg.val_interval": 1000, "metrics": ["CIDEr"]}
 INT8 = Compute(torch.device("cpu"), "int8")
 
@@ -44,7 +45,7 @@ def coco_splits() -> dict[str, list[Record]]:
     records = sorted(DATASETS.build(COCO_SAMPLE).read(), key=lambda record: record.image.name)
     others = [r for r in records if r.image.name not in held_out and Image.open(r.image).size != (256, 256)]
     test = [record for record in records if record.image.name in held_out]
-    return {"train": others[VALIDATION:], "val": others[:VALIDATION], "held_out": test}
+    return {"train": others[-TRAINING:], "val": others[:VALIDATION], "held_out": test}
 
 
 def own_captions(records: Sequence[Record]) -> list[list[str]]:
