@@ -108,7 +108,8 @@ def main() -> None:
             for name, record in records.items():
                 shutil.copy(record.image, folder / name)
             settings = Settings(f"stored:{features}", folder, port=0, captions=Path(scratch))  # No XMP is sought.
-            with prepared(settings) as (server, _, address), TestClient(server.config.app, base_url=address) as client:
+            with prepared(settings) as (server, _, address):
+                client = TestClient(server.config.app, base_url=address)
                 while client.get("api/progress").json()["waiting"]:
                     time.sleep(0.2)
                 for order in ("page", "random"):

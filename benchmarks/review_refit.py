@@ -2,7 +2,7 @@
 
 python benchmarks/review_refit.py [--collection 50000] [--checked 1000] [--rounds 10]
 
-The collection is one scene's tiles. Their captions and their embeddings of 1,536 channels are made up, to spare a model.
+The collection is one scene's tiles. Their captions and embeddings of 1,536 channels are made up, to spare a model.
 The server is a process of its own. Each round saves one correction, and waits as the page does for the refit and for
 60 suggestions. It then saves more while the rest of the collection gets its suggestions.
 """

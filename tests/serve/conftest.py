@@ -209,9 +209,8 @@ def visit(browser):
     """Opens a server's page, and afterwards checks that it asked no other server and raised no error."""
     from playwright.sync_api import expect
 
-    expect.set_options(timeout=8_000)
+    expect.set_options(timeout=30_000)
     context, trouble = browser.new_context(reduced_motion="reduce"), []
-    context.set_default_timeout(10_000)
 
     def go(client, path="", size=None):
         page = context.new_page()

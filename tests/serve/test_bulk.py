@@ -34,7 +34,7 @@ def test_only_the_search_is_changed_as_previewed_and_nothing_becomes_checked(cli
     client.check(client.find()[0], *before["a.png"])
     preview = client.preview("replace", find="boat", query={"words": "boat"})
     assert (preview["count"], preview["found"], sum(preview["left"].values())) == (2, 3, 1)
-    assert (preview["examples"][0]["after"], client.shown()) == (["a", "a red"], before)
+    assert (preview["examples"][1]["runs"], client.shown()) == ([["kept", "one"], ["removed", " boat"]], before)
     client.check(client.find()[3], "typed meanwhile")
     assert client.post("api/bulk", json={"token": preview["token"]}).json() == {"changed": 1, "left": 1}
     assert client.post("api/bulk", json={"token": preview["token"]}).status_code == 409
@@ -63,3 +63,19 @@ def test_one_undo_brings_all_back_even_after_saving_but_spares_a_later_change(cl
     assert client.post(f"api/bulk/{batch['id']}/undo").status_code == 409
     client.save_to_files()
     assert (tmp_path / "colours" / "a.txt").read_text() == "a boat\na red boat"
+
+
+@pytest.mark.parametrize("how", ["a preview", "a redo"])
+def test_a_file_that_was_edited_since_the_change_was_thought_of_is_a_conflict(client, tmp_path, how):
+    token, item = client.preview("replace", find="car", text="van")["token"], client.find()[2]
+    path = f"api/items/{item['id']}"
+    if how == "a redo":
+        change = client.check(item, "a van").json()["revision"]
+        change = client.put(path, json={"undo": change, "revision": change}).json()["revision"]
+    (tmp_path / "colours" / "c.txt").write_text("theirs")
+    client.plan()
+    if how == "a redo":
+        client.put(path, json={"undo": change, "revision": change})
+    else:
+        client.post("api/bulk", json={"token": token})
+    assert (client.plan()["files"], [item["own"] for item in client.plan()["conflicts"]]) == (0, [["a van"]])

@@ -82,7 +82,7 @@ def test_a_search_is_changed_at_once_with_a_preview_and_one_undo(visit, start, c
     button(page, "Change many").click()
     page.get_by_label("Find", exact=True).fill("boats")
     page.get_by_label("Replace with").fill("ships")
-    expect(page.locator("#examples ins")).to_have_text(["ships.", "ships,"])
+    expect(page.locator("#examples ins")).to_have_text(["ships", "ships"])
     assert client.shown()["1.png"] == ["Two boats."]
     button(page, "Change 2 images").click()
     expect(page.locator("#gallery .text")).to_have_text(["Two ships.", "Red ships, far off"])

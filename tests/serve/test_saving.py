@@ -1,8 +1,5 @@
 """The review starts from the captions that people have, and gives them back only when asked."""
 
-import json
-import subprocess
-
 import pytest
 
 from modcap.errors import ConfigError, DataError
@@ -26,6 +23,23 @@ def test_a_folder_alone_is_served_with_no_model_and_a_model_alone_with_no_folder
             Settings(str(folder), **flags)
     with pytest.raises(ConfigError, match="name a folder"):
         Settings()
+
+
+def test_the_command_takes_a_folder_alone_and_the_flags_of_a_table(cli, colours, monkeypatch):
+    monkeypatch.setattr("modcap.serve.server.serve", (served := []).append)
+    folder = colours("a.png")
+    (folder / "a.csv").touch()
+    cli("serve", folder, "--captions", folder / "a.csv", "--columns", "caption=words", "--tile", "100m")
+    assert served == [
+        Settings(
+            None,
+            folder,
+            captions=folder / "a.csv",
+            columns={"caption": "words"},
+            tile="100m",
+            loading=served[0].loading,
+        )
+    ]
 
 
 def test_sidecars_are_shown_and_only_the_changed_ones_are_written_when_asked(start, colours):
@@ -150,12 +164,9 @@ def test_sidecars_may_lie_in_another_folder(start, colours, tmp_path):
 
 
 def test_xmp_descriptions_go_back_where_they_were_and_the_picture_keeps_its_check(start, colours, exiftool):
-    def run(*arguments):
-        return subprocess.run(["exiftool", "-q", *arguments], cwd=folder, capture_output=True, check=True).stdout
-
     folder = colours("a.jpg", "b.jpg", "c.jpg")
-    run("-overwrite_original", "-XMP-dc:Description=inside\nthe file", "-XMP:Rating=4", "a.jpg")
-    run("-XMP-dc:Description=beside", "-XMP:Rating=2", "b.jpg.xmp")
+    exiftool(folder / "a.jpg", "-XMP-dc:Description=inside\nthe file", "-XMP:Rating=4")
+    exiftool(folder / "b.jpg.xmp", "-XMP-dc:Description=beside", "-XMP:Rating=2")
     client = start(folder, model=None)
     client.until(lambda progress: progress["source"]["is_read"])
     a, b, c = client.find()
@@ -167,12 +178,9 @@ def test_xmp_descriptions_go_back_where_they_were_and_the_picture_keeps_its_chec
     for item, text in [(a, "still\ninside"), (b, "水"), (c, "new")]:
         client.check(item, text)
     assert client.save_to_files()["written"] == 3
-    tags = json.loads(run("-j", "-XMP-dc:Description", "-XMP:Rating", "a.jpg", "b.jpg.xmp", "c.jpg.xmp"))
-    assert [(each["Description"], each.get("Rating")) for each in tags] == [
-        ("still\ninside", 4),
-        ("水", 2),
-        ("new", None),
-    ]
+    tags = [exiftool(folder / name) for name in ("a.jpg", "b.jpg.xmp", "c.jpg.xmp")]
+    found = [(each["XMP-dc:Description"], each.get("XMP-xmp:Rating")) for each in tags]
+    assert found == [("still\ninside", 4), ("水", 2), ("new", None)]
     assert [(item["id"], item["is_checked"]) for item in client.find()] == [(i["id"], True) for i in (a, b, c)]
     assert client.plan()["files"] == client.plan()["conflict_count"] == 0
 

@@ -48,19 +48,9 @@ async function undoBatch() {
   poll();
 }
 
-/** Gives a caption as it would be, with the words that go struck out and those that come marked. */
-function difference(before, after) {
-  const [old, now] = [before, after].map((text) => text.split(/(?<=\s)(?=\S)|(?<=\S)(?=\s)/));
-  let start = 0, end = 0;
-  while (start < Math.min(old.length, now.length) && old[start] === now[start]) start++;
-  while (end < Math.min(old.length, now.length) - start && old.at(-1 - end) === now.at(-1 - end)) end++;
-  const changed = (tag, words) => words.length > start + end && element(tag, {}, words.slice(start, words.length - end).join(""));
-  return [now.slice(0, start).join(""), changed("del", old), changed("ins", now), now.slice(now.length - end).join("")];
-}
-
 function exampleOf(example) {
-  const { before, after } = example, pairs = before.length === after.length ? before.map((text, n) => [text, after[n]]) : [[before.join("\n"), after.join("\n")]];
-  return element("li", {}, element("small", { dir: "auto" }, nameOf(example)), ...pairs.map((pair) => element("p", { dir: "auto" }, ...difference(...pair))));
+  const runs = example.runs.map(([kind, text]) => element({ kept: "span", removed: "del", added: "ins" }[kind], {}, text));
+  return element("li", {}, element("small", { dir: "auto" }, nameOf(example)), element("p", { dir: "auto" }, ...runs));
 }
 
 function summary({ count, found, examples, left }) {

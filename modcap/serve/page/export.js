@@ -1,6 +1,6 @@
 // Downloading the captions, and the commands that train on the checked ones.
 
-import { $, ask, counted, element, failed, fill, good, number, quiet, request, say, sentence, set, show, showDialog } from "./common.js";
+import { $, ask, counted, element, failed, fill, good, number, quiet, request, say, set, show, showDialog } from "./common.js";
 import { go } from "./place.js";
 import { follow, onDrawCollection, patch, state } from "./state.js";
 
@@ -43,9 +43,9 @@ function load(name, needs = () => null) {
 
 function drawCoverage({ all, captioned, waiting }) {
   const missing = all - captioned;
-  const why = state.about.model ? "could not be captioned. Choose Failed in the gallery to see why" : "have no caption yet";
+  const why = state.about.model ? "that could not be captioned. Choose Failed in the gallery to see why" : "with no caption yet";
   set("#coverage", { textContent: missing ? `Only ${number(captioned)} of ${number(all)} captions` : "All captions" });
-  const lack = waiting ? `Captioning has not finished, so a download now lacks ${number(missing)}.` : `The download lacks ${number(missing)} that ${why}.`;
+  const lack = waiting ? `Captioning has not finished, so a download now lacks ${number(missing)}.` : `The download lacks ${number(missing)} ${why}.`;
   show("#missing", missing && lack);
   set("#download", { textContent: missing ? `Download these ${number(captioned)}` : "Download" });
 }
@@ -64,7 +64,7 @@ function advice({ checked, left_out, note }) {
   const others = left_out ? ` It leaves out ${number(left_out)} whose picture cannot be read or whose caption is too long.` : "";
   if (checked < FEWEST) return `Check at least ${FEWEST} captions first; about 100 is a good start. You have checked ${checked}.${others}`;
   return `Download the ${number(checked)} checked captions.${others} Then stop this server, and run these commands in a terminal, in
-    the folder that holds the download. The page will show the new model's captions beside yours. ${sentence(note)}`;
+    the folder that holds the download. The page will show the new model's captions beside yours. ${note}`;
 }
 
 onDrawCollection(() => {

@@ -23,7 +23,7 @@ export async function poll({ readFiles = false } = {}) {
     if (error.status === 404) return location.replace("./"); // The server was started again with no folder.
     if (own === polls) update({ trouble: `${error.message} All that you saved is safe.` });
   }
-  const isLearning = !state.trouble && state.progress?.learning.revision < state.progress?.revision;
+  const { learning, revision } = state.progress ?? {}, isLearning = !state.trouble && !learning?.error && learning?.revision < revision;
   if (own === polls && !document.hidden) timer = setTimeout(poll, isLearning ? POLL_WHILE_LEARNING : POLL);
 }
 

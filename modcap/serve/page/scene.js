@@ -5,7 +5,6 @@ import { $, ask, element, fill, number, pictureOf, set } from "./common.js";
 import { edit } from "./editor.js";
 import { follow, keep, onDrawCollection, patch, state, update } from "./state.js";
 
-// Paul Tol's "muted" and "vibrant" colours, which most colour-blind readers can tell apart.
 const COLOURS = ["#cc6677", "#332288", "#ddcc77", "#117733", "#88ccee", "#882255", "#44aa99", "#999933", "#aa4499", "#ee7733", "#0077bb", "#cc3311"];
 const OTHER = "#dddddd";
 const LARGEST_TILE = 500, DRAG = 5, MOST_PICTURES = 400; // The first two are in the page's pixels.

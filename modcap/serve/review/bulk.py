@@ -3,7 +3,8 @@
 import re
 import secrets
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from difflib import SequenceMatcher
 from typing import Any, Literal, NamedTuple
 
 from modcap.serve.review.items import CaptionError, Item, tidied
@@ -12,6 +13,8 @@ from modcap.utils.console import printable
 
 _EXAMPLES = 30
 _KEPT_PREVIEWS = 8
+# A letter or digit of a script that has spaces between its words. Thai, Japanese and Chinese have none.
+_IN_A_WORD = r"[^\W_\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]"
 
 
 class Edit(NamedTuple):
@@ -78,10 +81,11 @@ class BulkEditor:
             except CaptionError:
                 left["whose caption would have no word, or be too long"] += 1
                 continue
-            changes.append(Change(item.id, captions, is_checked, item.revision))
+            seen = None if item.is_conflict else item.given.captions  # A conflict is settled by a look at it alone.
+            changes.append(Change(item.id, captions, is_checked, item.revision, seen))
             if len(examples) < _EXAMPLES:
                 where = {"name": printable(item.name), "window": item.window}
-                examples.append(where | {"before": item.captions, "after": captions})
+                examples.append(where | {"runs": list(_marked(item.captions, captions))})
         token = secrets.token_hex(8)
         self._previews = dict([*self._previews.items(), (token, (changes, edit.description()))][-_KEPT_PREVIEWS:])
         return {"token": token, "count": len(changes), "examples": examples, "left": left}
@@ -95,17 +99,23 @@ class BulkEditor:
         return {"changed": changed, "left": len(changes) - changed}
 
 
-# A letter or digit of a script that has spaces between its words. Thai, Japanese and Chinese have none.
-IN_A_WORD = r"[^\W_\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]"
+def _marked(before: list[str], after: list[str]) -> Iterator[tuple[Literal["kept", "removed", "added"], str]]:
+    """Give captions, a line each, as runs of text that an edit keeps, removes or adds."""
+    old, new = (re.findall(rf"{_IN_A_WORD}+|.", "\n".join(captions), re.DOTALL) for captions in (before, after))
+    for kind, start, end, first, last in SequenceMatcher(str.isspace, old, new, autojunk=False).get_opcodes():
+        if kind != "insert":
+            yield "kept" if kind == "equal" else "removed", "".join(old[start:end])
+        if kind in ("insert", "replace"):
+            yield "added", "".join(new[first:last])
 
 
 def _as_words(text: str) -> str:
     """Give the pattern that finds ``text``, but not inside a longer word."""
-    before = f"(?<!{IN_A_WORD})" if re.match(IN_A_WORD, text[0]) else ""
-    after = f"(?!{IN_A_WORD})" if re.match(IN_A_WORD, text[-1]) else ""
+    before = f"(?<!{_IN_A_WORD})" if re.match(_IN_A_WORD, text[0]) else ""
+    after = f"(?!{_IN_A_WORD})" if re.match(_IN_A_WORD, text[-1]) else ""
     return before + re.escape(text) + after
 
 
 def _joined(first: str, second: str) -> str:
     """Join two texts, with a space where a word would else run into what comes before it."""
-    return f"{first} {second}" if re.match(IN_A_WORD, second) and not first[-1].isspace() else first + second
+    return f"{first} {second}" if re.match(_IN_A_WORD, second) and not first[-1].isspace() else first + second

@@ -12,7 +12,7 @@ from fastapi.responses import FileResponse, JSONResponse, Response
 from pydantic import BaseModel, Field
 from starlette.background import BackgroundTask
 
-from modcap.errors import DataError, ModcapError
+from modcap.errors import DataError, MissingExtraError, ModcapError, require
 from modcap.inference.writers.base import output_endings
 from modcap.serve.review.bulk import Edit
 from modcap.serve.review.export import formats, next_commands, training_file, write_captions, write_training_set
@@ -132,10 +132,10 @@ def _changing(router: APIRouter, review: Review) -> None:
         captions = [] if check.captions is None else tidied(check.captions, item)
         if len(captions) > 1 and _is_xmp(review, item):
             raise CaptionError("XMP holds one description. Join these captions.")
-        has_seen_file = check.given_version == item.given_version
-        if captions and check.given_version and not has_seen_file:
+        has_seen_file = check.given_version in (item.given_version, None)
+        if captions and not has_seen_file:
             raise ConflictError("its file was edited elsewhere.")
-        return Change(item.id, captions, bool(captions), check.revision, has_seen_file)
+        return Change(item.id, captions, bool(captions), check.revision, item.given.captions if has_seen_file else None)
 
     @router.put("/items/{id}")
     def check(id: Number, check: Check) -> Response:
@@ -305,6 +305,10 @@ def _exporting(router: APIRouter, review: Review, is_shared: bool) -> None:
         items, left_out = review.training_set()
         file = training_file(items, review.parts.is_cut)
         lines, note = next_commands(review.settings, review.config, file, hide_paths=is_shared)
+        try:
+            require("hf", "Training this model")
+        except MissingExtraError as error:
+            note = f"{note} {error}".strip()
         return {"checked": len(items), "left_out": left_out, "file": file, "commands": lines, "note": note}
 
     @router.get("/training/file")

@@ -152,7 +152,13 @@ class Beside(Source):
             return earlier
         for file in files:
             self._check_inside(file)
-        if not (description := library.read(image).description):
+        try:
+            description = library.read(image).description
+        except DataError:
+            if len(files) > 1:
+                raise
+            description = None  # An image that ExifTool cannot read may still get a text sidecar.
+        if not description:
             return Given([], stamp=now)
         return Given(_showable([description.text]), self._name(description.file), stamp=now)
 

@@ -66,14 +66,14 @@ class Change(NamedTuple):
 
     Attributes:
         revision: The item's revision, as the person saw it.
-        has_seen_file: Whether they saw what its file says now. If not, a conflict with that file stays one.
+        seen: What they saw its file say, which these captions may then replace. With ``None``, that stays as it was.
     """
 
     item: int
     captions: list[str]
     is_checked: bool
     revision: int
-    has_seen_file: bool = False
+    seen: list[str] | None = None
 
 
 class ConflictError(ModcapError):
@@ -248,10 +248,12 @@ class Store:
             )
 
     def forget_given(self) -> None:
-        """Forget what was read from files that are no longer served."""
-        self.database.select(
-            "UPDATE items SET given = NULL, source = NULL WHERE place IS NOT NULL AND source IS NOT NULL"
-        )
+        """Forget what was read from a table that is no longer served."""
+        with self.database.transaction() as connection:
+            connection.execute(
+                "UPDATE items SET given = NULL, source = NULL, seen = NULL "
+                "WHERE place IS NOT NULL AND coalesce(source, seen) IS NOT NULL"
+            )
 
     def mark_saved(self, items: Iterable[Item]) -> None:
         """Note that these captions were written, so that a change made meanwhile is no conflict with them."""
@@ -327,7 +329,8 @@ class Store:
 
 def _record(connection: sqlite3.Connection, change: Change, batch: int | None = None) -> bool:
     """Make a change, and tell whether the item still had the revision that it names."""
-    values = change._asdict() | {"captions": _dumped(change.captions), "batch": batch}
+    lists = {"captions": _dumped(change.captions), "seen": _dumped(change.seen or [])}
+    values = change._asdict() | lists | {"has_seen": change.seen is not None, "batch": batch}
     added = connection.execute(
         "INSERT INTO changes (item, captions, is_checked, given, batch) "
         "SELECT id, :captions, :is_checked, given, :batch FROM items "
@@ -338,7 +341,7 @@ def _record(connection: sqlite3.Connection, change: Change, batch: int | None = 
         return False
     connection.execute(
         "UPDATE items SET own = :captions, is_checked = :is_checked, revision = :new, "
-        "seen = iif(:has_seen_file OR own IS NULL OR own IS given, given, seen) WHERE id = :item",
+        "seen = iif(:has_seen, :seen, seen) WHERE id = :item",
         values | {"new": added.lastrowid},
     )
     return True
