@@ -18,6 +18,7 @@ MAX_FEATURES = 5_000_000
 Shape = Any  # A geometry of shapely's.
 
 _MARGIN = 0.01  # Of a box's side. Its edges are curves in another system, which only some points of them follow.
+_VAST = 30  # Degrees of longitude.
 _SEGMENTS = 64  # An outline is cut into at least so many before it is projected, as its straight edges will bend.
 _NOT_PROJECTED = "its coordinates cannot be projected. Check its coordinate system"
 
@@ -118,19 +119,13 @@ class Layer:
         They are cut before they are projected, as the far side of the globe has no place in a local system.
         """
         import shapely
-        from rasterio.warp import transform, transform_bounds
+        from rasterio.warp import transform
 
         def projected(points: np.ndarray) -> np.ndarray:
             return np.column_stack(transform(self.crs, crs, *points.T))
 
         with projecting(f"it has no place in the coordinate system of {self}. Check both files' systems"):
-            west, south, east, north = transform_bounds(crs, self.crs, *bounds)
-            if not np.isfinite([west, south, east, north]).all():
-                return []
-            east += 360 if east < west else 0  # The bounds cross the antimeridian.
-            turns = np.array([-360, 0, 360] if self._is_geographic else [0])
-            boxes = shapely.box(west + turns, south, east + turns, north)
-            region = shapely.union_all(shapely.buffer(boxes, _MARGIN * (north - south), join_style="mitre"))
+            region = self._region(bounds, crs)
             near = np.sort(self._index.query(region, "intersects"))
             parts = _repaired(shapely.intersection(self._shapes[near], region))
             near, parts = near[shapely.area(parts) > 0], parts[shapely.area(parts) > 0]
@@ -139,6 +134,23 @@ class Layer:
             shares = shapely.area(parts) / shapely.area(self._shapes[near])
             shapes = shapely.transform(shapely.segmentize(parts, shapely.length(parts) / _SEGMENTS), projected)
         return [Found(self._usable[n], *each) for n, *each in zip(near, shapes, shares.tolist(), strict=True)]
+
+    def _region(self, bounds: Sequence[float], crs: Any) -> Shape:
+        """Give a shape in the layer's own system that covers ``bounds``, which are in ``crs``."""
+        import shapely
+        from rasterio.crs import CRS
+        from rasterio.warp import transform_bounds
+
+        is_vast = CRS.from_user_input(crs).is_geographic and bounds[2] - bounds[0] > _VAST
+        if is_vast and not self._is_geographic:  # They do not fit in a local system, but the layer fits in theirs.
+            return shapely.box(*self.bounds())
+        west, south, east, north = transform_bounds(crs, self.crs, *bounds)
+        if not np.isfinite([west, south, east, north]).all():
+            return shapely.Polygon()
+        east += 360 if east < west else 0  # The bounds cross the antimeridian.
+        turns = np.array([-360, 0, 360] if self._is_geographic else [0])
+        boxes = shapely.box(west + turns, south, east + turns, north)
+        return shapely.union_all(shapely.buffer(boxes, _MARGIN * (north - south), join_style="mitre"))
 
     def touching(self, area: "Layer") -> list[Feature]:
         """List the features that share some ground with ``area``."""

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from modcap.data.images.formats import open_image
-from modcap.data.images.parcels import MIN_COVER, Parcel, blank_pixels, mirroring
+from modcap.data.images.parcels import MIN_COVER, Parcel, blank_pixels, isolated
 from modcap.data.images.picture import Picture, named_errors, reading_notes
 from modcap.data.images.reader import Reader
 from modcap.data.images.rendering import Rendering, empty_pixels
@@ -90,8 +90,8 @@ class Scene:
         values, inside, cover = self._read_parcel(parcel, judged)
         if cover < MIN_COVER:
             raise ValueError(f"only {cover:.0%} of it lies on pixels that have data")
-        shown = mirroring(inside & ~empty_pixels(values), self.georeference.pixel_size(parcel.window))
-        return Picture(np.ma.getdata(values)[shown], self.window_rendering)
+        alone = isolated(values, inside & ~empty_pixels(values), self.georeference.pixel_size(parcel.window))
+        return Picture(alone, self.window_rendering)
 
     def _read_parcel(self, parcel: Parcel, judged: float | None) -> tuple[np.ndarray, np.ndarray, float]:
         """Give the values around a parcel, which of them lie inside it, and its ``cover``."""

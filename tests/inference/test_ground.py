@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 from modcap import Captioner, ModcapError
-from modcap.data.images.parcels import mirroring
+from modcap.data.images.parcels import isolated
 from modcap.data.images.rasters import RasterReader
 from modcap.inference import BACKENDS, Backend, Caption
 
@@ -176,6 +176,29 @@ def test_an_area_may_be_far_larger_than_the_scenes_system(write_raster):
     assert len(tiles("a.tif", 32, area=write_layer("a.geojson", [shapely.box(-180, -90, 180, 90)]))) == 4
 
 
+def test_a_local_area_picks_from_polygons_all_over_the_world(write_raster):
+    write_raster("a.tif", painted(np.zeros((64, 64))), (500_000, 128), crs="EPSG:32631")
+    world = write_layer("a.gpkg", [shapely.box(x, y, x + 1e-3, y + 1e-3) for x, y in ((-170, -60), (3, 0), (170, 70))])
+    here, there = (shapely.box(left, 0, left + 50, 50) for left in (500_000, 600_000))
+    (tile,) = tiles("a.tif", polygons=world, area=write_layer("here.gpkg", [here], "EPSG:32631"))
+    assert tile.feature == 2
+    (error,) = tiles(
+        "a.tif",
+        polygons=world,
+        area=write_layer("edge.gpkg", [shapely.box(500_120, 0, 500_128, 50), there], "EPSG:32631"),
+    )
+    assert "no feature touches" in str(error)
+
+
+def test_polygons_follow_a_scene_that_is_stored_on_its_side(scene):
+    upright = tiles(scene, polygons=write_layer("a.gpkg", [in_degrees(shapely.box(100, 0, 160, 40))]))[0]
+    with Image.open(scene) as image:
+        tags = {number: value for number, value in image.tag_v2.items() if number > 33_000} | {274: 6}
+        Image.fromarray(np.asarray(image)).save("turned.tif", tiffinfo=tags)
+    (turned,) = tiles("turned.tif", polygons="a.gpkg")
+    assert (upright.window, turned.window, turned.caption.text) == ((100, 0, 60, 40), (216, 100, 40, 60), "red")
+
+
 def test_an_area_is_found_across_the_antimeridian(write_raster):
     write_raster("a.tif", painted(np.zeros((16, 32))), (179, 10), (1 / 16, -1 / 16), crs="EPSG:4326")
     assert corners(tiles("a.tif", 16, area=write_layer("a.geojson", [shapely.box(-179.8, 9.2, -179.2, 9.8)]))) == [
@@ -211,10 +234,11 @@ def test_a_parcel_is_seen_without_its_neighbours(scene):
 
 def test_a_parcels_picture_is_square_on_the_ground_and_keeps_its_own_pixels():
     inside = np.abs(np.subtract(*np.indices((40, 40)))) < 4
-    rows, columns = mirroring(inside, (1, 2))
-    assert rows.shape == (40, 80)
-    assert inside[rows, columns].all()
-    assert np.array_equal(np.array([rows, columns])[:, :, 20:60][:, inside], np.nonzero(inside))
+    values = np.where(inside[..., None], np.random.default_rng(0).integers(100, 111, (40, 40, 3)), 0)
+    picture = isolated(values, inside, (1, 2))
+    assert picture.shape == (40, 80, 3)
+    assert np.array_equal(picture[:, 20:60][inside], values[inside])
+    assert picture[:, 20:60][~inside] == pytest.approx(105, abs=1) and (picture[:, :20] == picture[0, 0]).all()
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import numpy as np
 
 from modcap.data.annotations.rows import column_places, name_of
 from modcap.data.images.ground import Ground
-from modcap.data.images.parcels import MIN_COVER, Parcel, blank_pixels, find_parcels, mirroring
+from modcap.data.images.parcels import MIN_COVER, Parcel, blank_pixels, find_parcels, isolated
 from modcap.data.images.picture import DATA_REVISION, find_images, named_errors
 from modcap.data.images.rasters import open_raster
 from modcap.data.images.rendering import empty_pixels
@@ -160,7 +160,7 @@ def _cut(scene: Path, raster: Any, ground: Ground, parcel: Parcel) -> Path:
     inside = parcel.inside(parcel.window)
     if (cover := parcel.cover(inside, blank_pixels(colours))) < MIN_COVER:
         raise ValueError(f"only {cover:.0%} of it lies on pixels that have data")
-    picture = np.ma.getdata(values)[mirroring(inside & ~empty_pixels(colours), pixel_size)]
+    picture = isolated(values, inside & ~empty_pixels(colours), pixel_size)
     corner = left - (picture.shape[1] - width) // 2, top - (picture.shape[0] - height) // 2
     with making(folder), atomic(file) as partial:
         _write(partial, picture, raster, ground, corner)

@@ -14,8 +14,8 @@ MIN_SIDE, MAX_SIDE = 16, 4096  # In pixels, of a tile or a parcel.
 MIN_COVER = 0.5  # The share of a polygon that must lie on pixels with data.
 _SIZE_RATIO = 4  # A model judges what is up to so many times narrower or wider than its tiles.
 _WHITES = (2**8 - 1, 2**15 - 1, 2**16 - 1)
-_MAX_REFLECTIONS = 24
-_MIN_FILL = 0.02  # The share of the square around it that a parcel must fill.
+_COLOUR_SAMPLE = 10_000  # Pixels.
+_MIN_FILL = 0.05  # The share of the square around it that a parcel must fill.
 
 
 class Parcel(NamedTuple):
@@ -103,28 +103,16 @@ def blank_pixels(values: np.ndarray) -> np.ndarray:
     return blank
 
 
-def mirroring(inside: np.ndarray, pixel_size: tuple[float, float]) -> tuple[np.ndarray, np.ndarray]:
-    """Give the rows and columns that make a picture of only the pixels ``inside``, which is square on the ground.
+def isolated(values: np.ndarray, inside: np.ndarray, pixel_size: tuple[float, float]) -> np.ndarray:
+    """Make a picture of only the ``values`` that lie ``inside``, so that a model describes no neighbour.
 
-    The rest is filled with their mirror images. A model would describe a neighbour, and is misled by a plain fill.
+    It is square on the ground, and the rest of it has their median colour.
     """
-    from scipy.ndimage import distance_transform_edt
-
-    (height, width), (across, down) = inside.shape, pixel_size
-    nearest = distance_transform_edt(~inside, return_distances=False, return_indices=True).reshape(2, -1)
-    source, last = nearest.copy(), np.array([[height - 1], [width - 1]], np.int32)
-    gaps = places = np.flatnonzero(~inside)
-    points = np.array(np.divmod(gaps, width), np.int32)
-    # A mirror image that misses a narrow parcel is mirrored again. One that never lands keeps the nearest pixel.
-    for _ in range(_MAX_REFLECTIONS):
-        points = np.abs(last - np.abs(last - np.abs(2 * nearest.take(places, axis=1) - points)))
-        places = points[0] * width + points[1]
-        has_landed = inside.take(places)
-        source[:, gaps[has_landed]] = points[:, has_landed]
-        gaps, places, points = gaps[~has_landed], places[~has_landed], points[:, ~has_landed]
+    (height, width, bands), (across, down) = values.shape, pixel_size
     side = max(width * across, height * down)
-    lacking = [min(MAX_SIDE, round(side / down)) - height, min(MAX_SIDE, round(side / across)) - width]
-    rows, columns = np.pad(
-        source.reshape(2, height, width), [(0, 0), *((n // 2, n - n // 2) for n in lacking)], "symmetric"
-    )
-    return rows, columns
+    rows, columns = (min(MAX_SIDE, round(side / pixel)) for pixel in (down, across))
+    own = np.ma.getdata(values)[inside]
+    picture = np.full((rows, columns, bands), np.nanmedian(own[:: len(own) // _COLOUR_SAMPLE + 1], axis=0), own.dtype)
+    top, left = (rows - height) // 2, (columns - width) // 2
+    picture[top : top + height, left : left + width][inside] = own
+    return picture
