@@ -119,8 +119,8 @@ def test_a_geotiff(follow, siglip):
     runpy.run_path(str(DOCS.parent / "tools" / "demo_mosaic.py"))["main"](side=32)
     backbone = {"type": "Timm", "name": "test_resnet", "weights": None, "image_size": 32}
     follow("guides/geotiff.md", {"model.backbone": backbone, "metrics": "[CIDEr]"})
-    counts = [pyogrio.read_info(f"{name}.gpkg", "captions")["features"] for name in ("first", "boats", "map")]
-    assert counts == [23, 8, 23]  # The blank corner has no caption, and the coast touches 8 tiles.
+    counts = [pyogrio.read_info(f"{name}.gpkg", "captions")["features"] for name in ("first", "planes", "map")]
+    assert counts == [23, 9, 23]  # The blank corner has no caption, and the area touches 9 tiles.
     assert all(Image.open(name).width > 1000 for name in ("first.png", "map.png"))
     assert json.loads(Path("runs/polygons/model/config.json").read_text())["ground_size"] == 100
     parcels = [feature["properties"] for feature in json.loads(Path("parcels.geojson").read_text())["features"]]

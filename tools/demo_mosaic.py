@@ -38,7 +38,7 @@ def write_layer(path: str, field: str, features: list[tuple[str, Any]]) -> None:
 def main(side: int = 200) -> None:
     """``side`` is a tile's, in pixels."""
     if taken := [
-        name for name in ("scene.tif", "examples", "coast.gpkg", "parcels.gpkg", "labels.gpkg") if Path(name).exists()
+        name for name in ("scene.tif", "examples", "east.gpkg", "parcels.gpkg", "labels.gpkg") if Path(name).exists()
     ]:
         raise SystemExit(f"{taken[0]} exists. Run this in an empty folder.")
     pictures = defaultdict(list)
@@ -51,7 +51,7 @@ def main(side: int = 200) -> None:
     rows = [np.hstack([pictures[CLASSES[sign]].pop() if sign in CLASSES else blank for sign in row]) for row in LAYOUT]
     write_raster(Path("scene.tif"), np.vstack(rows), TILE / side)
 
-    write_layer("coast.gpkg", "name", [("Coast", shapely.Polygon([(0, 0), (2, 0), (1, 4), (0, 4)]))])
+    write_layer("east.gpkg", "name", [("East", shapely.Polygon([(3, 0), (6, 0), (6, 3), (4, 3)]))])
     plots = {"North quay": (0, 0, 2, 1.5), "Tank farm": (1, 2.2, 3, 4), "Terminal": (4, 0, 6, 2)}
     write_layer("parcels.gpkg", "name", [(name, shapely.box(*bounds)) for name, bounds in plots.items()])
     squares = [(CLASSES[LAYOUT[y][x]], shapely.box(x, y, x + 1, y + 1)) for y in (1, 2) for x in range(len(LAYOUT[0]))]

@@ -55,7 +55,7 @@ def draw_preview(path: Path, rows: Iterable[Row], rendering: Rendering, polygons
     if not rows_of:
         return
     captions = Counter(row["caption"] for own in rows_of.values() for row in own)
-    swatches = legend(captions, all("confidence" in own[0] for own in rows_of.values()))
+    swatches = legend(captions, max(row.get("confidence", 0) for own in rows_of.values() for row in own))
     side = math.ceil(math.sqrt(len(rows_of)))
     figure = Figure((_INCHES, _INCHES), layout="compressed")
     for number, (file, own) in enumerate(rows_of.items(), 1):

@@ -88,6 +88,7 @@ def test_one_line_is_a_search_whose_layer_is_coloured_by_score(cli, cosines, pho
         (style,) = database.execute("SELECT styleQML FROM layer_styles").fetchone()
     assert scores == pytest.approx((lists.SHARPNESS * (margins - margins.mean())).sigmoid().tolist(), abs=0.02)
     assert 'type="graduatedSymbol" attr="confidence"' in style
+    assert f'upper="{max(scores)}"' in style
 
 
 def test_keywords_are_the_lines_over_the_threshold_with_any_model(cli, trained, cosines, photos, monkeypatch):

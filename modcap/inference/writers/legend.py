@@ -1,15 +1,17 @@
 """Chooses a map's colours, which a GeoPackage's style and the preview share, and writes them for QGIS."""
 
 from collections import Counter
+from itertools import pairwise
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
+
+import numpy as np
 
 from modcap.inference.writers.base import Row
 from modcap.utils.console import printable
 
 OPACITY = 0.6
 _OTHER = "#9e9e9e"
-_STEPS = 5  # Of a search's scores.
 # Matplotlib's tab20, the strong colours first and less its greys; then the darker half of tab20b.
 _COLOURS = (
     *("#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd", "#8c564b", "#e377c2", "#bcbd22", "#17becf"),
@@ -33,14 +35,18 @@ class Swatch(NamedTuple):
         return self.caption in (None, row["caption"])
 
 
-def legend(captions: Counter[str], has_confidence: bool) -> list[Swatch]:
+def legend(captions: Counter[str], best_confidence: float) -> list[Swatch]:
     """Give each of the commonest captions a colour. Where there is only one, as in a search, colour by its score.
 
     A row takes the first swatch that ``covers`` it.
+
+    Args:
+        best_confidence: The highest of any row, or 0 if they have none. The scores' colours end there, so that a
+            search that fits nowhere well still shows where it fits best.
     """
-    if len(captions) == 1 and has_confidence:
-        ranges = [(step / _STEPS, (step + 1) / _STEPS) for step in range(_STEPS)]
-        labels = [f"{next(iter(captions))}: {low:g} to {high:g}" for low, high in ranges]
+    if len(captions) == 1 and best_confidence:
+        ranges = list(pairwise(np.linspace(0, best_confidence, len(_RAMP) + 1).tolist()))
+        labels = [f"{next(iter(captions))}: {low:.2g} to {high:.2g}" for low, high in ranges]
         return [Swatch(label, colour, None, own) for label, colour, own in zip(labels, _RAMP, ranges, strict=True)]
     common = sorted((caption for caption, _ in captions.most_common(len(_COLOURS))), key=str.casefold)
     swatches = [Swatch(caption, colour, caption) for caption, colour in zip(common, _COLOURS, strict=False)]

@@ -51,9 +51,10 @@ class GeoPackage(Writer):
 
     def write(self, path: Path, rows: Iterator[Row]) -> None:
         layers: dict[str, tuple[str, list[str]]] = {}  # Each system's layer, with its columns.
-        captions = Counter[str]()
+        captions, best = Counter[str](), 0.0
         for chunk in chunks(map(with_runners_up, rows)):  # A polygon for a runner-up would hide the best caption's.
             captions.update(row["caption"] for row in chunk)
+            best = max(best, *(row.get("confidence") or 0 for row in chunk))
             by_system = defaultdict(list)
             for row in chunk:
                 by_system[row.pop("crs")].append(row)
@@ -73,7 +74,7 @@ class GeoPackage(Writer):
                     crs=crs,
                     append=append,
                 )
-        styles = [_style(name, legend(captions, "confidence" in columns)) for name, columns in layers.values()]
+        styles = [_style(name, legend(captions, best)) for name, _ in layers.values()]
         _write(path, "layer_styles", styles, list(styles[0]))
 
 
