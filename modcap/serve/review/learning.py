@@ -3,6 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from modcap.serve.review.store import Store
 from modcap.text.tokenizer import is_too_long, tokenize
 
 # These four were chosen on UCM's training and validation tiles.
-KERNEL = Kernel(sharpness=2, ridge=1)
+_KERNEL = Kernel(sharpness=2, ridge=1)
 _NEAR = 0.3  # An image gets a suggestion if its cosine with a checked one is at least this.
 _VERY_NEAR = 0.5  # From here on, the suggestion takes the place of a model's caption that is unlike it.
 _UNLIKE = 0.5  # That caption is expected to score less than this share of what the suggestion does.
@@ -32,6 +33,32 @@ class _Fit(NamedTuple):
     suggested: set[int]
 
 
+class _Collection:
+    """What a refit needs of all the items. It is read once and not after each check, as a save would wait for that."""
+
+    def __init__(self, store: Store, key: str) -> None:
+        self._store, self._key, self.additions = store, key, store.additions
+
+    @cached_property
+    def do_captions_repeat(self) -> bool:
+        """Whether the captions of the files and the model come twice on average."""
+        captioned, different = self._store.repeats()
+        return captioned >= max(20, 2 * different)
+
+    @cached_property
+    def embedded(self) -> dict[int, None]:
+        """The ids of the items that have an embedding, in order."""
+        embedded = self._store.embedded(self._key)
+        return dict.fromkeys(id for id in self._store.ids() if id in embedded)
+
+    @cached_property
+    def sample(self) -> np.ndarray:
+        return self.vectors(even_sample(list(self.embedded), _MAX_EXAMPLES))
+
+    def vectors(self, ids: Sequence[int]) -> np.ndarray:
+        return np.concatenate([part for _, part in self._store.embeddings(self._key, ids, _AT_ONCE)])
+
+
 class Learner:
     """Keeps ``store.suggestions`` up to date, in a thread of its own. It never writes a caption to the database.
 
@@ -42,6 +69,7 @@ class Learner:
 
     def __init__(self, store: Store, key: str, is_tiled: bool, idle: threading.Event) -> None:
         self._store, self._key, self._is_tiled = store, key, is_tiled
+        self._collection = _Collection(store, key)
         self._fit: _Fit | None = None
         self._fitted_to: object = None
         self._fitting, self._is_outdated = threading.Lock(), False
@@ -93,9 +121,7 @@ class Learner:
     def _steps(self) -> Iterator[None]:
         self._is_outdated = False
         self._refit()
-        if not self._fit:
-            return
-        ids, found_any = self._store.ids("unchecked"), False
+        ids, found_any = list(self._collection.embedded) if self._fit else [], False
         for first in range(0, len(ids), _AT_ONCE):
             yield
             if self._is_outdated:
@@ -106,14 +132,16 @@ class Learner:
     def _refit(self) -> None:
         with self._fitting:
             revision, checks = self._store.revision(), self._examples()
-            self._is_offered = self._is_tiled or _do_repeat(checks, *self._store.repeats())
+            if self._collection.additions != self._store.additions:
+                self._collection = _Collection(self._store, self._key)
+            self._is_offered = self._is_tiled or _do_repeat(checks) or self._collection.do_captions_repeat
             is_wanted = bool(checks) and self._is_offered and self._store.is_on(_SWITCH)
-            embedded = self._store.embedded(self._key) if is_wanted else set()
+            embedded = self._collection.embedded if is_wanted else {}
             examples = {id: captions for id, captions in checks.items() if id in embedded}
             # The collection's mean and spread are measured again whenever twice as much of it is embedded.
             fitted_to = (examples, len(embedded).bit_length())
             if fitted_to != self._fitted_to:
-                self._fit = _Fit(self._regression(examples, embedded), set()) if examples else None
+                self._fit = _Fit(self._regression(examples), set()) if examples else None
                 if not self._fit:
                     self._store.suggestions.clear()
                 self._fitted_to = fitted_to
@@ -126,12 +154,9 @@ class Learner:
         ids = even_sample(ids[:-_LATEST], _MAX_EXAMPLES - _LATEST) + ids[-_LATEST:]
         return {id: usable for id in ids if (usable := list(filter(can_be_learned, checks[id])))}
 
-    def _regression(self, examples: Mapping[int, list[str]], embedded: set[int]) -> CiderRegression:
-        def vectors(ids: list[int]) -> np.ndarray:
-            return np.concatenate([part for _, part in self._store.embeddings(self._key, ids)])
-
-        collection = vectors(even_sample([id for id in self._store.ids() if id in embedded], _MAX_EXAMPLES))
-        return CiderRegression.fit(vectors(list(examples)), list(examples.values()), KERNEL, collection)
+    def _regression(self, examples: Mapping[int, list[str]]) -> CiderRegression:
+        vectors = self._collection.vectors(list(examples))
+        return CiderRegression.fit(vectors, list(examples.values()), _KERNEL, self._collection.sample)
 
 
 def can_be_learned(caption: str) -> bool:
@@ -157,8 +182,7 @@ def suggestions(
     return found
 
 
-def _do_repeat(checks: Mapping[int, list[str]], captioned: int, different: int) -> bool:
-    """Tell whether captions repeat: a tenth of the checked images share one, or half of those from files or a model."""
+def _do_repeat(checks: Mapping[int, list[str]]) -> bool:
+    """Tell whether a tenth of the checked captions, and at least four, are also those of other images."""
     uses = Counter(words for captions in checks.values() for words in {tuple(tokenize(text)) for text in captions})
-    shared = sum(count for count in uses.values() if count > 1)
-    return shared >= max(4, uses.total() / 10) or captioned >= max(20, 2 * different)
+    return sum(count for count in uses.values() if count > 1) >= max(4, uses.total() / 10)

@@ -129,6 +129,7 @@ class Scanner:
                 ids = _save_files(connection, rows, files)
                 _place_items(connection, {ids[file]: parts[path] for file, path in zip(files, paths, strict=True)})
             self._files = files
+            self._store.additions += 1
             self.version = digest([(os.fsdecode(file.path), file.fingerprint) for file in files])
         self.after_change()
 

@@ -86,11 +86,13 @@ class Store:
     Attributes:
         model: Names the served model with its settings. It is empty if there is none.
         suggestions: By the item's id. They are made again from the checks, and so are not stored.
+        additions: Counts the writes of items and of what models and files say of them, but not of people's changes.
     """
 
     def __init__(self, database: Database, model: str) -> None:
         self.database, self.model = database, model
         self.suggestions: dict[int, Suggestion | None] = {}
+        self.additions = 0
 
     def reset_captions(self) -> None:
         """Mark each item that has no caption, or another model's, as waiting. With no model, all captions stay."""
@@ -246,6 +248,7 @@ class Store:
                 "seen = iif(own IS ?1, ?1, seen) WHERE id = ?5",
                 updates,
             )
+        self.additions += bool(updates)
 
     def forget_given(self) -> None:
         """Forget what was read from a table that is no longer served."""
@@ -284,11 +287,13 @@ class Store:
                         (self.model, result.text, result.confidence, result.unfamiliar, others, id),
                     )
                     _add_embedding(connection, id, self.model, result.embedding)
+        self.additions += 1
 
     def add_embeddings(self, model: str, vectors: Iterable[tuple[int, np.ndarray]]) -> None:
         with self.database.transaction() as connection:
             for id, vector in vectors:
                 _add_embedding(connection, id, model, vector)
+        self.additions += 1
 
     def embedded(self, model: str) -> set[int]:
         return {id for (id,) in self.database.select("SELECT item FROM embeddings WHERE model = ?", model)}
