@@ -299,6 +299,8 @@ def _stem(name: str) -> str:
 
 def source_for(folder: Path, captions: Path | None, columns: Mapping[str, str], is_tiled: bool) -> Source | None:
     """Choose the source that ``--captions`` names. Tiles have no files of their own, so they need a table."""
+    if captions and captions.is_dir():  # It may be a dataset's folder in Hugging Face's layout.
+        captions = next(iter(sorted(captions.glob("metadata.*"))), captions)
     if captions and not captions.is_dir():
         return Annotations(AnnotationFile(captions, folder, columns, is_tiled))
     return None if is_tiled else Beside(folder, captions)
