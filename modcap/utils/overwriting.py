@@ -61,7 +61,7 @@ def check_may_fill(folder: Path, names: Collection[str], flag: str, overwrite: b
     check_folder(folder, f"{flag} {folder}")
     for file in (folder / name for name in names):
         # An export that nobody has changed may be replaced, although it is a model.
-        if not (file.is_file() and os.path.exists(_receipt(file))):  # noqa: PTH110 - Path.exists can raise.
+        if not _has_receipt(file):
             check_may_write(file, flag, overwrite)
 
 
@@ -76,7 +76,7 @@ def is_unchanged(path: Path, versions: Container[str] = ()) -> bool:
     """Tell whether replacing a file loses nobody's work: it is missing, empty, or as modcap wrote it."""
     if not path.exists() or not path.stat().st_size:
         return True
-    return content_digest(path) in versions or os.path.exists(_receipt(path))  # noqa: PTH110 - Path.exists can raise.
+    return content_digest(path) in versions or _has_receipt(path)
 
 
 @contextmanager
@@ -89,26 +89,29 @@ def output_file(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def output_folder(folder: Path, names: Collection[str]) -> Iterator[Path]:
-    """Give a temporary folder, whose files take the place of those ``names`` in ``folder`` once all are whole.
+    """Give a temporary folder, whose files move into ``folder`` once all are whole.
 
-    Files of other names stay. The old files go before any new one comes, so that two versions are never mixed.
+    modcap's earlier files of these ``names`` go before any new one comes, so that two versions are never mixed.
     """
     folder = folder.resolve()
-    if not folder.exists():
-        with atomic(folder) as partial:
-            partial.mkdir()
-            yield partial
-    else:
-        with atomic(finished := folder / ".new-files") as partial:
+    finished = folder / ".new-files" if folder.exists() else folder
+    with atomic(finished) as partial:
+        partial.mkdir()
+        yield partial
+        written = [folder / file.name for file in partial.iterdir()]
+        if finished != folder:
             remove(finished)
-            partial.mkdir()
-            yield partial
-        for name in names:
-            remove(folder / name)
+    if finished != folder:
+        for file in (folder / name for name in names):
+            if file in written or _has_receipt(file):
+                remove(file)
         move_into(finished, folder)
-    for name in names:
-        if (folder / name).exists():
-            keep_receipt(folder / name)
+    for file in written:
+        keep_receipt(file)
+
+
+def _has_receipt(path: Path) -> bool:
+    return path.is_file() and os.path.exists(_receipt(path))  # noqa: PTH110 - Path.exists can raise.
 
 
 def keep_receipt(path: Path) -> None:
