@@ -192,7 +192,9 @@ def gallery(given: argparse.Namespace, files: list[Path]) -> str:
     generator, real = np.random.default_rng(0), next(Captioner.load(given.model).stream(files[0], embedding=True))
     assert isinstance(real, Caption) and real.embedding is not None
     with tempfile.TemporaryDirectory() as scratch:
-        arguments = given.model, tiny_images(Path(scratch, "images"), given.collection), "--db", Path(scratch, "a.db")
+        folder = tiny_images(Path(scratch, "images"), given.collection)
+        # With a folder of sidecars, ExifTool does not go through every image meanwhile.
+        arguments = given.model, folder, "--captions", folder, "--db", Path(scratch, "a.db")
         with serving(*arguments) as server, closing(Client(server)) as client:
             while client.call("GET", "/api/progress")[1]["waiting"] == given.collection:
                 time.sleep(0.5)

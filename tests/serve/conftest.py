@@ -1,8 +1,10 @@
+import json
 import shutil
 import threading
 import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,6 +20,7 @@ from modcap.serve.server import prepared
 from modcap.serve.settings import Settings
 
 FORMATS = Path(__file__).parents[1] / "formats"
+CORNER = 500_000, 4_000_000
 
 
 class Client(requests.Session):
@@ -119,6 +122,38 @@ def colours(tmp_path):
         return tmp_path / "colours"
 
     return make
+
+
+@pytest.fixture
+def squares(tmp_path, write_raster):
+    """A ``folder`` with one scene of squares of 100 m, whose ``kinds`` are red, green and blue."""
+    (folder := tmp_path / "scenes").mkdir()
+    kinds = np.array([[0, 1, 2, 0], [1, 0, 1, 2], [2, 0, 1, 0]])
+    values = (40 + 150 * np.eye(3)[kinds]).repeat(50, axis=0).repeat(50, axis=1).transpose(2, 0, 1)
+    noise = np.random.default_rng(0).integers(0, 9, values.shape)
+    write_raster(folder / "a.tif", (values + noise).astype(np.uint8), CORNER, crs="EPSG:32633")
+    return SimpleNamespace(folder=folder, kinds=kinds)
+
+
+@pytest.fixture
+def layer(tmp_path):
+    """Writes named polygons, whose corners are in metres right of and below the corner of ``squares``."""
+
+    def feature(name, ring):
+        corners = [[CORNER[0] + x, CORNER[1] - y] for x, y in [*ring, ring[0]]]
+        return {
+            "type": "Feature",
+            "properties": {"name": name},
+            "geometry": {"type": "Polygon", "coordinates": [corners]},
+        }
+
+    def write(**rings):
+        content = {"type": "FeatureCollection", "features": [feature(*each) for each in rings.items()]}
+        content["crs"] = {"type": "name", "properties": {"name": "EPSG:32633"}}
+        (path := tmp_path / "layer.geojson").write_text(json.dumps(content))
+        return path
+
+    return write
 
 
 @pytest.fixture(autouse=True)

@@ -262,6 +262,22 @@ def test_overlapping_tiles_share_the_overview_which_follows_another_tab_and_a_re
         expect(page.locator("#colours")).to_contain_text("shade 128 128 128")
 
 
+def test_a_corrected_polygon_changes_those_like_it_on_the_overview(visit, start, squares, layer, shades):
+    triangles = {f"{x} {y}": [(x, y), (x + 100, y), (x, y + 100)] for x in (0, 100, 200) for y in (0, 100, 200)}
+    (client := start(squares.folder, model=shades, polygons=layer(**triangles))).captioned()
+    page = visit(client)
+    overview = Overview(page, (200, 150))
+    page.get_by_label("Colour by caption").check()
+    overview.canvas.click(position=overview.position(90, 90))  # It lies beside a triangle, though in its window.
+    overview.canvas.click(position=overview.position(60, 10))
+    expect(page.locator("#name")).to_have_text("a.tif, feature 3 (name 100 0)")
+    save(page, "forest")
+    expect(page.locator("#editor-status")).to_contain_text("Saved")
+    page.keyboard.press("Escape")
+    expect(page.locator("#summary")).to_contain_text("1 of 9 polygons checked")
+    expect(page.locator("#colours li").filter(has_text="forest")).to_have_text("forest4")
+
+
 def test_a_large_scene_zooms_and_pans(visit, start, tmp_path):
     (tmp_path / "a.png").write_bytes(png((512, 512)))
     page = visit(start(tmp_path, model=None, tile=16), "?show=checked")

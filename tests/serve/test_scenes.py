@@ -6,38 +6,7 @@ import shlex
 from zipfile import ZipFile
 
 import numpy as np
-import pytest
 from PIL import Image
-
-CORNER = 500_000, 4_000_000
-KINDS = np.array([[0, 1, 2, 0], [1, 0, 1, 2], [2, 0, 1, 0]])  # Of each square of 100 m: red, green or blue.
-
-
-@pytest.fixture
-def scenes_folder(tmp_path, write_raster):
-    (folder := tmp_path / "scenes").mkdir()
-    values = (40 + 150 * np.eye(3)[KINDS]).repeat(50, axis=0).repeat(50, axis=1).transpose(2, 0, 1)
-    noise = np.random.default_rng(0).integers(0, 9, values.shape)
-    write_raster(folder / "a.tif", (values + noise).astype(np.uint8), CORNER, crs="EPSG:32633")
-    return folder
-
-
-def layer(path, **rings):
-    """Writes named polygons, whose corners are in metres right of and below the scene's corner."""
-    features = [
-        {
-            "type": "Feature",
-            "properties": {"name": name},
-            "geometry": {
-                "type": "Polygon",
-                "coordinates": [[[CORNER[0] + x, CORNER[1] - y] for x, y in [*ring, ring[0]]]],
-            },
-        }
-        for name, ring in rings.items()
-    ]
-    crs = {"type": "name", "properties": {"name": "EPSG:32633"}}
-    path.write_text(json.dumps({"type": "FeatureCollection", "crs": crs, "features": features}))
-    return path
 
 
 def mapped(client):
@@ -45,16 +14,16 @@ def mapped(client):
 
 
 def test_an_analyst_starts_from_a_list_corrects_a_few_tiles_and_the_map_improves(
-    start, scenes_folder, siglip, tmp_path, cli
+    start, squares, layer, siglip, tmp_path, cli
 ):
     names = ["roofs", "forest", "water"]
     (classes := tmp_path / "classes.txt").write_text("\n".join(names))
-    area = layer(tmp_path / "area.geojson", west=[(10, 10), (290, 10), (290, 290), (10, 290)])
-    (client := start(scenes_folder, model=f"choose:{classes}", tile="100m", area=area)).captioned()
+    area = layer(west=[(10, 10), (290, 10), (290, 290), (10, 290)])
+    (client := start(squares.folder, model=f"choose:{classes}", tile="100m", area=area)).captioned()
     cli(
         "caption",
         f"choose:{classes}",
-        scenes_folder,
+        squares.folder,
         "--tile",
         "100m",
         "--area",
@@ -67,7 +36,7 @@ def test_an_analyst_starts_from_a_list_corrects_a_few_tiles_and_the_map_improves
         for features in (mapped(client), json.loads((tmp_path / "a.geojson").read_text())["features"])
     ]
     assert places[0] == places[1]
-    truth, tiles = [names[kind] for kind in KINDS[:, :3].ravel()], client.find()
+    truth, tiles = [names[kind] for kind in squares.kinds[:, :3].ravel()], client.find()
     assert [caption for _, caption in places[0]] != truth
     for tile, caption in zip(tiles[:3], truth, strict=False):
         client.check(tile, caption)
@@ -81,23 +50,21 @@ def test_an_analyst_starts_from_a_list_corrects_a_few_tiles_and_the_map_improves
     ]
 
 
-def test_checks_are_shared_by_the_same_tiles_in_metres_and_in_pixels(serving, scenes_folder):
-    with serving(scenes_folder, model=None, tile="100m") as client:
+def test_checks_are_shared_by_the_same_tiles_in_metres_and_in_pixels(serving, squares):
+    with serving(squares.folder, model=None, tile="100m") as client:
         client.check(client.find()[5], "roofs")
-    with serving(scenes_folder, model=None, tile=50) as client:
+    with serving(squares.folder, model=None, tile=50) as client:
         assert [item["window"] for item in client.find(show="checked")] == [[50, 50, 50, 50]]
 
 
-def test_each_polygon_has_its_own_check_picture_and_row_even_if_two_share_a_window(
-    serving, scenes_folder, shades, tmp_path
-):
+def test_each_polygon_has_its_own_check_picture_and_row_even_if_two_share_a_window(serving, squares, layer, shades):
     rings = {
         "upper": [(0, 0), (200, 0), (200, 100)],
         "lower": [(0, 0), (200, 100), (0, 100)],
         "speck": [(300, 200), (300.5, 200), (300, 200.5)],
         "far": [(9000, 0), (9100, 0), (9100, 100)],
     }
-    with serving(scenes_folder, model=shades, polygons=layer(tmp_path / "a.geojson", **rings)) as client:
+    with serving(squares.folder, model=shades, polygons=layer(**rings)) as client:
         assert client.captioned()["failed"] == 1
         upper, lower, speck = client.find()
         assert (upper["window"] == lower["window"], "too small" in speck["error"]) == (True, True)
@@ -110,7 +77,7 @@ def test_each_polygon_has_its_own_check_picture_and_row_even_if_two_share_a_wind
         corners = set(map(tuple, outlines[lower["id"]][0]))
         assert corners & {(0, 0), (100, 0), (100, 50), (0, 50)} == {(0, 0), (100, 50), (0, 50)}
     del rings["upper"]  # The others get other ids.
-    with serving(scenes_folder, model=shades, polygons=layer(tmp_path / "a.geojson", **rings)) as client:
+    with serving(squares.folder, model=shades, polygons=layer(**rings)) as client:
         client.captioned()
         (feature,) = mapped(client)
         assert client.get("api/export?format=gpkg").content.startswith(b"SQLite")
