@@ -21,4 +21,4 @@ def whole_sentences(text: str) -> list[str]:
         if ends_sentence(word):
             sentences.append(" ".join(words))
             words = []
-    return sentences
+    return [*sentences, " ".join(words)] if words and words[-1].endswith(".") else sentences  # As "in the U.S." does.

@@ -15,7 +15,8 @@ import pytest
 from PIL import Image
 
 from modcap import Captioner, ModcapError
-from modcap.inference.backends.endpoint import as_paragraph, without_thinking
+from modcap.inference import Caption
+from modcap.inference.backends.endpoint import without_thinking
 
 chat_client = pytest.importorskip("modcap.inference.backends.chat_client")
 
@@ -145,7 +146,7 @@ def test_a_fault_of_the_server_stops_the_job_which_then_resumes(job, server, ans
     said = job("--batch-size", 1, fails=True)
     assert cure in said
     assert KEY[:9] not in said
-    assert not {request.red for request in server.requests} & set(range(70, 130))
+    assert not {request.red for request in server.requests} & set(range(90, 130))
     server.requests, server.answer = [], failing([], None)
     job("--resume", "--length", "short", url=f"{server.url}/")
     assert written() == RIGHT
@@ -258,9 +259,27 @@ def test_thinking_in_a_part_of_its_own_is_left_there(server):
     assert (caption.text, caption.confidence) == ("I think: 猫。", None)
 
 
-def test_a_long_caption_is_one_line_that_says_nothing_twice():
-    said = "St. Paul's is lit.\n\nIt is 9.30 at night. St. Mary's is dark. It is 9.30 at night."
-    assert as_paragraph(said) == "St. Paul's is lit. It is 9.30 at night. St. Mary's is dark."
+RAMBLING = f"A cat sits.\n\nIt is {'very ' * 40}old."
+
+
+@pytest.mark.parametrize(
+    ("options", "answer", "caption"),
+    [
+        ({}, "Here's a description:\n\nA cat.\nIt sits", "A cat.\nIt sits"),
+        ({}, RAMBLING, "A cat sits."),
+        ({"prompt": "Say all."}, RAMBLING, RAMBLING),
+        ({"length": "long"}, RAMBLING, RAMBLING.replace("\n\n", " ")),
+        ({"length": "long"}, "**St. Paul** at 9.30. St. Mary. It is. It is. And", "St. Paul at 9.30. St. Mary. It is."),
+        ({"length": "long"}, "A flag. It is of the U.S.", "A flag. It is of the U.S."),
+        ({"length": "long"}, "एक बिल्ली।\nवह बैठी है।", "एक बिल्ली। वह बैठी है।"),
+        ({"length": "long", "max_length": 5}, "A cat. It is old. It sits.", "A cat. It is old."),
+        ({"max_length": 2}, "A cat sits.", "the answer's first sentence has over 2 words. Raise --max-length."),
+    ],
+)
+def test_an_answer_is_held_to_its_length_in_whole_sentences(server, options, answer, caption):
+    server.answer = lambda request: answer
+    (result,) = Captioner.load("openai:m", endpoint=server.url).stream("photos/010.png", **options)
+    assert (result.text if isinstance(result, Caption) else str(result).removeprefix("photos/010.png: ")) == caption
 
 
 def test_tiles_get_their_own_captions_and_no_confidence(cli, server, write_raster):

@@ -86,6 +86,38 @@ def test_one_sentence_ends_with_the_first_and_is_never_cut_off(wanted, said):
     assert caption.confidence > 0.3, "ending must not count as unlikely where the model would have gone on"
 
 
+@pytest.mark.parametrize(
+    ("wanted", "said"),
+    [
+        ("a dog. a cat. a St. Paul yak! a dog.", "A dog. a cat. a St. Paul yak!"),
+        ("a dog. a cat.", "A dog. a cat."),
+        ("a dog. a cat", "A dog. a cat."),
+        ("a dog. a cat. a dog and a cat and a dog and a cat.", "A dog. a cat."),
+    ],
+)
+def test_several_sentences_end_only_between_two(wanted, said):
+    caption = say(Reciter(wanted), sentences=(2, 3), max_length=12)
+    assert caption.text == said
+    assert len(caption.words) == len(caption.attention.grid) == len(said.split())
+    assert caption.confidence > 0.3
+
+
+def test_a_caption_goes_on_to_its_fewest_sentences():
+    class Laconic(Decoder):
+        """Would end at once, and otherwise says "a dog." again and again."""
+
+        def forward(self, visual, tokens):
+            sentence = torch.tensor(PIECES.encode("a dog."))
+            odds = torch.full((*tokens.shape, len(PIECES)), 1e-12)
+            odds[..., END] = 0.9
+            odds[:, range(tokens.shape[1]), sentence[torch.arange(tokens.shape[1]) % len(sentence)]] = 0.1
+            return odds.log()
+
+        attention = Reciter.attention
+
+    assert say(Laconic(), sentences=(3, 5)).text == "A dog. a dog. a dog."
+
+
 @pytest.mark.parametrize("search", ["BeamSearch", "Sampling", "Consensus"])
 def test_a_prefix_begins_every_caption(search):
     built = SEARCHES.build(dict(type=search, prefix="A view:", n_best=2, max_length=4), vocabulary=PIECES)

@@ -60,6 +60,10 @@ class _RequestError(Exception):
         self.status, self.may_pass, self.retry_after = status, may_pass, retry_after
 
 
+class _NoConnectionError(_RequestError):
+    """The server could not be reached, so it has not seen the picture."""
+
+
 class ChatClient:
     """Asks the ``model`` at ``endpoint`` about pictures, which are data URLs, with the key in ``MODCAP_API_KEY``.
 
@@ -99,7 +103,8 @@ class ChatClient:
             try:
                 return await self._with_retries(image, prompt, sampling)
             except _RequestError as error:
-                if error.status not in (401, 429) and await self._takes_a_plain_picture(prompt, sampling):
+                is_the_servers = error.status in (401, 429) or isinstance(error, _NoConnectionError)
+                if not is_the_servers and await self._takes_a_plain_picture(prompt, sampling):
                     return DataError(f"the server {error}.")
                 raise DataError(f"{self.address} {error}. {await self._cure(error)}") from None
 
@@ -140,10 +145,16 @@ class ChatClient:
         create = self._openai.chat.completions.with_raw_response.create
         try:
             response = (await create(model=self.model, messages=messages, **settings)).http_response
-        except openai.APITimeoutError:
-            raise _RequestError("did not answer in time") from None
         except openai.APIConnectionError as error:
-            raise _RequestError(f"did not answer: {self._quoted(error.__cause__)}", may_pass=True) from None
+            cause, is_late = error.__cause__, isinstance(error, openai.APITimeoutError)
+            reason = (
+                "did not answer in time"
+                if is_late
+                else f"did not answer: {self._quoted(str(cause) or type(cause).__name__)}"
+            )
+            if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout):
+                raise _NoConnectionError(reason, may_pass=True) from None
+            raise _RequestError(reason, may_pass=not is_late) from None
         except openai.APIStatusError as error:
             status, said = error.status_code, error.body.get("message") if isinstance(error.body, dict) else None
             reason = f"answered {status}"

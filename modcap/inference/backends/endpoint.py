@@ -2,9 +2,11 @@
 
 import base64
 import io
+import math
 import re
 from collections.abc import Mapping
 from concurrent.futures import Future
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from PIL import Image
@@ -13,6 +15,7 @@ from modcap.data.images.picture import Picture, resize_longest
 from modcap.errors import ConfigError, DataError, require
 from modcap.inference.backends.base import BACKENDS, Backend
 from modcap.inference.types import Caption, Key, Options
+from modcap.text.sentences import whole_sentences
 from modcap.utils.files import digest
 
 MAX_SIDE = 1024  # Pixels. A larger picture is scaled down to this.
@@ -21,6 +24,7 @@ PROMPTS = {
     "long": "Describe the image in detail, and only what can be seen.",
 }
 ONE_PARAGRAPH = "Answer with one paragraph of three to five sentences, in plain text."
+USUAL_WORDS = {"short": 40, "long": 150}  # An answer of more is shortened.
 
 _MAX_REQUESTS = 256
 _WHOLE = {
@@ -37,15 +41,22 @@ _THINKING_CLOSES = re.compile(
     r"</(?:seed:)?(?:think|thinking|thought|reasoning)>|\[/THINK]|◁/think▷|<channel\|>|final<\|message\|>", re.I
 )
 _ANSWER_MARKS = re.compile(r"</?answer>|<\|(?:begin|end)_of_box\|>")
+_PREAMBLE = re.compile(r"\A(Here|Okay|Sure|Certainly)\b.*:\s*\n\s*")  # As in "Here is a description of the image:".
 
 
 class _Call(NamedTuple):
-    """Holds what each request of one call asks."""
+    """Holds what each request of one call asks.
+
+    Attributes:
+        is_limit_strict: Whether ``max_words`` is the user's, and so holds for a first sentence too.
+    """
 
     prompt: str
     sampling: dict[str, Any]
-    is_long: bool
     at_once: int
+    is_long: bool
+    max_words: float
+    is_limit_strict: bool
 
 
 @BACKENDS.register_module("openai")
@@ -55,9 +66,9 @@ class Endpoint(Backend):
     Each picture is one request, and the batch size is how many are sent at once. It needs the ``openai`` extra.
     """
 
-    decoding_options = ("prompt", "length", "temperature", "top_p")
+    decoding_options = ("prompt", "length", "max_length", "temperature", "top_p")
     batch_size = 4
-    batches_ahead = 2  # While one batch waits for its slowest answer, the next keep the server busy.
+    batches_ahead = 4  # While one batch waits for its slowest answer, the next keep the server busy.
 
     def __init__(self, name: str, endpoint: str | None) -> None:
         if not name.strip():
@@ -71,7 +82,7 @@ class Endpoint(Backend):
 
     def identity(self) -> str:
         """Cover the address too, as some servers answer to any name."""
-        return digest([self._client.address, self._client.model, PROMPTS, ONE_PARAGRAPH, MAX_SIDE])
+        return digest([self._client.address, self._client.model, PROMPTS, ONE_PARAGRAPH, USUAL_WORDS, MAX_SIDE])
 
     def prepare(self, options: Options) -> _Call:
         if "prefix" in options.decoding:
@@ -79,18 +90,17 @@ class Endpoint(Backend):
         given = super().prepare(options).decoding
         if options.batch_size > _MAX_REQUESTS:
             raise ConfigError(f"--batch-size is how many requests are sent at once, and at most {_MAX_REQUESTS}.")
-        sampling = {name: given[name] for name in ("temperature", "top_p") if name in given}
-        if not (0 <= sampling.get("temperature", 0) <= 2 and 0 < sampling.get("top_p", 1) <= 1):
-            raise ConfigError("expected 0 <= temperature <= 2 and 0 < top_p <= 1.")
-        if sampling:
-            sampling.setdefault("temperature", 1.0)
-        if options.seed is not None:
-            sampling["seed"] = options.seed
+        if given.get("max_length", 1) < 1:
+            raise ConfigError(f"--max-length must be at least 1, not {given['max_length']}.")
         length = given.get("length", "short")
-        prompt = given.get("prompt", PROMPTS[length])
+        prompt, max_words = given.get("prompt", PROMPTS[length]), float(USUAL_WORDS[length])
         if length == "long":
             prompt = f"{prompt} {ONE_PARAGRAPH}"
-        return _Call(prompt, sampling, length == "long", options.batch_size)
+        elif "prompt" in given:
+            max_words = math.inf
+        if "max_length" in given:
+            prompt, max_words = f"{prompt} Use at most {given['max_length']} words.", given["max_length"]
+        return _Call(prompt, _sampling(options), options.batch_size, length == "long", max_words, "max_length" in given)
 
     def read(self, picture: Picture, call: _Call) -> str:
         return _as_data_url(picture.rgb)
@@ -109,7 +119,19 @@ class Endpoint(Backend):
         text = without_thinking(answer.text)
         if answer.text.strip() and not text:
             return DataError("the model gave its thinking, and no answer.")
-        return Caption(as_paragraph(text) if call.is_long else text)
+        return _as_asked(_PREAMBLE.sub("", text), call)
+
+
+def _sampling(options: Options) -> dict[str, Any]:
+    """Give the fields of a request that the user has set for sampling."""
+    sampling = {name: options.decoding[name] for name in ("temperature", "top_p") if name in options.decoding}
+    if not (0 <= sampling.get("temperature", 0) <= 2 and 0 < sampling.get("top_p", 1) <= 1):
+        raise ConfigError("expected 0 <= temperature <= 2 and 0 < top_p <= 1.")
+    if "top_p" in sampling:
+        sampling.setdefault("temperature", 1.0)
+    if options.seed is not None:
+        sampling["seed"] = options.seed
+    return sampling
 
 
 def _as_data_url(image: Image.Image) -> str:
@@ -126,7 +148,15 @@ def without_thinking(text: str) -> str:
     return _ANSWER_MARKS.sub("", _THINKING_OPENS.split(answer)[0]).strip()
 
 
-def as_paragraph(text: str) -> str:
-    """Put a text on one line, as trainers read a sidecar, and leave out each sentence that it has said already."""
-    sentences = re.split(r"(?<=\w{3}[.!?]) ", " ".join(text.split()))  # "St." and "Dr." end no sentence.
-    return " ".join(dict.fromkeys(sentences))
+def _as_asked(text: str, call: _Call) -> Caption | DataError:
+    """Hold an answer to its length, as small models pay no heed to one, by keeping its first sentences that fit.
+
+    Those go on one line, as trainers read a sidecar, and none goes twice.
+    """
+    if not call.is_long and len(text.split()) <= call.max_words:
+        return Caption(text)
+    sentences = list(dict.fromkeys(whole_sentences(text.replace("**", "")))) or [" ".join(text.split())]
+    fitting = sum(words <= call.max_words for words in accumulate(len(own.split()) for own in sentences))
+    if not fitting and call.is_limit_strict:
+        return DataError(f"the answer's first sentence has over {call.max_words} words. Raise --max-length.")
+    return Caption(" ".join(sentences[: max(1, fitting)]))
