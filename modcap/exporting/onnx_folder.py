@@ -123,6 +123,8 @@ def _tokens(vocabulary: Vocabulary) -> list[str]:
 def _beam_search(backend: ModelBackend) -> dict[str, Any]:
     """Give the settings of the search that ``--search BeamSearch`` would make of the model's own."""
     search = backend.build_search(with_options(backend.search, {"search": "BeamSearch"}))
+    if search.sentences:
+        raise ExportError("an export's caption.py has no rule for search.sentences. Train with it left out.")
     names = ("beam_size", "length_penalty", "min_length", "max_length", "no_repeat_ngram", "one_sentence")
     return {name: getattr(search, name) for name in names} | {
         "subwords": backend.vocabulary.pieces is not None,
