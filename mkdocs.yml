@@ -51,12 +51,16 @@ nav:
       - guides/no-captions.md
       - guides/some-captions.md
       - guides/photo-library.md
+      - guides/text-to-image.md
+      - guides/teacher.md
       - guides/geotiff.md
       - guides/reproduce.md
       - recipes.md
       - quick-start.md
   - Use:
       - pretrained.md
+      - endpoints.md
+      - wording.md
       - own-data.md
       - captioning.md
       - maps.md

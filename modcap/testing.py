@@ -20,7 +20,7 @@ from modcap.data.images.picture import Picture
 from modcap.data.records import Record
 from modcap.errors import ConfigError
 from modcap.inference import WRITERS, Caption, Key, Options
-from modcap.inference.backends.base import open_backend
+from modcap.inference.backends.base import awaited, open_backend
 from modcap.inference.types import Place
 from modcap.models.decoders.base import Decoder, all_features, with_features
 from modcap.models.folder import build_model
@@ -271,7 +271,8 @@ def check_backend(model: str | Path) -> None:
     pictures = {key: backend.read(Picture(_image(key.number // 2)), prepared) for key in keys}
     answers = backend.caption(pictures, prepared)
     _expect(isinstance(answers, Mapping) and answers.keys() == pictures.keys(), "expected a dict with the same keys")
-    for key, caption in answers.items():
+    for key, answer in answers.items():
+        caption = awaited(answer)
         assert isinstance(caption, Caption), f"expected a Caption for a sound picture, not {caption!r}"
         _expect(caption.text.strip(), "a caption must have text")
         for field, flag in (("confidence", "gives_confidence"), ("embedding", "gives_embeddings")):
@@ -279,7 +280,7 @@ def check_backend(model: str | Path) -> None:
             _expect(has_field == getattr(backend, flag), f"a caption has its {field} if and only if {flag} is set")
         _expect(0 <= (caption.confidence or 0) <= 1, "a confidence must lie between 0 and 1")
         _expect(caption.attention is None or backend.gives_attention, "a caption has attention, so set gives_attention")
-        alone = backend.caption({key: pictures[key]}, prepared)[key]
+        alone = awaited(backend.caption({key: pictures[key]}, prepared)[key])
         _expect(getattr(alone, "text", None) == caption.text, "a caption must not depend on the rest of its batch")
 
 

@@ -5,6 +5,7 @@ import json
 import re
 import runpy
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from PIL import Image
 
 import modcap
 from modcap.inference.backends import loading
+from modcap.models.vlm.language_model import LanguageModel
 from modcap.registry import ENCODER_BLOCKS, LOSSES, REWARDS
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -35,12 +37,15 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 def follow(cli, capsys):
     """Save a page's titled blocks, run its Python blocks and modcap commands, and give what they print.
 
-    Each training gets the next of ``options``, and the last of them once they run out.
+    Each training gets the next of ``options``, and the last of them once they run out. ``server`` takes the place of
+    the reader's own.
     """
 
-    def run(page, *options):
+    def run(page, *options, server=None):
         printed, waiting = "", list(options)
         text = (DOCS / page).read_text(encoding="utf-8")
+        if server:
+            text = re.sub(r"--endpoint \S+", f"--endpoint {server.url}", text)
         for language, title, code in re.findall(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', text, re.S | re.M):
             if title:
                 Path(title).write_text(code)
@@ -60,7 +65,7 @@ def follow(cli, capsys):
 
 
 def draw(folder, names):
-    Path(folder).mkdir()
+    Path(folder).mkdir(parents=True)
     for seed, name in enumerate(names):
         Image.fromarray(np.random.default_rng(seed).integers(256, size=(32, 32, 3), dtype="uint8")).save(
             f"{folder}/{name}"
@@ -104,6 +109,77 @@ def test_a_photo_library(follow, published, siglip, exiftool, write_raw, cli, mo
         assert sidecar["XMP-dc:Subject"] == row["keywords"]
     assert exiftool("photos/IMG_0001.xmp")["XMP-dc:Description"] == rows["IMG_0001.JPG"]["caption"]
     assert json.loads(cli("inspect", "photos", "--json").out)["captions"] == 4
+
+
+@pytest.fixture
+def talkative(published, monkeypatch):
+    """Makes ``general`` a tiny model that wants to say six sentences, and gives the prompts that it is asked."""
+    tiny = {"weights": str(published("idefics3")), "precision": "fp32"}
+    monkeypatch.setitem(loading.SHORT_NAMES, "general", loading.ShortName("Tiny.", tiny))
+    step, prompts = LanguageModel.step, set()
+
+    def scripted(self, state, token):
+        prompts.add(self.prompt)
+        script = self.vocabulary.encode("There are two boats on the sea. One. Two. Three. Four. Five.")
+        logits, longer = step(self, state, token)
+        logits[:, script[min(state.own[0][0].shape[2], len(script) - 1)]] += 100
+        return logits, longer
+
+    monkeypatch.setattr(LanguageModel, "step", scripted)
+    return prompts
+
+
+def test_length_and_wording(follow, talkative, cli):
+    draw("photos/Rome", ["a.png"])
+    draw("photos/Oslo", ["a.png"])
+    assert follow("wording.md").count("\tohwx, There are two boats on the sea. One. Two. Three.\n") == 2
+    assert talkative == {"Describe this photograph of Rome.", "Describe this photograph of Oslo."}
+    short = cli("caption", "general", "photos", "--max-length", 150, "--prompt", "{folder}")
+    assert (short.out.count("\tThere are two boats on the sea.\n"), short.err.count("add --length long")) == (2, 1)
+    assert "--max-length" in cli("caption", "general", "photos", "--length", "long", "--max-length", 3, fails=True).err
+
+
+def test_a_text_to_image_set(follow, talkative, stand_in):
+    draw("set/cat", ["chelsea.png", "-猫 1.jpg"])
+    draw("set/espresso", ["coffee.png"])
+    first = set()
+
+    def answer(request):
+        first.add(Path("set/espresso/coffee.txt").read_text(encoding="utf-8"))
+        return f"<think>Hm.</think>It is {request.prompt.split()[5]} 猫.\n\nThe light is soft."
+
+    with stand_in() as server:
+        server.answer = answer
+        follow("guides/text-to-image.md", server=server)
+    assert first == {"ohwx, There are two boats on the sea. One. Two. Three.\n"}
+    assert {file.stem: file.read_text(encoding="utf-8") for file in Path("set").rglob("*.txt")} == {
+        name: f"ohwx, It is {folder}, 猫. The light is soft.\n"
+        for name, folder in [("chelsea", "cat"), ("-猫 1", "cat"), ("coffee", "espresso")]
+    }
+
+
+def test_a_teacher_and_its_student(follow, stand_in, monkeypatch):
+    serving = pytest.importorskip("modcap.serve.server")
+    from fastapi.testclient import TestClient
+
+    def correct_every_caption(settings):
+        with serving.prepared(replace(settings, port=0)) as (server, _, address):
+            page = TestClient(server.config.app, base_url=address)
+            for item in page.get("api/items", params={"id": page.get("api/find").json()}).json():
+                change = {"captions": ["A wheat field."]} | {name: item[name] for name in ("revision", "given_version")}
+                page.put(f"api/items/{item['id']}", json=change).raise_for_status()
+            plan = page.get("api/files/plan").json()
+            page.post("api/files", json={"form": plan["form"], "token": plan["token"]}).raise_for_status()
+
+    monkeypatch.setattr(serving, "serve", correct_every_caption)
+    draw("images", [f"{n}.png" for n in range(10)])
+    draw("sample", [f"{n}.png" for n in range(8)])
+    small = {"model.backbone": "{type: Timm, name: test_resnet, weights: null}", "metrics": "[CIDEr]"}
+    with stand_in() as server:
+        follow("guides/teacher.md", small, server=server)
+    with Path("captions.csv").open(encoding="utf-8-sig") as file:
+        assert [row["caption"] for row in csv.DictReader(file)] == ["A wheat field."] * 10
+    assert len(server.requests) == 8
 
 
 def test_some_captions(follow, published):

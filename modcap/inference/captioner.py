@@ -19,7 +19,7 @@ from modcap.data.images.rendering import Rendering
 from modcap.data.images.windows import Window
 from modcap.data.polygons import read_layer
 from modcap.errors import ConfigError, DataError, ModcapError, PluginError, summarize
-from modcap.inference.backends.base import Answer, Backend, open_backend
+from modcap.inference.backends.base import Answer, Backend, awaited, open_backend
 from modcap.inference.call import Call
 from modcap.inference.lists import TextList, read_lines
 from modcap.inference.scene import MIN_VALID_SHARE
@@ -304,7 +304,8 @@ class Captioner:
                     return
                 batch, answers = in_hand[0]
                 results = [
-                    self._result(each, answers[each.key], call) if isinstance(each, _Read) else each for each in batch
+                    self._result(each, awaited(answers[each.key]), call) if isinstance(each, _Read) else each
+                    for each in batch
                 ]
                 in_hand.popleft()
                 yield _tagged(results, batch, keywords)
@@ -332,9 +333,7 @@ class Captioner:
             answers |= {key: own[key] for key in inputs}
         return answers
 
-    def _result(self, read: _Read, answer: Answer | Future, call: Call) -> Result:
-        if isinstance(answer, Future):
-            answer = answer.result()
+    def _result(self, read: _Read, answer: Answer, call: Call) -> Result:
         if isinstance(answer, ModcapError):
             return Result(read.key, DataError(f"{read.key}: {answer}"))
         if not isinstance(answer, Caption):

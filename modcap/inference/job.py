@@ -38,7 +38,8 @@ class Job:
 
     Args:
         model: A run's model/ folder; a pretrained model such as general; hf:ORG/NAME on the Hugging Face Hub;
-            choose:FILE, whose caption is the line of that file that fits best; or a plugin's SCHEME:NAME.
+            choose:FILE, whose caption is the line of that file that fits best; openai:NAME, of the server at
+            --endpoint; or a plugin's SCHEME:NAME.
         images: Image files, or folders of them.
         files_from: Also caption the files and folders that this file lists, one on each line; - is standard input.
         output: Write the captions to this file, and not to standard output. Its extension chooses the format: .json,
@@ -58,7 +59,8 @@ class Job:
         area: Keep only the tiles or features that touch the polygons of this vector file, or of FILE:LAYER.
         polygons: Give one caption to each feature of this vector file, or of FILE:LAYER, in place of tiles.
         preview: Draw the scene with a colour for each caption, and the legend, in this .png file.
-        batch_size: How many images are captioned together; by default 16, or 64 whole files with a small model.
+        batch_size: How many images are captioned together; by default 16, or 64 whole files with a small model. For
+            an endpoint, how many requests are sent at once; by default 4.
         confidence: Also give each caption's confidence, from 0 to 1, and mark images unlike the training images.
         show_attention: Draw where the model looked for each word, and save a figure for each image in this folder.
         figure_format: The file format of the attention figures.

@@ -10,7 +10,7 @@ from modcap.utils.arguments import parameters
 _SAMPLING = {"top_k", "top_p", "temperature"}
 _BEAM = {"beam_size", "length_penalty"}
 # For --length long. `benchmarks/invented_objects.py --choose` compares these with others.
-LONG_PROMPT = "Describe the image in detail."
+LONG_PROMPT = "Write a detailed caption for this image."
 _LONG_SEARCH = {"type": "BeamSearch", "beam_size": 1, "no_repeat_ngram": 5, "sentences": (3, 4), "max_length": 150}
 _ALTERNATIVES = 3  # This counts the best caption too.
 

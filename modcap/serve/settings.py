@@ -22,8 +22,8 @@ class Settings:
     """The server's settings, which are the flags of ``modcap serve``.
 
     Args:
-        model: A run's model/ folder; a pretrained model such as general; hf:ORG/NAME on the Hugging Face Hub; or a
-            plugin's SCHEME:NAME.
+        model: A run's model/ folder; a pretrained model such as general; hf:ORG/NAME on the Hugging Face Hub;
+            openai:NAME, of the server at --endpoint; or a plugin's SCHEME:NAME.
         folder: A folder of images to review. It may stand alone, to review the captions that it has with no model.
             Without one, only uploaded images are captioned.
         captions: An annotation file with the images' captions, or a folder of their sidecars. By default the page shows

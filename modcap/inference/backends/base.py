@@ -80,6 +80,11 @@ class Backend(ABC):
         """
 
 
+def awaited(answer: Answer | Future) -> Answer:
+    """Give an answer, once it has come."""
+    return answer.result() if isinstance(answer, Future) else answer
+
+
 def open_backend(model: str | Path, device: str | None, precision: str | None, endpoint: str | None = None) -> Backend:
     """Open the backend for ``SCHEME:NAME``. A folder that exists, or any other name, is one of modcap's own models."""
     exists = os.path.exists(model)  # noqa: PTH110 - Path.exists can raise.
