@@ -101,7 +101,9 @@ class Tiling:
     @property
     def unit(self) -> str:
         """What it gives: ``features``, ``tiles`` or whole ``images``."""
-        return "features" if self.polygons else "tiles" if self.size or self.model_size else "images"
+        if self.polygons:
+            return "features"
+        return "tiles" if self.size or self.model_size else "images"
 
     def settings(self) -> dict[str, Any]:
         """Give all that decides its parts, as plain values under the names of their flags."""
@@ -132,17 +134,6 @@ class Tiling:
         for feature in self.area.features:
             if feature.id not in found:
                 log(f"warning: {self.area}, {feature}: {_why_not_found(feature)}.")
-
-    def keys(self, files: Iterable[Path], rendering: Rendering) -> list[Key]:
-        """List the keys that ``items`` asks about. Blank tiles are among them, as only reading them tells."""
-        keys: list[Key] = []
-
-        def note(key: Key) -> bool:
-            keys.append(key)
-            return False
-
-        list(self.items(files, rendering, note))
-        return keys
 
     def items(self, files: Iterable[Path], rendering: Rendering, is_wanted: IsWanted) -> Iterator[Item]:
         """Give each wanted feature, or each wanted tile that has data, read as it is asked for.

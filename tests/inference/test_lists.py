@@ -128,3 +128,12 @@ def test_a_list_that_cannot_be_used_says_why(siglip, content, message):
         Path("bad.txt").write_bytes(content)
     with pytest.raises(ModcapError, match=message):
         Captioner.load("choose:bad.txt")
+
+
+def test_a_list_may_run_in_int8(siglip, photos):
+    pytest.importorskip("onnxruntime")
+    exact, fast = (
+        next(Captioner.load("choose:list.txt", device="cpu", precision=precision).stream(photos, embedding=True))
+        for precision in ("fp32", "int8")
+    )
+    assert exact.embedding @ fast.embedding > 0.95 and not np.array_equal(exact.embedding, fast.embedding)

@@ -62,18 +62,8 @@ class GeoPackage(Writer):
                 shapes, kind = _geometries([row.pop("geometry") for row in own])
                 append, name = crs in layers, f"captions_{len(layers) + 1}" if layers else "captions"
                 name, columns = layers.setdefault(crs, (name, list(dict.fromkeys(chain.from_iterable(own)))))
-                is_multi = kind.startswith("Multi")
-                _write(
-                    path,
-                    name,
-                    own,
-                    columns,
-                    shapes,
-                    geometry_type=kind,
-                    promote_to_multi=is_multi,
-                    crs=crs,
-                    append=append,
-                )
+                options = {"geometry_type": kind, "promote_to_multi": "Multi" in kind, "crs": crs, "append": append}
+                _write(path, name, own, columns, shapes, **options)
         styles = [_style(name, legend(captions, best)) for name, _ in layers.values()]
         _write(path, "layer_styles", styles, list(styles[0]))
 
