@@ -66,6 +66,8 @@ class Captioner:
         """Give a captioner of the same model whose calls have these options, unless they give their own."""
         other = copy.copy(self)
         other._decoding = self._decoding | _given(decoding)
+        if other._decoding.get("length") == "short":  # That is the default, and so must not change the identity.
+            del other._decoding["length"]
         return other
 
     def identity(self) -> str:

@@ -70,6 +70,12 @@ def test_prepended_text_stays_as_typed(files, text, caption):
     assert said(files[0], prepend=text) == [caption]
 
 
+def test_standing_options_change_the_identity_unless_they_are_the_default():
+    captioner = Captioner(Echo())
+    assert captioner.with_decoding(length="short", prompt=None).identity() == captioner.identity()
+    assert captioner.with_decoding(prepend="ohwx").identity() != captioner.identity()
+
+
 def test_a_trained_model_never_sees_prepended_text(trained, scenes):
     captioner, options = Captioner.load(trained, device="cpu"), {"n_best": 2, "attention": True}
     (plain,) = captioner.caption(scenes.test[0].image, **options)

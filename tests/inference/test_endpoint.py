@@ -125,6 +125,11 @@ def test_one_images_failure_costs_only_itself(job, server, answer, reason):
     assert written() == {name: caption for name, caption in RIGHT.items() if name != "photos/050.png"}
 
 
+def test_a_name_that_the_server_refuses_costs_only_its_image(job, server):
+    server.answer = lambda request: error(400, "flagged") if "050" in request.prompt else "A cat."
+    assert "1 of 12 images" in job("--prompt", "Describe {name}.", fails=True)
+
+
 def test_many_failures_in_a_row_do_not_stop_a_server_that_works(job, server):
     server.answer = failing(range(10, 120), error(400, "flagged"))
     assert "11 of 12 images" in job(fails=True)

@@ -33,6 +33,7 @@ _RETRIES, _RETRIES_WHEN_BUSY = 2, 10
 _LONG_WAIT = 5  # Seconds. The user is told of a longer one.
 # Decoding is greedy, and a loop ends, but not before a model has had room to think.
 _DEFAULTS = {"temperature": 0, "max_tokens": 4096}
+_PLAIN_PROMPT = "Name the colour in one word."  # The user's own may hold a file's name, which a filter may refuse.
 _MAX_MESSAGE = 300  # Characters of a server's own words.
 _SHORTEST_SECRET = 12  # A key such as "anything", for a server that needs none, may well be a word of a caption.
 
@@ -104,14 +105,14 @@ class ChatClient:
                 return await self._with_retries(image, prompt, sampling)
             except _RequestError as error:
                 is_the_servers = error.status in (401, 429) or isinstance(error, _NoConnectionError)
-                if not is_the_servers and await self._takes_a_plain_picture(prompt, sampling):
+                if not is_the_servers and await self._takes_a_plain_picture(sampling):
                     return DataError(f"the server {error}.")
                 raise DataError(f"{self.address} {error}. {await self._cure(error)}") from None
 
-    async def _takes_a_plain_picture(self, prompt: str, sampling: Mapping[str, Any]) -> bool:
+    async def _takes_a_plain_picture(self, sampling: Mapping[str, Any]) -> bool:
         """Tell a picture's failure from the server's, which statuses do not: 400 and 500 are given for both."""
         try:
-            await self._with_retries(self._plain_picture, prompt, sampling)
+            await self._with_retries(self._plain_picture, _PLAIN_PROMPT, sampling)
         except _RequestError:
             return False
         return True
@@ -147,11 +148,8 @@ class ChatClient:
             response = (await create(model=self.model, messages=messages, **settings)).http_response
         except openai.APIConnectionError as error:
             cause, is_late = error.__cause__, isinstance(error, openai.APITimeoutError)
-            reason = (
-                "did not answer in time"
-                if is_late
-                else f"did not answer: {self._quoted(str(cause) or type(cause).__name__)}"
-            )
+            words = self._quoted(str(cause) or type(cause).__name__)
+            reason = "did not answer in time" if is_late else f"did not answer: {words}"
             if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout):
                 raise _NoConnectionError(reason, may_pass=True) from None
             raise _RequestError(reason, may_pass=not is_late) from None
