@@ -56,4 +56,6 @@ addEventListener("popstate", () => {
 for (const dialog of document.querySelectorAll("dialog")) {
   dialog.querySelector(".close").onclick = closeDialog;
   dialog.oncancel = closeDialog;
+  // A browser may close it on Esc with no `cancel`, if the reader has done nothing else since the page was loaded.
+  dialog.onclose = () => !dialog.open && dialog.id === (state.place.item ? "editor" : state.place.dialog) && closeDialog();
 }
