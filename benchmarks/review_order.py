@@ -17,7 +17,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import mean
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from fastapi.testclient import TestClient
@@ -95,12 +95,10 @@ def main() -> None:
 
     splits = read_splits(DATASETS.build({"type": "UCM"}))
     records = {f"{split}-{r.image.name}": r for split in ("train", "val") for r in splits[split]}
-    run = trained(
-        given.runs / "features", "instant/custom", splits["train"][::80], splits["train"][1::80], {"metrics": ["CIDEr"]}
-    )
-    EMBEDDINGS.update(
-        (name, said.embedding) for name, said in zip(records, captions(run, list(records.values())), strict=True)
-    )
+    few = splits["train"][::80]  # The model is trained only so that it can be asked for embeddings.
+    run = trained(given.runs / "features", "instant/custom", few, splits["train"][1::80], {"metrics": ["CIDEr"]})
+    for name, said in zip(records, captions(run, list(records.values())), strict=True):
+        EMBEDDINGS[name] = np.asarray(said.embedding)
     for features in CHANNELS:
         scores: dict[tuple[str, str], list[float]] = defaultdict(list)
         with tempfile.TemporaryDirectory() as scratch:
@@ -109,7 +107,7 @@ def main() -> None:
                 shutil.copy(record.image, folder / name)
             settings = Settings(f"stored:{features}", folder, port=0, captions=Path(scratch))  # No XMP is sought.
             with prepared(settings) as (server, _, address):
-                client = TestClient(server.config.app, base_url=address)
+                client = TestClient(cast(Any, server.config.app), base_url=address)
                 while client.get("api/progress").json()["waiting"]:
                     time.sleep(0.2)
                 for order in ("page", "random"):
@@ -117,9 +115,8 @@ def main() -> None:
                         for name, value in reviewed(client, records, order, seed, given.corrections).items():
                             scores[order, name].append(value)
         for (order, name), values in scores.items():
-            print(
-                f"{features}, {order}, {name}: {mean(values):.1f} ({', '.join(f'{v:.1f}' for v in values)})", flush=True
-            )
+            by_seed = ", ".join(f"{value:.1f}" for value in values)
+            print(f"{features}, {order}, {name}: {mean(values):.1f} ({by_seed})", flush=True)
 
 
 if __name__ == "__main__":

@@ -85,7 +85,11 @@ def main() -> None:
                 assert all(item["suggestion"] for item in client.call("GET", page)[1])
 
             def saves() -> list[float]:
-                return [(time.sleep(0.1), timed(save)[1])[1] for _ in range(5)]
+                times = []
+                for _ in range(5):
+                    time.sleep(0.1)
+                    times.append(timed(save)[1])
+                return times
 
             learn()
             rounds = [(timed(learn)[1], saves()) for _ in range(given.rounds)]

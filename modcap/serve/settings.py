@@ -66,7 +66,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         if self.model and not self.folder and _holds_no_model(Path(self.model).expanduser()):
-            self.model, self.folder = None, Path(self.model).expanduser()
+            self.folder, self.model = Path(self.model).expanduser(), None
         if not (self.model or self.folder):
             raise ConfigError("name a folder of images to review, a model to serve, or the model and then the folder.")
         self.folder, self.captions = (path and path.resolve() for path in (self.folder, self.captions))
@@ -77,7 +77,7 @@ class Settings:
             raise ConfigError(f"the port must lie between 0 and 65535, not {self.port}.")
         is_cut = Tiling.of([], self.tile).size or self.area or self.polygons
         if not self.folder and (flag := self._first_given("captions", "db", "tile", "overlap", "area", "polygons")):
-            raise ConfigError(f"{flag} is for reviewing a folder, and {self.model} is no folder of images. Name one.")
+            raise ConfigError(f"{flag} is for reviewing a folder, and none is named. Name one after the model.")
         if not self.model and (flag := self._first_given("prompt", "length", "prepend")):
             raise ConfigError(f"{flag} would need a model. Name one before the folder.")
         if self.columns and not self.captions:

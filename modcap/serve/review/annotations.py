@@ -154,7 +154,7 @@ class AnnotationFile:
 
     def _blank_row(self, entry: Entry, like: Row) -> Row:
         places = column_places(like.header, self.columns)
-        known = {like.header[place]: entry.name for place in places["image"]}
+        known: dict[str, Any] = {like.header[place]: entry.name for place in places["image"]}
         known |= {like.header[place]: [] for place in places["caption"] if isinstance(like.cells[place][1], list)}
         known |= entry.window._asdict() if entry.window else {}
         return Row("a new row", [(name, known.get(name)) for name in like.header])

@@ -67,7 +67,8 @@ class BulkEditor:
 
         Only accepting checks a caption. One that is edited stays as checked or as unchecked as it was.
         """
-        function, changes, examples, left = edit.function(), [], [], Counter[str]()
+        function, changes, left = edit.function(), [], Counter[str]()
+        examples: list[dict[str, Any]] = []
         for item in items:
             if not item.captions:
                 left["with no caption"] += 1

@@ -170,7 +170,7 @@ def suggestions(
     """Suggest a caption for each image that is near a checked one."""
     found: list[Suggestion | None] = [None] * len(embeddings)
     nearness = regression.nearness(embeddings)
-    if not len(rows := np.flatnonzero(nearness >= _NEAR)):
+    if not (rows := np.flatnonzero(nearness >= _NEAR).tolist()):
         return found
     best = [choices[0].text for choices in regression.choose(embeddings[rows])]
     rivals = [model_captions[row] or "" for row in rows]

@@ -82,7 +82,7 @@ class Review:
         self.scanner = Scanner(self.store, self.folder, self.parts)
         self.scanner.scan()
         source = source_for(self.folder, settings.captions, settings.columns or {}, self.parts.is_cut)
-        self.files = source and CaptionFiles(self.store, source)
+        self.files = CaptionFiles(self.store, source) if source else None
         if self.files and settings.captions:
             self.files.read()  # A mistake in it stops the server here.
         elif not self.files:

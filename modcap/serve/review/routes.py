@@ -28,6 +28,11 @@ from modcap.utils.files import digest
 _SIDES = {"small": 480, "large": 1600}
 _KEEP = {"Cache-Control": "private, max-age=31536000, immutable"}  # A picture's address changes with its content.
 _LISTED = 50  # Of the files, conflicts or problems of a save.
+# The attributes of an item that the page gets as they are.
+_PLAIN_FIELDS = (
+    *("id", "file", "window", "captions", "origin", "caption", "confidence", "unfamiliar", "alternatives"),
+    *("own", "is_checked", "is_conflict", "revision", "earlier", "given_version"),
+)
 
 Number = Annotated[int, Field(ge=0, lt=2**63)]
 Text = Annotated[str, Parameter(max_length=2000)]
@@ -76,9 +81,7 @@ def _item_of(review: Review, id: int) -> Item:
 
 def _shown(review: Review, item: Item) -> dict[str, Any]:
     """Give an item as the page takes it."""
-    plain = ("id", "file", "window", "captions", "origin", "caption", "confidence", "unfamiliar", "alternatives")
-    plain += ("own", "is_checked", "is_conflict", "revision", "earlier", "given_version")
-    return {name: getattr(item, name) for name in plain} | {
+    return {name: getattr(item, name) for name in _PLAIN_FIELDS} | {
         "name": printable(item.name),
         "error": review.for_page(item.error),
         "given": item.given.captions,
