@@ -87,7 +87,8 @@ def _outlines(scene: Scene, rows: list[Row], polygons: Layer | None) -> list[Out
         parcels = {parcel.feature.id: parcel for parcel in find_parcels(polygons, scene.georeference)}
         return [_with_holes(parcels[row["feature"]].outline) for row in rows]
     whole = scene.frame.whole()._asdict()
-    return [Outline(Window(*(row.get(name, whole[name]) for name in whole)).ring(), closed=True) for row in rows]
+    windows = (Window(*((whole | row)[name] for name in whole)) for row in rows)
+    return [Outline(window.ring(), closed=True) for window in windows]
 
 
 def _with_holes(shape: Shape) -> Outline:

@@ -41,7 +41,7 @@ class Parcel(NamedTuple):
 
     def cover(self, inside: np.ndarray, blank: np.ndarray) -> float:
         """Give the share of its feature that lies on pixels with data, from two masks of its window."""
-        return self.share * np.count_nonzero(inside & ~blank) / max(1, np.count_nonzero(inside))
+        return self.share * float((~blank[inside]).mean()) if inside.any() else 0
 
     def check_size(self, pixel_size: tuple[float, float], judged: float | None) -> None:
         """Refuse a parcel that a model cannot judge.
