@@ -5,6 +5,7 @@ import json
 import re
 import runpy
 import shlex
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -188,6 +189,18 @@ def test_some_captions(follow, published):
     tiny = {"weights": str(published("idefics3")), "search.max_length": 4}
     assert "photos/rocket.jpg\t" in follow("guides/some-captions.md", ONE_EPOCH | tiny)
     assert Path("runs/vlm-custom-seed0/report.html").exists()
+
+
+def test_shipping_a_model_to_transformers(cli, capsys):
+    pytest.importorskip("transformers")
+    draw("photos", PHOTOS)
+    shutil.copytree(DOCS.parent / "tests" / "formats" / "v2" / "vlm", model := "runs/vlm-custom-seed0/model")
+    text = (DOCS / "guides" / "ship.md").read_text(encoding="utf-8")
+    cli(*shlex.split(re.findall(r"^modcap (export .* transformers .*)", text, re.M)[0]))
+    exec(re.findall(r"^```python\n(.*?)^```", text, re.S | re.M)[0], {})
+    printed = capsys.readouterr().out
+    greedy = cli("caption", model, "photos/rocket.jpg", "--beam-size", 1, "--no-repeat-ngram", 0).out
+    assert greedy == f"photos/rocket.jpg\t{printed}"
 
 
 def test_a_geotiff(follow, siglip):

@@ -36,7 +36,7 @@ class Captioner:
         self.settings = json.loads(Path(folder, "settings.json").read_bytes())
         self.graphs = {name: Graph(Path(folder, f"{name}.onnx")) for name in self.settings["graphs"]}
         if "choose" in self.graphs:
-            self.captions = json.loads(Path(folder, "captions.json").read_bytes())
+            self.captions = json.loads(Path(folder, "candidates.json").read_bytes())
             return
         self.rules = Rules(json.loads(Path(folder, "tokens.json").read_bytes()), **self.settings["search"])
         kind = LanguageModel if "layers" in self.graphs else Decoder
@@ -295,10 +295,10 @@ def to_rgb(source: Source, bands: list[int] | None, stretch: list[float] | None)
 def decode(source: str | Path | Image.Image, bands: list[int] | None) -> np.ndarray:
     """Give an ordinary picture's pixels: upright, in sRGB, and with a ground behind whatever is transparent."""
     if not isinstance(source, Image.Image):
-        with Image.open(source) as image:
-            if image.width * image.height > 64_000_000:
-                image.draft(None, (image.width // 4, image.height // 4))
-            return decode(image, bands)
+        with Image.open(source) as file:
+            if file.width * file.height > 64_000_000:
+                file.draft(None, (file.width // 4, file.height // 4))
+            return decode(file, bands)
     tags = getattr(source, "tag_v2", {})
     is_deep = source.mode[0] in "IF" or max(tags.get(BITS, [8])) > 8 or ";16B" in str(getattr(source, "tile", ""))
     has_more_bands = tags.get(BANDS, 1) > (3 if bands or GEO_KEYS in tags else len(source.getbands()))
@@ -368,6 +368,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.batch_size < 1:
         parser.error("the batch size must be at least 1.")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A console or a pipe may lack the letters of a caption.
+        sys.stdout.reconfigure(errors="backslashreplace")
     captioner, failures = Captioner(), []
     files = [file for path in arguments.images for file in find_images(path)]
     for first in range(0, len(files), arguments.batch_size):
@@ -379,7 +381,10 @@ def main() -> None:
                 failures.append(printable(f"error: {file}: {getattr(error, 'strerror', None) or error}."))
         captions = captioner.caption_pixels(np.stack([pixels for _, pixels in batch])) if batch else []
         for (file, _), caption in zip(batch, captions, strict=True):
-            print(printable(str(file)), printable(caption), sep="\t", flush=True)
+            if caption:
+                print(printable(str(file)), printable(caption), sep="\t", flush=True)
+            else:
+                failures.append(printable(f"error: {file}: the model gave an empty caption."))
     sys.exit("\n".join(failures) or None)
 
 

@@ -64,6 +64,7 @@ class Features(nn.Module):
 
     def __init__(self, model: CaptionModel) -> None:
         super().__init__()
+        assert model.backbone is not None
         self.backbone: Any = model.backbone
         self.is_frozen = not model.train_backbone
         self._in_int8 = [part for part in self.backbone.modules() if isinstance(part, Backbone) and part.graphs]
@@ -182,7 +183,13 @@ def decoder_graphs(model: CaptionModel, visual: Visual) -> tuple[Sources, Settin
     states = [start.state(visual.leading).repeat(_BEAMS)]
     for _ in range(3):
         states.append(model.decoder.step(states[-1], tokens.flatten())[1])
-    *_, example, later = states
+    first, _, example, later = states
+    keeps_shared = all(map(torch.equal, tensors_in(first.shared), tensors_in(later.shared)))
+    if not keeps_shared or _plain_values(first) != _plain_values(later):
+        raise ExportError(
+            f"this model cannot be exported: a step of its {type(model.decoder).__name__} changes more than the "
+            "tensors in State.own. Keep all that changes there, in as many tensors at every step."
+        )
 
     inputs, axes = {"tokens": tokens}, {"tokens": {0: "images", 1: "beams"}}
     for number, tensor in enumerate(tensors_in(example.shared)):
@@ -202,6 +209,12 @@ def decoder_graphs(model: CaptionModel, visual: Visual) -> tuple[Sources, Settin
 
 def tensors_in(nested: Any) -> list[Tensor]:
     return [item for item in walk(nested) if isinstance(item, Tensor)]
+
+
+def _plain_values(state: State) -> list[Any]:
+    """List a state's leaves, with the class ``Tensor`` for each tensor. A graph holds the others as constants."""
+    leaves = (item for item in walk(state) if not isinstance(item, Mapping | list | tuple))
+    return [Tensor if isinstance(leaf, Tensor) else leaf for leaf in leaves]
 
 
 def _with_tensors(nested: T, tensors: Sequence[Tensor]) -> T:
@@ -225,8 +238,9 @@ def _failure(error: ConfigError, module: nn.Module) -> str:
     """Give torch's reason, with the last line of the model's own code that it reached."""
     sources = {inspect.unwrap(type(part).forward).__code__.co_filename for part in module.modules()}
     files, place = {file for file in sources if not Path(file).is_relative_to(Path(torch.__file__).parent)}, ""
-    cause: BaseException | None = error
-    while cause := cause.__cause__:
+    cause: BaseException = error
+    while cause.__cause__:
+        cause = cause.__cause__
         for frame in traceback.extract_tb(cause.__traceback__):
             if frame.filename in files:
                 place = f"\nIt stopped in {frame.filename}, line {frame.lineno}: {frame.line}"

@@ -99,6 +99,8 @@ def _whole_model(tower: VisionTower, decoder: LanguageModel) -> Any:
     with torch.device("meta"):
         model = AutoModelForImageTextToText.from_config(config)
     nn.ModuleDict(tower.family.vision_modules(model)).load_state_dict(tower.network.state_dict(), assign=True)
+    # llama.cpp's converter knows the language model by this name.
+    model.config.text_config.architectures = [type(model.get_decoder()).__name__.replace("Model", "ForCausalLM")]
     model.get_decoder().load_state_dict(decoder.network.state_dict(), assign=True)
     model.get_output_embeddings().weight = nn.Parameter(decoder.classifier.state_dict()["weight"].clone())
     return model

@@ -43,7 +43,7 @@ _MOST_TOWERS = 8
 _GRAPHS = ["backbone", "start", "step", "choose", "embedding", "layers", "classifier"]
 _GRAPHS += [f"tower_{number}" for number in range(_MOST_TOWERS)]
 _GRAPH_FILES = [f"{name}.onnx{end}" for name in _GRAPHS for end in ("", ".data")]
-FILES = (*_GRAPH_FILES, "tokens.json", "captions.json", "requirements.txt", "caption.py", "settings.json")
+FILES = (*_GRAPH_FILES, "tokens.json", "candidates.json", "requirements.txt", "caption.py", "settings.json")
 
 _REQUIREMENTS = "numpy>=1.26.4,<3\nonnxruntime>=1.32,<2\npillow>=12,<14\n"
 
@@ -68,7 +68,7 @@ def write(backend: ModelBackend, folder: Path) -> None:
     graphs["backbone"] = features.trace(pixels)
     if type(search) is Retrieval:
         table = search.table()
-        write_json(folder / "captions.json", table.captions)
+        write_json(folder / "candidates.json", table.captions)
         graphs["choose"] = by_image(Choose(table), {"features": visual.leading}, ["scores"])
     else:
         write_json(folder / "tokens.json", _tokens(backend.vocabulary))

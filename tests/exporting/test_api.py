@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import modcap
+from modcap.utils.overwriting import keep_receipt
 
 MODEL = Path(__file__).parents[1] / "formats" / "v2" / "vlm"
 SMALL = MODEL.with_name("subwords")
@@ -31,7 +32,9 @@ def test_an_edited_file_needs_overwrite(untraced, cli, tmp_path):
     (tmp_path / "caption.py").write_text("mine")
     assert "caption.py was not written by modcap" in cli("export", SMALL, "--output", tmp_path, fails=True).err
     assert (tmp_path / "caption.py").read_text() == "mine"
+    (tmp_path / "choose.onnx").write_text("mine")  # Another model's export would have this file.
     cli("export", SMALL, "--output", tmp_path, "--overwrite")
+    assert (tmp_path / "choose.onnx").read_text() == "mine"
     assert "def main" in (tmp_path / "caption.py").read_text()
 
 
@@ -44,6 +47,12 @@ def test_a_published_model_is_never_replaced(published, cli, tmp_path):
     folder = shutil.copytree(published("idefics3"), tmp_path / "theirs")
     said = cli("export", MODEL, "--format", "transformers", "--output", folder, "--overwrite", fails=True).err
     assert "is a file of the model" in said
+
+
+def test_no_graph_of_another_model_is_left_behind(untraced, tmp_path):
+    (tmp_path / "choose.onnx").write_text("an earlier export's")
+    keep_receipt(tmp_path / "choose.onnx")
+    assert "choose.onnx" not in contents(modcap.export(SMALL, output=tmp_path))
 
 
 def test_a_full_disk_leaves_the_earlier_export(untraced, monkeypatch, tmp_path):

@@ -54,11 +54,12 @@ def test_transformers_gives_the_same_greedy_captions(tuned, photos, tmp_path, ki
     assert generated(folder, photos, "Two boats?") == greedy(model, photos, prompt="Two boats?") != expected
 
 
-def test_version_4_finds_the_tokeniser_and_the_rotary_base(tuned, tmp_path):
+def test_it_has_what_llama_cpps_converter_looks_for(tuned, tmp_path):
     folder = modcap.export(tuned("idefics3"), format="transformers", output=tmp_path / "out")
     assert json.loads((folder / "tokenizer_config.json").read_text())["tokenizer_class"] == "PreTrainedTokenizerFast"
     text = json.loads((folder / "config.json").read_text())["text_config"]
     assert text["rope_theta"] == text["rope_parameters"]["rope_theta"]
+    assert text["architectures"] == ["LlamaForCausalLM"]
 
 
 @pytest.mark.parametrize(

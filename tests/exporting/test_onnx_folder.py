@@ -11,7 +11,8 @@ import torch
 from torch import nn
 
 import modcap
-from modcap.registry import ENCODER_BLOCKS
+from modcap.models import Decoder, State
+from modcap.registry import DECODERS, ENCODER_BLOCKS
 
 script = pytest.importorskip("modcap.exporting.caption", reason="needs the onnx extra")
 
@@ -37,10 +38,28 @@ class Noisy(Gate):
         return x + torch.randn_like(x)
 
 
+class Counting(Decoder):
+    """It counts its steps in a plain number, which a graph would hold as a constant."""
+
+    def __init__(self, vocab_size):
+        super().__init__()
+        self.embedding = nn.Embedding(vocab_size, vocab_size)
+
+    def forward(self, visual, tokens):
+        return self.embedding(tokens) * torch.arange(tokens.shape[1])[:, None]
+
+    def start(self, visual):
+        return State(None, 0)
+
+    def step(self, state, token):
+        return self.embedding(token) * state.own, State(None, state.own + 1)
+
+
 @pytest.fixture(autouse=True)
 def _plugins(monkeypatch):
     blocks = {block.__name__: block for block in (Gate, Branching, Noisy)}
     monkeypatch.setattr(ENCODER_BLOCKS, "_module_dict", {**ENCODER_BLOCKS.parts(), **blocks})
+    monkeypatch.setattr(DECODERS, "_module_dict", {**DECODERS.parts(), "Counting": Counting})
 
 
 @pytest.fixture
@@ -126,6 +145,7 @@ def test_a_block_that_torch_cannot_export_is_refused_with_its_line(random_model,
     [
         ({"encoder": {"num_layers": 1, "block": {"type": "Noisy"}}}, "start.onnx computes something else"),
         ({"backbone": {"type": "OwnReading"}}, "OwnReading, reads images in a way of its own"),
+        ({"decoder": {"type": "Counting"}}, "a step of its Counting changes more"),
         ({"regions": {"type": "Patches"}}, "reads a detector's regions"),
         (FORMATS / "v1" / "project" / "runs" / "neighbours", "neighbours vote"),
     ],
