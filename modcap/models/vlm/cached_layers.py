@@ -17,6 +17,7 @@ from modcap.models.vlm.shared_prefix import Memory
 
 _OPSET = 23  # That has RMSNormalization and RotaryEmbedding.
 _LAYER = "modcap::Layer"
+_TOKENS_AT_ONCE = 256  # More are no faster, and ONNX Runtime keeps the memory of its largest pass.
 _IMAGES, _TOKENS, _CACHED = 2, 5, {"prefix": 7, "earlier": 3}  # The lengths in the examples that are traced.
 
 
@@ -160,7 +161,9 @@ def read_by_graph(
     for pieces in memory.earlier or [[]] * len(network.layers):
         prefix, earlier, *_ = *pieces, nothing, nothing
         cache += [*prefix, *earlier]
-    hidden, attention, *made = graph(embeddings, positions, visible, *cache)
+    images_at_once = max(1, _TOKENS_AT_ONCE // embeddings.shape[1])
+    shares = zip(*(each.split(images_at_once) for each in (embeddings, positions, visible, *cache)), strict=True)
+    hidden, attention, *made = map(torch.cat, zip(*(graph(*share) for share in shares), strict=True))
     memory.made += zip(made[::2], made[1::2], strict=True)
     if memory.maps is not None:
         memory.maps.append(attention)

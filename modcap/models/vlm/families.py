@@ -44,7 +44,7 @@ class Family(ABC):
         """Turn standardised ``pixels`` into the language model's input: ``(batch, side * side, dim)``, row by row."""
 
     def merge_tokens(self, modules: nn.ModuleDict, share: float) -> None:
-        """Make the tower merge this share of its patches. A family need not be able to."""
+        """Make the tower merge this share of its patches. Only model folders of earlier releases ask for that."""
         raise ValueError(f"a {type(self).__name__} tower cannot merge its tokens. Leave merged_share out.")
 
     def smaller_side(self, config: Any, limit: int) -> int:

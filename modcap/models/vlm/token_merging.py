@@ -1,4 +1,7 @@
-"""Token merging (Bolya et al., 2023): a vision tower treats patches that are alike as one, and so does less work."""
+"""Token merging (Bolya et al., 2023): a vision tower treats patches that are alike as one, and so does less work.
+
+No recipe uses it. Model folders that were trained with it need it to give their captions.
+"""
 
 from typing import Any
 
