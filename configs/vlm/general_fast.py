@@ -3,3 +3,4 @@
 _base_ = ["general.py"]
 
 model = dict(backbone=dict(int8_image_size=320))
+search = dict(beam_size=1, min_length=6)
