@@ -79,7 +79,7 @@ def test_the_quick_start(follow):
 
 
 def test_no_captions(follow, published, cli, monkeypatch):
-    tiny = {"weights": str(published("idefics3")), "search.max_length": 6, "precision": "fp32"}
+    tiny = {"weights": str(published("idefics3")), "search.max_length": 6, "search.min_length": 4, "precision": "fp32"}
     monkeypatch.setitem(loading.SHORT_NAMES, "general", loading.ShortName("Tiny.", tiny))
     draw("photos", PHOTOS)
     lines = follow("guides/no-captions.md").splitlines()
@@ -92,7 +92,7 @@ def test_no_captions(follow, published, cli, monkeypatch):
 
 def test_a_photo_library(follow, published, siglip, exiftool, write_raw, cli, monkeypatch):
     pytest.importorskip("pillow_heif")
-    tiny = {"weights": str(published("idefics3")), "search.max_length": 6, "precision": "fp32"}
+    tiny = {"weights": str(published("idefics3")), "search.max_length": 6, "search.min_length": 4, "precision": "fp32"}
     monkeypatch.setitem(loading.SHORT_NAMES, "general", loading.ShortName("Tiny.", tiny))
     draw("photos", ["IMG_0001.JPG", "IMG_0002.HEIC", "scan.tif", "-夜\n.png"])
     write_raw("photos/IMG_0001.DNG")

@@ -4,6 +4,7 @@ _base_ = ["ucm.py"]
 
 dataset = dict(type="Custom")
 published = None
+precision = "auto"
 model = dict(backbone=dict(_delete_=True, type="HuggingFace", weights="google/siglip-base-patch16-224", grid=4))
 vocabulary = dict(type="Subwords")
 train_dataloader = dict(batch_size=8)

@@ -52,7 +52,12 @@ def test_a_huge_channel_or_row_costs_the_others_little_and_nothing_overflows():
 @pytest.fixture(scope="module")
 def general(published):
     """Loads a tiny `general`, whose tower sees 24 of its 32 pixels in int8."""
-    tiny = {"weights": str(published("idefics3")), "search.max_length": 6, "model.backbone.int8_image_size": 24}
+    tiny = {
+        "weights": str(published("idefics3")),
+        "search.max_length": 6,
+        "search.min_length": 4,
+        "model.backbone.int8_image_size": 24,
+    }
 
     def load(precision=None, **options):
         with pytest.MonkeyPatch.context() as patch:

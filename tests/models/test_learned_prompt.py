@@ -26,7 +26,7 @@ def general(published, monkeypatch, tmp_path):
     """Loads a tiny `general`. The prompt that ships is a random one, which was "learned" on its weights."""
 
     def load(**options):
-        tiny = {"weights": str(published("idefics3")), "search.max_length": 6} | options
+        tiny = {"weights": str(published("idefics3")), "search.max_length": 6, "search.min_length": 4} | options
         monkeypatch.setitem(loading.SHORT_NAMES, "general", loading.ShortName("Tiny.", tiny))
         return Captioner.load("general", device="cpu", precision="fp32")
 
