@@ -65,11 +65,11 @@ def main() -> None:
         side, plugin = TILE * math.ceil(given.collection**0.5), Path(scratch, "made_up.py")
         Image.new("RGB", (side, side), "grey").save(Path(scratch, "scene.png"))
         plugin.write_text(PLUGIN)
-        arguments = "made-up:tiles", scratch, "--tile", TILE, "--plugin", plugin
+        arguments = "made-up:tiles", scratch, "--tile", TILE, "--plugin", plugin, "--db", Path(scratch, "a.db")
         with serving(*arguments) as server, closing(Client(server)) as client:
             while (progress := client.call("GET", "/api/progress")[1])["waiting"] == progress["all"]:
                 time.sleep(0.1)
-        fill(Path(scratch, "modcap-review.db"), given.checked)
+        fill(arguments[-1], given.checked)
         with serving(*arguments) as server, closing(Client(server)) as client:
             unchecked = iter(client.call("GET", "/api/find?show=unchecked")[1])
             page = "/api/items?" + "&".join(f"id={next(unchecked)}" for _ in range(60))

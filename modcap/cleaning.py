@@ -25,6 +25,7 @@ _KINDS = {
     "weights": r".+-[0-9a-f]{8}\.pth",
     "jobs": rf"{_HASH}\.journal",
     "audits": _HASH,
+    "reviews": rf"{_HASH}\.db",
 }
 
 

@@ -15,7 +15,7 @@ from modcap import Captioner
 from modcap.errors import ConfigError
 from modcap.serve.access import token_for
 from modcap.serve.app import create_app
-from modcap.serve.review.database import Database
+from modcap.serve.review.database import open_database
 from modcap.serve.review.review import Review
 from modcap.serve.settings import DATABASE_NAME, Settings
 from modcap.serve.uploads import Batcher, Uploads
@@ -68,7 +68,8 @@ def prepared(settings: Settings) -> Iterator[tuple[uvicorn.Server, socket.socket
         host, port, *_ = listener.getsockname()
         token, database, review = token_for(host), None, None
         if settings.folder:
-            database = stack.enter_context(closing(Database(settings.db or settings.folder / DATABASE_NAME)))
+            home = settings.db or settings.folder / DATABASE_NAME
+            database = stack.enter_context(open_database(home, is_named=settings.db is not None))
         captioner, uploads, idle = _model(settings), None, threading.Event()
         idle.set()
         if captioner:

@@ -32,7 +32,8 @@ class Settings:
         host: The address to listen on. If other machines can reach it, requests need a token: MODCAP_TOKEN, or else one
             that is printed at the start.
         port: The port to listen on; 0 takes any that is free.
-        db: The SQLite file that keeps the review; by default modcap-review.db in the folder of images.
+        db: The SQLite file that keeps the review; by default modcap-review.db in the folder of images, which your
+            first change makes.
         tile: Cut each image into tiles of this side, in pixels or as 100m, and review each tile. By default a model
             that was trained on georeferenced tiles cuts larger scenes to their size; "whole" leaves them whole.
         overlap: How much neighbouring tiles share.

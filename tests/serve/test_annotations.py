@@ -1,6 +1,7 @@
 """An annotation file is written back in its own form, with all else that it holds."""
 
 import json
+from zipfile import ZipFile
 
 import openpyxl
 import pytest
@@ -71,6 +72,17 @@ def test_a_second_caption_goes_where_the_files_layout_has_them(rewritten, name, 
     assert rewritten(name, before, a=["one", "two"]) == after
 
 
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [("AAA", "BAA"), ("AAAAA", "ABAAA"), ("BAAB", "AAAA")],
+)
+def test_an_edit_among_equal_captions_moves_no_row(rewritten, before, after):
+    def table(captions):
+        return "image,caption,id\n" + "".join(f"a.jpg,{text},{id}\n" for id, text in enumerate(captions))
+
+    assert rewritten("a.csv", table(before), a=list(after)) == table(after)
+
+
 def test_coco_and_karpathy_json_keep_their_ids_and_give_new_ones(rewritten):
     notes = [{"id": 7, "image_id": 3, "caption": "one"}, {"id": 5, "image_id": 3, "caption": "two"}]
     coco = {"info": {"year": 2014}, "images": [{"id": 3, "file_name": "a.jpg", "width": 9}], "annotations": notes}
@@ -120,12 +132,27 @@ def test_a_workbook_keeps_its_other_cells_and_one_with_formulas_is_refused(rewri
         rewritten("a.xlsx", None, a=["new"])
 
 
+def test_a_workbook_whose_drop_down_list_would_be_lost_is_refused(rewritten, tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["image", "caption"], ["a.jpg", "one"]):
+        book.active.append(row)
+    book.save(tmp_path / "plain.xlsx")
+    extension = b"""<extLst><ext uri="{CCE6A557-97BC-4b89-ADB6-D9C93CAAB3DF}"
+        xmlns:x14="http://schemas.microsoft.com/office/spreadsheetml/2009/9/main"><x14:dataValidations/></ext></extLst>"""
+    with ZipFile(tmp_path / "plain.xlsx") as plain, ZipFile(tmp_path / "a.xlsx", "w") as extended:
+        for name in plain.namelist():
+            extended.writestr(name, plain.read(name).replace(b"</worksheet>", extension + b"</worksheet>"))
+    with pytest.raises(DataError, match="would be lost"), pytest.warns(UserWarning, match="will be removed"):
+        rewritten("a.xlsx", None, a=["new"])
+
+
 @pytest.mark.parametrize(
     ("content", "reason"),
     [
         ([{"image": "a.jpg", "conversations": [{"from": "gpt", "value": "one"}]}], "not in a column"),
         ({"beach": [{"filename": "a.jpg", "raw": "one"}]}, "NWPU"),
         ({"image": ["a.jpg"], "caption": ["one"]}, "not a list"),
+        ({"a.jpg": {"caption": "one", "rating": 5}, "b.jpg": None}, "not a list"),
         ([{"image": "a.jpg", "caption": "one"}], "would not read back"),
     ],
 )

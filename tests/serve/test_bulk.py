@@ -79,3 +79,19 @@ def test_a_file_that_was_edited_since_the_change_was_thought_of_is_a_conflict(cl
     else:
         client.post("api/bulk", json={"token": token})
     assert (client.plan()["files"], [item["own"] for item in client.plan()["conflicts"]]) == (0, [["a van"]])
+
+
+def test_an_edit_of_a_models_caption_is_undone_even_after_saving(start, colours, shades):
+    (client := start(folder := colours("a.png"), model=shades)).captioned()
+    client.change_many("prepend", text="typo,")
+    client.save_to_files()
+    client.post(f"api/bulk/{client.get('api/progress').json()['batch']['id']}/undo")
+    client.save_to_files()
+    assert ((folder / "a.txt").read_text(), client.shown(show="checked")) == ("shade 150 0 0\n", {})
+
+
+def test_an_edit_keeps_the_spaces_that_a_writer_chose(start, colours):
+    caption = "Un bateau\N{NO-BREAK SPACE}! 船\N{IDEOGRAPHIC SPACE}海"
+    ((folder := colours("a.png")) / "a.txt").write_bytes(caption.encode())
+    (client := start(folder, model=None)).change_many("prepend", text="ohwx,")
+    assert client.shown()["a.png"] == [f"ohwx, {caption}"]

@@ -68,6 +68,56 @@ def test_sidecars_are_edited_and_saved_and_one_edited_elsewhere_is_shown(visit, 
     assert (folder / "b.txt").read_text() == "mine\n"
 
 
+def test_a_table_keeps_its_other_columns_and_what_was_edited_elsewhere(visit, start, colours):
+    def table(a, b, c, price):
+        return f"sku;Image;Caption;price\r\n003;c.png;{c};{price}\r\n001;a.png;{a};1,50\r\n002;b.png;{b};2\r\n".encode()
+
+    folder = colours("a.png", "b.png", "c.png")
+    (path := folder / "captions.csv").write_bytes(table("one", "two", "three", 3))
+    page = visit(start(folder, model=None, captions=path), "?item=1")
+    for text, following in [("mine", "b.png"), ("mine too", "c.png")]:
+        save(page, text)
+        expect(page.locator("#name")).to_have_text(following)
+    page.keyboard.press("Escape")
+    button(page, "Save to files (2)").click()
+    expect(page.locator("#files-summary")).to_have_text("This writes the captions of 2 images to 1 file.")
+    path.write_bytes(edited := table("one", "theirs", "three", 4))
+    button(page, "Write 1 file").click()
+    expect(page.locator("#conflicts")).to_contain_text("captions.csv now saystheirs")
+    expect(page.locator("#files-status")).to_contain_text("nothing was written")
+    assert path.read_bytes() == edited
+    button(page, "Keep the file's").click()
+    expect(page.locator("#conflicts")).to_be_hidden()
+    button(page, "Write 1 file").click()
+    expect(page.locator("#files-status")).to_have_text("Wrote 1 file.")
+    assert path.read_bytes() == table("mine", "theirs", "three", 4)
+    expect(page.locator("#gallery .origin")).to_have_text(["From captions.csv"] * 3)
+
+
+def test_xmp_descriptions_are_saved_where_they_were_and_one_edited_elsewhere_is_shown(visit, start, colours, exiftool):
+    folder = colours("a.jpg", "b.jpg", "c.jpg")
+    for name in ("a.jpg", "b.jpg.xmp"):
+        exiftool(folder / name, "-XMP-dc:Description=old", "-XMP:Rating=4")
+    page = visit(start(folder, model=None))
+    expect(page.locator("#gallery .origin")).to_have_text(["From a.jpg (XMP)", "From b.jpg.xmp (XMP)", ""])
+    open_card(page, 0)
+    expect(button(page, "Add another")).to_be_hidden()
+    for text, told in [("inside", "Saved a.jpg."), ("beside", "Saved b.jpg."), ("new", "the last one")]:
+        save(page, text)
+        expect(page.locator("#editor-status")).to_contain_text(told)
+    page.keyboard.press("Escape")
+    exiftool(folder / "b.jpg.xmp", "-XMP-dc:Description=theirs")
+    button(page, "Save to files (3)").click()
+    expect(page.locator("#conflicts")).to_contain_text("b.jpg.xmp now saystheirs")
+    expect(page.locator("#new-files select")).to_have_value("xmp")
+    button(page, "Write 2 files").click()
+    expect(page.locator("#files-status")).to_have_text("Wrote 2 files.")
+    tags = [exiftool(folder / name) for name in ("a.jpg", "b.jpg.xmp", "c.jpg.xmp")]
+    found = [(each["XMP-dc:Description"], each.get("XMP-xmp:Rating")) for each in tags]
+    assert found == [("inside", 4), ("theirs", 4), ("new", None)]
+    expect(page.locator("#summary")).to_have_text("3 of 3 images checked · 1 edited elsewhere · no model")
+
+
 def test_a_search_is_changed_at_once_with_a_preview_and_one_undo(visit, start, colours, shades, tmp_path):
     rows = {"1.png": "Two boats.", "10.png": "Red boats, far off", "2.png": "a car"}
     (table := tmp_path / "a.json").write_text(json.dumps(rows))
@@ -93,6 +143,13 @@ def test_a_search_is_changed_at_once_with_a_preview_and_one_undo(visit, start, c
     page.get_by_label("What to do").select_option("accept")
     button(page, "Accept 2 images").click()
     expect(page.locator("#summary")).to_contain_text("2 of 5 images checked")
+    for action, label, text in [("prepend", "before", "ohwx,"), ("append", "after", "at sea")]:
+        button(page, "Change many").click()
+        page.get_by_label("What to do").select_option(action)
+        page.get_by_label(f"Text to put {label}").fill(text)
+        button(page, "Change 2 images").click()
+        expect(page.locator("#bulk")).to_be_hidden()
+    expect(page.locator("#gallery .text").first).to_have_text("ohwx, Two boats. at sea")
 
 
 def test_suggestions_arrive_as_the_reader_works_and_can_be_switched_off(visit, start, colours, shades):

@@ -1,5 +1,6 @@
 """The review starts from the captions that people have, and gives them back only when asked."""
 
+import openpyxl
 import pytest
 
 from modcap.errors import ConfigError, DataError
@@ -154,6 +155,37 @@ def test_a_table_gets_rows_for_new_images_and_keeps_those_of_others(start, colou
     assert table.read_text() == before.replace("old", "not ['old']") + "colours/sub/b.png,not [],\n"
 
 
+def test_rows_that_were_never_shown_are_not_replaced(start, colours, tmp_path):
+    before = "image,caption\ncolours/a.png,one\ncolours/b.png,unseen\nold/colours/b.png,unseen too\n"
+    (table := tmp_path / "captions.csv").write_text(before)
+    client = start(colours("a.png", "b.png"), model=None, captions=table)
+    assert client.shown()["b.png"] == []
+    client.check(client.find()[1], "mine")
+    client.save_to_files()
+    assert table.read_text() == before + "b.png,mine\n"
+
+
+def test_lines_that_were_put_in_another_order_elsewhere_are_an_edit(start, colours):
+    client = start(folder := colours("a.png"), model=None)
+    client.check(client.find()[0], "one", "two")
+    client.save_to_files()
+    (folder / "a.txt").write_text("two\none\n")
+    (conflict,) = client.plan()["conflicts"]
+    client.check(conflict, "three")
+    assert (client.save_to_files()["written"], (folder / "a.txt").read_text()) == (1, "three\n")
+
+
+def test_a_caption_that_a_workbook_gets_at_its_end_counts_as_saved(start, colours, tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["image", "caption"], ["a.png", "one"], ["a.png", "three"]):
+        book.active.append(row)
+    book.save(tmp_path / "a.xlsx")
+    client = start(colours("a.png"), model=None, captions=tmp_path / "a.xlsx")
+    client.check(client.find()[0], "one", "two", "three")
+    assert client.save_to_files()["written"] == 1
+    assert client.plan()["files"] == client.plan()["conflict_count"] == 0
+
+
 def test_sidecars_may_lie_in_another_folder(start, colours, tmp_path):
     (texts := tmp_path / "texts").mkdir()
     (texts / "a.txt").write_text("old\n")
@@ -183,6 +215,18 @@ def test_xmp_descriptions_go_back_where_they_were_and_the_picture_keeps_its_chec
     assert found == [("still\ninside", 4), ("水", 2), ("new", None)]
     assert [(item["id"], item["is_checked"]) for item in client.find()] == [(i["id"], True) for i in (a, b, c)]
     assert client.plan()["files"] == client.plan()["conflict_count"] == 0
+
+
+def test_checks_outlast_embedding_between_two_starts(serving, colours, shades, exiftool, cli):
+    folder = colours("a.jpg", "b.png", "c.tif")
+    with serving(folder, model=shades) as client:
+        for item in client.find():
+            client.check(item, f"my {item['name']}")
+        checked, before = client.shown(show="checked"), contents(folder)
+    cli("caption", "stand-in:shades", folder, "--embed")
+    assert all(content != before[name] for name, content in contents(folder).items())
+    with serving(folder, model=None) as client:
+        assert (client.shown(show="checked"), len(checked), client.find(show="changed")) == (checked, 3, [])
 
 
 def test_without_exiftool_xmp_is_not_offered(start, colours):

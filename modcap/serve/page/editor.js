@@ -211,13 +211,13 @@ function drawChoices(selector, lists, options) {
   fill(`${selector} ul`, lists, () => lists.map((captions) => choice(captions, options)));
 }
 
-/** Each change, and below it what the file said then, if that is nowhere else. */
+/** Each change, and below it what it replaced, if that is nowhere else. */
 function historyChoices(changes) {
   const known = [[], state.editor.item.given, ...changes.map((change) => change.captions)];
   return changes.flatMap(({ captions, given, time }) => {
     const label = new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
     const isNew = !known.some((other) => same(other, given)) && known.push(given);
-    return [choice(captions, { label, isWhole: true }), isNew && choice(given, { label: "In its file before", isWhole: true })];
+    return [choice(captions, { label, isWhole: true }), isNew && choice(given, { label: "Before that", isWhole: true })];
   });
 }
 

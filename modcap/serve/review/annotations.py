@@ -7,6 +7,7 @@ its neighbour's.
 import csv
 import io
 import json
+import operator
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -38,7 +39,9 @@ from modcap.text.tokenizer import tokenize
 
 _MARK = "\N{BYTE ORDER MARK}"
 _TOKEN_LINE = re.compile(r"(?P<name>[^\t]+?(?=(?:#\d+)?\t)|\S+?)(?P<number>#\d+)?(?P<gap>[\t ]+)(?P<caption>.*?)\s*")
-_LOST_BY_OPENPYXL = re.compile(r"xl/(drawings/drawing|charts|media|pivot|vbaProject|slicer|threadedComments)")
+_LOST_BY_OPENPYXL = re.compile(
+    r"xl/(drawings/drawing|charts|media|pivot|vbaProject|slicer|threadedComments|connections|ctrlProps|embeddings)"
+)
 
 
 class Entry(NamedTuple):
@@ -240,7 +243,7 @@ class AnnotationFile:
             own for own in (content.values() if isinstance(content, dict) else [content]) if _are_objects(own)
         ]:
             self._edit_objects(lists, changed)
-        elif isinstance(content, dict) and not self._is_header(list(content)) and not _are_objects([*content.values()]):
+        elif isinstance(content, dict) and not self._is_header(list(content)) and not _has_objects(content):
             self._edit_names(content, changed)
         else:
             raise self._unwritable("it is not a list of objects")
@@ -335,10 +338,12 @@ class AnnotationFile:
         import openpyxl
 
         with ZipFile(self.path) as archive:
-            has_more = any(map(_LOST_BY_OPENPYXL.match, archive.namelist()))
+            # A sheet's extensions hold its sparklines, and drop-down lists whose choices are on another sheet.
+            sheets = (archive.read(name) for name in archive.namelist() if name.startswith("xl/worksheets/"))
+            has_more = any(map(_LOST_BY_OPENPYXL.match, archive.namelist())) or any(b"<x14:" in own for own in sheets)
         book = openpyxl.load_workbook(io.BytesIO(self.path.read_bytes()), rich_text=True)
         if has_more or any(cell.data_type == "f" for sheet in book.worksheets for row in sheet.rows for cell in row):
-            raise self._unwritable("it has formulas, charts, pictures or macros, which would be lost")
+            raise self._unwritable("it has formulas, charts, pictures, macros or the like, which would be lost")
         if not (rows := self._rows()):
             raise self._unwritable("it has no row to go by")
         edits = self._edits(rows, changed)
@@ -370,9 +375,14 @@ class AnnotationFile:
 
 def _shared_out(old: Sequence[Sequence[str]], new: Sequence[str]) -> list[list[str]]:
     """Share the ``new`` captions out among the rows that hold the ``old``, so that each stays in its row if it can."""
-    row_of = [row for row, own in enumerate(old) for _ in own] or [0]
+    row_of, before = [row for row, own in enumerate(old) for _ in own] or [0], list(chain(*old))
+    matcher = SequenceMatcher(None, before, new, autojunk=False)
+    spans = [opcode[1:] for opcode in matcher.get_opcodes()]
+    # Among equal captions, the matcher would take an edit of the first for a new row, and delete the last row.
+    if sum(map(operator.eq, before, new)) >= sum(block.size for block in matcher.get_matching_blocks()):
+        spans = [(0, len(before), 0, len(new))]
     shares: list[list[str]] = [[] for _ in old]
-    for _, start, end, first, last in SequenceMatcher(None, list(chain(*old)), new, autojunk=False).get_opcodes():
+    for start, end, first, last in spans:
         for step, caption in enumerate(new[first:last]):
             shares[row_of[max(0, min(start + step, end - 1))]].append(caption)
     return shares
@@ -409,6 +419,10 @@ def _reader(lines: Any, delimiter: str) -> Any:
 
 def _are_objects(values: Any) -> bool:
     return isinstance(values, list) and bool(values) and all(isinstance(value, dict) for value in values)
+
+
+def _has_objects(content: dict[str, Any]) -> bool:
+    return any(isinstance(value, dict) for value in content.values())
 
 
 def _unused_ids(entries: Sequence[dict[str, Any]], key: str) -> Iterator[int]:

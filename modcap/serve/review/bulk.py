@@ -83,7 +83,8 @@ class BulkEditor:
                 left["whose caption would have no word, or be too long"] += 1
                 continue
             seen = None if item.is_conflict else item.given.captions  # A conflict is settled by a look at it alone.
-            changes.append(Change(item.id, captions, is_checked, item.revision, seen))
+            automatic = item.captions[0] if item.origin in ("model", "learned") else None
+            changes.append(Change(item.id, captions, is_checked, item.revision, seen, automatic))
             if len(examples) < _EXAMPLES:
                 where = {"name": printable(item.name), "window": item.window}
                 examples.append(where | {"runs": list(_marked(item.captions, captions))})

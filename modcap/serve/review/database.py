@@ -1,12 +1,15 @@
 """The review's SQLite file: its tables, its format version, and how it is opened."""
 
+import os
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from modcap.errors import DataError
+from modcap.utils.cache import cache_entry, making
+from modcap.utils.files import digest, locked
 
 # To change the tables, raise this, add to `_MIGRATIONS`, and add a file to tests/serve/formats.
 FORMAT_VERSION = 3
@@ -50,7 +53,7 @@ CREATE TABLE changes (          -- What people did. Rows are only ever added.
     item INTEGER NOT NULL REFERENCES items,
     captions TEXT,              -- NULL takes the check back.
     is_checked INTEGER NOT NULL,
-    given TEXT,                 -- What the item's file said then, which "Save to files" may since have replaced.
+    given TEXT,                 -- What its file said then, or else the automatic caption that a batch edited.
     batch INTEGER REFERENCES batches,
     time TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%SZ'))
 );
@@ -113,23 +116,40 @@ class Database:
     """Holds one SQLite connection, which threads take in turn, and whose lock keeps a second server out.
 
     It has no write-ahead log, so that the one file holds every confirmed change, even after a kill.
+
+    Args:
+        home: Where the review belongs, if the file at ``path`` only holds it until ``move_home``.
     """
 
-    def __init__(self, path: Path) -> None:
-        self.path, self._lock = path, threading.Lock()
-        with self._named_errors():
-            self._connection = sqlite3.connect(path, timeout=1, check_same_thread=False)
-            self._connection.row_factory = sqlite3.Row
-            try:
-                self._prepare()
-            except BaseException:
-                self._connection.close()
-                raise
+    def __init__(self, path: Path, home: Path | None = None) -> None:
+        self.path, self.home = path, home or path
+        self._lock, self._earlier_writes = threading.Lock(), 0
+        with _named_errors(path), ExitStack() as on_failure:
+            self._connection = on_failure.enter_context(closing(_connect(path)))
+            self._prepare()
+            on_failure.pop_all()
+
+    def move_home(self) -> None:
+        """Move the review to ``home``, unless it is there already. A review that has appeared there is not replaced."""
+        with self._lock:
+            if self.path == self.home:
+                return
+            with _named_errors(self.home), ExitStack() as on_failure:
+                connection = on_failure.enter_context(closing(_connect(self.home)))
+                if not _is_empty(connection):
+                    raise DataError(f"{self.home} has appeared since this server began. Start it again to use that.")
+                self._connection.backup(connection)
+                on_failure.pop_all()
+            left, left_path = self._connection, self.path
+            self._connection, self.path, self._earlier_writes = connection, self.home, left.total_changes
+            left.close()
+            with suppress(OSError):  # It is then left for `modcap cache --clean`.
+                left_path.unlink()
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
         """Give the connection for one transaction. When that ends, all of its changes are on the disk, or none."""
-        with self._lock, self._named_errors(), self._connection:
+        with self._lock, _named_errors(self.path), self._connection:
             yield self._connection
 
     def select(self, query: str, *values: object) -> list[sqlite3.Row]:
@@ -139,7 +159,8 @@ class Database:
     @property
     def writes(self) -> int:
         """A number that grows whenever a row is written."""
-        return self._connection.total_changes
+        with self._lock:
+            return self._earlier_writes + self._connection.total_changes
 
     def close(self) -> None:
         with self._lock:
@@ -147,10 +168,9 @@ class Database:
 
     def _prepare(self) -> None:
         connection = self._connection
-        connection.executescript("PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = FULL; BEGIN EXCLUSIVE; COMMIT;")
         (owner,) = connection.execute("PRAGMA application_id").fetchone()
         (version,) = connection.execute("PRAGMA user_version").fetchone()
-        if not owner and not connection.execute("SELECT 1 FROM sqlite_master").fetchone():
+        if not owner and _is_empty(connection):
             self._make_current(_TABLES)
         elif owner != _APPLICATION_ID:
             raise DataError(f"{self.path} is another program's database. Name a new file with --db.")
@@ -162,15 +182,50 @@ class Database:
     def _make_current(self, script: str) -> None:
         self._connection.executescript(f"BEGIN; {script} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;")
 
-    @contextmanager
-    def _named_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.DatabaseError as error:
-            name = getattr(error, "sqlite_errorname", "")
-            if name == "SQLITE_BUSY":
-                raise DataError(f"{self.path} is open in another server. Stop that one, or use its page.") from error
-            if name in ("SQLITE_CORRUPT", "SQLITE_NOTADB"):
-                raise DataError(f"{self.path} is damaged, or is no database. Name another file with --db.") from error
-            cure = "See that its folder has room and can be written, or name another place with --db."
-            raise DataError(f"{self.path} was not written: {error}. {cure}") from error
+
+@contextmanager
+def open_database(home: Path, is_named: bool) -> Iterator[Database]:
+    """Open the review that belongs at ``home``. Unless the user named that file, it is made at their first change.
+
+    Until then the review holds only what files and models say, which can be made again, and so it lies in the cache.
+    """
+    if is_named or os.path.lexists(home):
+        with closing(Database(home)) as database:
+            yield database
+        return
+    if not os.access(home.parent, os.W_OK):
+        raise DataError(f"{home.parent} cannot be written, so it cannot keep your checks. Name a file with --db.")
+    entry = cache_entry("reviews", f"{digest(str(home))}.db")
+    with making(entry.parent):
+        entry.parent.mkdir(exist_ok=True)
+        database = Database(entry, home)
+    with closing(database), locked(entry):  # The lock keeps `modcap cache --clean` away.
+        yield database
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    """Open a file, and hold its lock until the connection is closed."""
+    with ExitStack() as on_failure:
+        connection = on_failure.enter_context(closing(sqlite3.connect(path, timeout=1, check_same_thread=False)))
+        connection.row_factory = sqlite3.Row
+        connection.executescript("PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = FULL; BEGIN EXCLUSIVE; COMMIT;")
+        on_failure.pop_all()
+    return connection
+
+
+def _is_empty(connection: sqlite3.Connection) -> bool:
+    return not connection.execute("SELECT 1 FROM sqlite_master").fetchone()
+
+
+@contextmanager
+def _named_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.DatabaseError as error:
+        name = getattr(error, "sqlite_errorname", "")
+        if name == "SQLITE_BUSY":
+            raise DataError(f"{path} is open in another server. Stop that one, or use its page.") from error
+        if name in ("SQLITE_CORRUPT", "SQLITE_NOTADB"):
+            raise DataError(f"{path} is damaged, or is no database. Name another file with --db.") from error
+        cure = "See that its folder has room and can be written, or name another place with --db."
+        raise DataError(f"{path} was not written: {error}. {cure}") from error

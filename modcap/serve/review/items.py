@@ -1,5 +1,6 @@
 """What the review knows of one image or tile, which of its captions count, and what a person may write."""
 
+import re
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -9,6 +10,7 @@ from modcap.utils.console import printable
 from modcap.utils.files import digest
 
 MAX_CHARACTERS = 15_000  # In all the captions of one image.
+_SPACES = re.compile(r"[ \t-\r\x85\u2028\u2029]+")  # Not the no-break and the wide ones, which writers choose.
 
 Origin = Literal["checked", "edited", "file", "learned", "model"]
 
@@ -30,6 +32,10 @@ class Given(NamedTuple):
     source: str | None = None
     error: str | None = None
     stamp: str | None = None
+
+    @property
+    def is_workbook(self) -> bool:
+        return self.source is not None and self.source.lower().endswith((".xlsx", ".xlsm"))
 
 
 class Suggestion(NamedTuple):
@@ -113,7 +119,7 @@ def tidied(texts: Sequence[str], item: Item) -> list[str]:
 
     def tidy(text: str) -> str:
         lines = text.strip().splitlines() if has_paragraphs else [text]
-        return "\n".join(printable(" ".join(line.split())) for line in lines)
+        return "\n".join(printable(_SPACES.sub(" ", line.strip())) for line in lines)
 
     captions = [text if text in item.given.captions else tidy(text) for text in texts if text.strip()]
     if not captions:

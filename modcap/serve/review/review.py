@@ -114,9 +114,11 @@ class Review:
         if hidden := self.store.hidden_checks():
             log(f"{hidden:,} checks are for files that have changed or gone, or for other tiles. They are kept.")
         counts = self.store.counts()
+        database = self.store.database
+        where = "The review is in" if database.path == database.home else "Your first change will make"
         log(
             f"{counts['all']:,} {self.parts.tiling.unit}, of which {counts['checked']:,} are checked. "
-            f"The review is in {self.store.database.path}"
+            f"{where} {database.home}"
         )
 
     def _resume(self) -> None:
@@ -145,7 +147,7 @@ class Review:
         """Say what stays the same until the server is started again, or the folder's files change."""
         tables = (path.name for path in sorted(self.folder.glob("*")) if _is_named_like_captions(path))
         return {
-            "id": digest(str(self.store.database.path)),
+            "id": digest(str(self.store.database.home)),
             "name": printable(self.folder.name),
             "tiled": self.parts.is_cut,
             "scenes": [{"id": id, "name": printable(name)} for id, name in self.store.scenes().items()],

@@ -206,7 +206,13 @@ class Annotations(Source):
         # A new row spells its name as most others do, such as photos/a.jpg for a.jpg.
         starts = Counter(own.removesuffix(name) for name, own in self._names.items() if own.endswith(name))
         start = max(starts, key=starts.__getitem__, default="")
-        changed = {Entry(self._names.get(item.name, start + item.name), item.window): item.own for item in items}
+        taken = {entry.name for entry in self._captions}
+
+        def spelling(name: str) -> str:
+            # Rows that could not be matched to the image were never shown, so they must not be replaced.
+            return self._names.get(name) or (name if start + name in taken else start + name)
+
+        changed = {Entry(spelling(item.name), item.window): item.own for item in items}
         path, as_read = self._file.path, self._stamp
 
         def run() -> None:

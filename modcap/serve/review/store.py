@@ -67,6 +67,7 @@ class Change(NamedTuple):
     Attributes:
         revision: The item's revision, as the person saw it.
         seen: What they saw its file say, which these captions may then replace. With ``None``, that stays as it was.
+        automatic: The model's caption or the suggestion that these captions are an edit of, for an undo after saving.
     """
 
     item: int
@@ -74,6 +75,7 @@ class Change(NamedTuple):
     is_checked: bool
     revision: int
     seen: list[str] | None = None
+    automatic: str | None = None
 
 
 class ConflictError(ModcapError):
@@ -179,6 +181,7 @@ class Store:
         Raises:
             ConflictError: The item's revision is no longer the one that they saw.
         """
+        self.database.move_home()
         with self.database.transaction() as connection:
             if not _record(connection, change):
                 raise ConflictError("this caption was changed in another tab.")
@@ -192,6 +195,7 @@ class Store:
 
     def change_many(self, changes: Sequence[Change], description: str) -> int:
         """Record changes as one batch, and count them. An item that was changed since it was seen stays as it is."""
+        self.database.move_home()
         with self.database.transaction() as connection:
             batch = connection.execute("INSERT INTO batches (description) VALUES (?)", [description]).lastrowid
             return sum(_record(connection, change, batch) for change in changes)
@@ -239,9 +243,10 @@ class Store:
         """Store what these items' files say now."""
         own = {item.id: item.own for item in self.items(list(given))}
         updates = []
-        for id, (captions, *source) in given.items():
-            is_own = sorted(captions) == sorted(own.get(id, []))  # A workbook may have them in another order.
-            updates.append((_dumped(own.get(id, []) if is_own else captions), *source, id))
+        for id, each in given.items():
+            if each.is_workbook and sorted(each.captions) == sorted(own.get(id, [])):  # Its new rows go at its end.
+                each = each._replace(captions=own.get(id, []))
+            updates.append((_dumped(each.captions), each.source, each.error, each.stamp, id))
         with self.database.transaction() as connection:
             connection.executemany(
                 "UPDATE items SET given = ?1, source = ?2, source_error = ?3, source_stamp = ?4, "
@@ -334,11 +339,15 @@ class Store:
 
 def _record(connection: sqlite3.Connection, change: Change, batch: int | None = None) -> bool:
     """Make a change, and tell whether the item still had the revision that it names."""
-    lists = {"captions": _dumped(change.captions), "seen": _dumped(change.seen or [])}
+    lists = {
+        "captions": _dumped(change.captions),
+        "seen": _dumped(change.seen or []),
+        "automatic": _dumped([change.automatic] if change.automatic else []),
+    }
     values = change._asdict() | lists | {"has_seen": change.seen is not None, "batch": batch}
     added = connection.execute(
         "INSERT INTO changes (item, captions, is_checked, given, batch) "
-        "SELECT id, :captions, :is_checked, given, :batch FROM items "
+        "SELECT id, :captions, :is_checked, coalesce(given, :automatic), :batch FROM items "
         "WHERE id = :item AND revision = :revision AND place IS NOT NULL",
         values,
     )
@@ -358,7 +367,7 @@ def _before(connection: sqlite3.Connection, item: int, change: int) -> tuple[lis
     previous = connection.execute(query, (item, change)).fetchone()
     if previous and previous["captions"]:
         return _loaded(previous["captions"]), bool(previous["is_checked"])
-    # It showed its file's captions. If the change has been saved over those, only the change still has them.
+    # It had none. If the change has since been saved to its file, only the change still has what it showed before.
     query = """SELECT changes.given FROM changes JOIN items ON items.id = item
         WHERE item = ? AND changes.id = ? AND items.given = captions AND items.given != changes.given"""
     replaced = connection.execute(query, (item, change)).fetchone()
