@@ -35,6 +35,7 @@ from modcap.utils.files import content_digest, digest
 
 _SMALL_MODEL = 30_000_000  # Weights. Below this, a search step costs more in calls than in arithmetic.
 _SMALL_MODEL_BATCH = 64
+_INT8_BATCH = 8  # A language model in int8 is no faster with more images, and each has megabytes of keys and values.
 
 
 class _Call(NamedTuple):
@@ -82,6 +83,8 @@ class ModelBackend(Backend):
         self.gives_attention = type(model.decoder).attention is not Decoder.attention
         if sum(weights.numel() for weights in model.parameters()) < _SMALL_MODEL:
             self.batch_size = _SMALL_MODEL_BATCH
+        elif getattr(model.decoder, "graphs", None):
+            self.batch_size = _INT8_BATCH
 
     def identity(self) -> str:
         # Journals and review databases of earlier releases hold the model's hash alone.
