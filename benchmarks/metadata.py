@@ -1,11 +1,13 @@
 """What --xmp and --embed add to a caption job, for each image.
 
-python benchmarks/metadata.py [IMAGES]      by default 100 of each kind
+python benchmarks/metadata.py [IMAGES]      by default 12 of each kind
 
-The same job runs with and without the flag, in turns, on copies in the temporary folder. Its model costs nothing and
-decodes nothing, so all the difference is the metadata's: starting ExifTool, reading, writing, checking and syncing.
+The same job runs with and without the flag, in turns, on full-size copies in the temporary folder. Its model costs
+nothing and decodes nothing, so all the difference is the metadata's: reading, writing, checking and syncing. A job of
+one image shows what is spent only once, in starting ExifTool, and that is given apart. The files are in the page cache.
 """
 
+import os
 import shutil
 import subprocess
 import sys
@@ -15,7 +17,6 @@ from collections.abc import Mapping
 from contextlib import redirect_stderr
 from io import StringIO
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import numpy as np
@@ -39,14 +40,17 @@ TAGS = ["-Make=Camera", "-DateTimeOriginal=2020:01:01 10:00:00", "-GPSLatitude=4
 
 @BACKENDS.register_module("free")
 class Free(Backend):
+    def __init__(self, name: str) -> None:
+        self.name = name
+
     def identity(self) -> str:
-        return "free"
+        return self.name
 
     def read(self, picture: Picture, options: Any) -> None:
         return None
 
     def caption(self, pictures: Mapping[Key, Any], options: Any) -> dict[Key, Caption]:
-        return dict.fromkeys(pictures, Caption("A grey cat is sitting on a stone wall in front of the sea."))
+        return dict.fromkeys(pictures, Caption(f"A grey cat is sitting on wall {self.name} in front of the sea."))
 
 
 def draw(path: Path, size: tuple[int, int], options: dict[str, Any]) -> None:
@@ -55,32 +59,42 @@ def draw(path: Path, size: tuple[int, int], options: dict[str, Any]) -> None:
     subprocess.run(["exiftool", "-q", "-overwrite_original", *TAGS, path], check=True)
 
 
-def added_milliseconds(original: Path, count: int) -> list[float]:
-    """Time a job on ``count`` copies with neither flag, and then with each. Give what each adds for an image."""
+def seconds_with_each_flag(folder: Path, turn: int) -> np.ndarray:
+    """Time a job with neither flag, with ``--xmp`` and with ``--embed``. Each turn's caption replaces the last."""
     seconds = []
     flag_sets: list[dict[str, Any]] = [{}, {"xmp": True}, {"embed": True}]
-    with tempfile.TemporaryDirectory() as folder, redirect_stderr(StringIO()):
-        for number in range(count):
-            shutil.copy(original, Path(folder, f"{number}{original.suffix}"))
-        subprocess.run(["sync", "--file-system", folder], check=True)  # The copies' own writing is not the job's.
-        for flags in flag_sets:
+    for flags in flag_sets:
+        job = Job(f"free:{turn}", [str(folder)], output=folder / "captions.csv", overwrite=True, **flags)
+        with redirect_stderr(StringIO()):
             start = time.perf_counter()
-            Job("free:model", [folder], output=Path(folder, "captions.csv"), **flags).run()
+            job.run()
             seconds.append(time.perf_counter() - start)
-            for sidecar in Path(folder).glob("*.xmp"):
-                sidecar.unlink()
-    return [(each - seconds[0]) / count * 1000 for each in seconds[1:]]
+        for sidecar in folder.glob("*.xmp"):
+            sidecar.unlink()
+    return np.array(seconds)
+
+
+def added_milliseconds(original: Path, count: int) -> np.ndarray:
+    """Give what ``--xmp`` and ``--embed`` add to a job on ``count`` copies."""
+    with tempfile.TemporaryDirectory() as folder:
+        for number in range(count):
+            with Path(shutil.copy(original, Path(folder, f"{number}{original.suffix}"))).open("rb+") as copy:
+                os.fsync(copy.fileno())  # The copies' own writing is not the job's.
+        seconds = np.median([seconds_with_each_flag(Path(folder), turn) for turn in range(ROUNDS)], axis=0)
+    return 1000 * (seconds[1:] - seconds[0])
 
 
 def main(folder: Path, count: int) -> None:
-    print("| File | MB | `--xmp`, ms | `--embed`, ms |\n|---|---:|---:|---:|")
+    print("| File | MB | `--xmp`, ms an image | `--embed`, ms an image | A job's first image, with each, ms |")
+    print("|---|---:|---:|---:|---:|")
     for name, (size, options) in KINDS.items():
         draw(original := folder / name, size, options)
-        rounds = [added_milliseconds(original, count) for _ in range(ROUNDS)]
-        figures = " | ".join(f"{median(times):.0f}" for times in zip(*rounds, strict=True))
-        print(f"| {name}, {size[0]} x {size[1]} | {original.stat().st_size / 1e6:.1f} | {figures} |", flush=True)
+        first = added_milliseconds(original, 1)
+        xmp, embed = (added_milliseconds(original, 1 + count) - first) / count
+        file = f"{name}, {size[0]} x {size[1]} | {original.stat().st_size / 1e6:.1f}"
+        print(f"| {file} | {xmp:.0f} | {embed:.0f} | {first[0]:.0f}, {first[1]:.0f} |", flush=True)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch), int(sys.argv[1]) if len(sys.argv) > 1 else 100)
+        main(Path(scratch), int(sys.argv[1]) if len(sys.argv) > 1 else 12)

@@ -117,7 +117,7 @@ class Recorder:
         if not (to.overwrite or self._may_replace_output(journal)):  # It was saved while the model was loading.
             raise self._edited_meanwhile()
         if to.resume and journal.note("settings"):
-            _check_same(journal.note("settings"), settings)
+            _check_same(journal.note("settings"), settings, has_output=bool(to.output))
             journal.set_notes(finished=False, versions=self._output_version())
             journal.follow_metadata_changes()
         else:
@@ -303,7 +303,7 @@ class Recorder:
         return failures
 
 
-def _check_same(before: dict[str, Any], now: dict[str, Any]) -> None:
+def _check_same(before: dict[str, Any], now: dict[str, Any], has_output: bool) -> None:
     """Refuse to resume a job with other settings than it was started with."""
     changes = [
         "another model" if name == "model" else f"--{name.replace('_', '-')} {before.get(name, 'unset')}"
@@ -311,5 +311,7 @@ def _check_same(before: dict[str, Any], now: dict[str, Any]) -> None:
         if before.get(name) != now.get(name)
     ]
     if changes:
-        cure = "Give the same again, or start afresh with --overwrite in place of --resume."
+        # Beside the images, what is written stays without --resume, and --overwrite would replace it.
+        other_way = "start afresh with --overwrite in place of --resume" if has_output else "leave out --resume"
+        cure = f"Give the same again, or {other_way}."
         raise ConfigError(f"the job cannot be resumed, as it was started with {' and '.join(changes)}. {cure}")

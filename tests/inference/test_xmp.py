@@ -325,6 +325,62 @@ def test_a_copy_with_another_picture_does_not_replace_the_file(say, monkeypatch)
     assert files() == before
 
 
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (SIDECAR.replace("UTF-8", "ISO-8859-1").replace("crop", "Größe").encode("latin-1"), "Save it as UTF-8"),
+        (SIDECAR.replace("UTF-8", "UTF-16").encode("utf-16"), "Save it as UTF-8"),
+        (SIDECAR.replace("<dc:subject>", '<by xmlns="urn:mine">Me</by><dc:subject>').encode(), "would also change"),
+    ],
+    ids=["latin-1", "utf-16", "default namespace"],
+)
+def test_a_sidecar_that_exiftool_would_alter_stays(say, content, message):
+    draw("a.jpg").with_suffix(".xmp").write_bytes(content)
+    before = files()
+    assert message in say("A cat.", "--xmp", fails=True)
+    assert files() == before
+
+
+def test_a_copy_that_lacks_an_edit_does_not_replace_the_sidecar(say, monkeypatch):
+    draw("a.jpg").with_suffix(".xmp").write_text(SIDECAR)
+    lacking = SIDECAR.replace('darktable:params="00000000c3f5a83e"', "").encode()
+    monkeypatch.setattr(ExifTool, "write_copy", lambda self, file, changes, copy: copy.write(lacking))
+    assert "would also change its history" in say("A cat.", "--xmp", fails=True)
+    assert files()["a.xmp"] == SIDECAR.encode()
+
+
+def test_a_sidecar_with_a_byte_order_mark_or_padding_is_merged(say, exiftool):
+    text = SIDECAR.partition("\n")[2].replace("crop", "Größe")
+    draw("marked.jpg").with_suffix(".xmp").write_text(text, "utf-8-sig")
+    draw("padded.jpg").with_suffix(".xmp").write_bytes(text.encode() + b"\0")
+    assert "Wrote 2 XMP sidecars" in say("A cat.", "--xmp")
+    for sidecar in Path("photos").glob("*.xmp"):
+        tags = exiftool(sidecar)
+        assert (tags[DESCRIPTION], tags["XMP-xmp:Rating"]) == ("A cat.", 4)
+        assert "Größe" in sidecar.read_text("utf-8")
+
+
+def test_an_image_that_embedding_would_spoil_is_left_for_a_sidecar(say):
+    rasters = pytest.importorskip("rasterio.shutil")
+    rasters.copy(draw("a.png").rename("a.png"), "photos/cloud.tif", driver="COG")
+    draw("misnamed.jpg", format="PNG")
+    # Data that only its maker's program can find, between the pixels and the directory.
+    tiff = draw("private.tif", compression="tiff_lzw").read_bytes()
+    tail = bytes(100_000) + tiff[int.from_bytes(tiff[4:8], "little") :]
+    Path("photos/private.tif").write_bytes(tiff[:4] + (len(tiff) + 100_000).to_bytes(4, "little") + tiff[8:] + tail)
+    before = files()
+    assert say("A cat.", "--embed", fails=True).count("Use --xmp.") == 3
+    assert files() == before
+    assert "Wrote 3 XMP sidecars" in say("A cat.", "--xmp")
+
+
+def test_other_settings_are_not_met_with_advice_to_overwrite(say):
+    draw("a.jpg")
+    say("A cat.", "--xmp", "--resume")
+    assert "or leave out --resume." in say("A cat.", "--xmp", "--resume", "--prepend", "Mine", fails=True)
+    assert "Kept 1 description" in say("A cat.", "--xmp", "--prepend", "Mine")
+
+
 def test_a_full_disk_leaves_the_file_as_it_was(say, monkeypatch):
     def refuse(_):
         raise OSError(errno.ENOSPC, "No space left on device")

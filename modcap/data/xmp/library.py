@@ -9,14 +9,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, Self
-from xml.parsers import expat
+from xml.etree.ElementTree import ParseError
 
 from modcap.data.images.digest import has_separable_metadata, is_same_picture
 from modcap.data.images.raw import is_raw
 from modcap.data.records import folded
 from modcap.data.xmp.exiftool import Assignment, ExifTool, Tags
 from modcap.data.xmp.replacing import Stamp, check_replaceable, remove_leftovers, replacing, stamp
-from modcap.data.xmp.sidecars import Folder
+from modcap.data.xmp.sidecars import Folder, read_values
 from modcap.errors import DataError
 from modcap.utils.files import digest
 
@@ -47,6 +47,8 @@ _BOILERPLATE = re.compile(
     re.DOTALL,
 )
 _CAMERA_MODES = {"default", "dav", "cof", "sdr", "hdr", "rhdr", "mde", "btr", "oznor"}  # In EXIF, by drones and phones.
+_MERGED = {"description", "AltTextAccessibility", "subject", "Wrote"}  # The properties' names in XML.
+_MOST_PADDING = 2**16  # In bytes. ExifTool drops XMP's padding, and any other data that it finds no pointer to.
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -209,6 +211,8 @@ class Library:
             check_replaceable(place.file)
         if "c2pa" in place.text(_CREDENTIALS):
             raise DataError(f"{place.file} has Content Credentials, which embedding would make invalid. Use --xmp.")
+        if not place.is_sidecar and _is_cloud_optimised(place.file):
+            raise DataError(f"{place.file} is a cloud-optimised GeoTIFF, which embedding would undo. Use --xmp.")
         # Only minutes and seconds count, as a time zone may have been corrected in one file.
         times = {each.text(_TAKEN)[14:19] for each in photograph.metadata if not each.is_sidecar} - {""}
         if place.image != photograph.images[0] and len(times) > 1:
@@ -231,7 +235,7 @@ class Library:
             if not file.is_file():  # ExifTool would search a folder, and wait for a pipe.
                 raise ValueError("it is no file")
             if file != image and not is_empty:  # ExifTool would keep only what comes before the damage.
-                expat.ParserCreate().Parse(file.read_bytes().strip(b"\0"), True)
+                read_values(file)
             return Metadata(file, image, as_read, {} if is_empty else self._exiftool.read(file, [*_READ, *_INHERITED]))
 
     def _write(self, photograph: Photograph, place: Metadata, changes: list[Assignment]) -> None:
@@ -244,11 +248,14 @@ class Library:
             changes = [*changes, *_inherited(photograph.embedded(place.image), changes)]
         # Libraries sort images with no EXIF by their time of change, and notice a changed sidecar by it.
         keep_time = not place.is_sidecar
-        with _named_errors(place.file, "written"), replacing(place.file, place.stamp, keep_time) as partial:
+        cure = "" if place.is_sidecar else " Use --xmp."
+        with _named_errors(place.file, "written", cure), replacing(place.file, place.stamp, keep_time) as partial:
             with partial.open("wb") as copy:
                 self._exiftool.write_copy(None if is_new else place.file, changes, copy)
-            if not place.is_sidecar and not is_same_picture(place.file, partial):
-                raise ValueError("it is damaged, or more than its metadata would change. Use --xmp")
+            if not place.is_sidecar:
+                _check_image_copy(place.file, partial)
+            elif not is_new:
+                _check_sidecar_copy(place.file, partial)
 
 
 def alt_text(caption: str) -> str:
@@ -259,6 +266,25 @@ def alt_text(caption: str) -> str:
         return sentences[0]
     words = re.match(rf".{{{ALT_TEXT_LIMIT // 2},{ALT_TEXT_LIMIT - 1}}}(?=\s)", caption, re.S)
     return (words[0].rstrip() if words else caption[: ALT_TEXT_LIMIT - 1]) + "…"
+
+
+def _is_cloud_optimised(image: Path) -> bool:
+    with image.open("rb") as file:
+        return b"GDAL_STRUCTURAL_METADATA" in file.read(64)
+
+
+def _check_image_copy(image: Path, copy: Path) -> None:
+    if image.stat().st_size - copy.stat().st_size > _MOST_PADDING or not is_same_picture(image, copy):
+        raise ValueError("it is damaged, or more than its metadata would change")
+
+
+def _check_sidecar_copy(sidecar: Path, copy: Path) -> None:
+    try:
+        old, new = read_values(sidecar), read_values(copy)
+    except ParseError as error:  # ExifTool calls its copy UTF-8, and converts no older encoding.
+        raise ValueError("ExifTool would damage it. Save it as UTF-8") from error
+    if changed := {names[0] for names, _ in (old - new) + (new - old) if names} - _MERGED:
+        raise ValueError(f"ExifTool would also change its {min(changed)}. Save it again with your photo program")
 
 
 def _describing(place: Metadata, text: str) -> list[Assignment]:
@@ -310,10 +336,13 @@ def _clean(text: str) -> str:
 
 
 @contextmanager
-def _named_errors(file: Path, verb: str) -> Iterator[None]:
+def _named_errors(file: Path, verb: str, cure: str = "") -> Iterator[None]:
+    """Name the file in any error. The ``cure`` is for a fault in its content."""
     try:
         yield
-    except expat.ExpatError as error:
+    except ParseError as error:
         raise DataError(f"{file} is damaged XML ({error}), and is left as it is. Mend it, or move it away.") from error
-    except (OSError, ValueError) as error:
-        raise DataError(f"{file} was not {verb}: {getattr(error, 'strerror', None) or error}.") from error
+    except OSError as error:
+        raise DataError(f"{file} was not {verb}: {error.strerror or error}.") from error
+    except ValueError as error:
+        raise DataError(f"{file} was not {verb}: {error}.{cure}") from error

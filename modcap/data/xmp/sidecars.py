@@ -1,13 +1,21 @@
-"""Says which XMP sidecars belong to an image, and which RAW files are the same photograph."""
+"""Says which XMP sidecars and RAW files belong to an image, and reads a sidecar without ExifTool, to check on it."""
 
+import codecs
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from pathlib import Path
+from xml.etree import ElementTree
 
 from modcap.data.images.picture import SUFFIXES
 from modcap.data.images.raw import is_raw, raw_pairs
 from modcap.data.records import folded
 from modcap.errors import DataError, summarize
+
+Value = tuple[tuple[str, ...], str]  # The names of a property and of the fields within it, and the text there.
+
+_RDF = "{http://www.w3.org/1999/02/22-rdf-syntax-ns#}"
+_SYNTAX = {"about", "parseType", "lang"}  # These attributes hold no value.
 
 
 class Folder:
@@ -67,3 +75,30 @@ class Folder:
         raws = list(filter(is_raw, images))
         images = [raw for raw in raws if raw.suffix.lower() != ".dng"] or raws or images
         return [image for image in images if image.stem == name] or images
+
+
+def read_values(sidecar: Path) -> Counter[Value]:
+    """Count a sidecar's values, in whichever of RDF's forms it has them.
+
+    Names have no namespace, as programs spell some of those in several ways.
+
+    Raises:
+        ElementTree.ParseError: The sidecar is damaged.
+    """
+    content = sidecar.read_bytes()
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise ValueError("it is in UTF-16. Save it as UTF-8")
+    root = ElementTree.fromstring(content.strip(b"\0"))  # Some programs pad the file.
+    values = (value for rdf in root.iter(f"{_RDF}RDF") for value in _values(rdf, ()))
+    return Counter((names, " ".join(text.split())) for names, text in values if text.strip())
+
+
+def _values(element: ElementTree.Element, names: tuple[str, ...]) -> Iterator[Value]:
+    if not element.tag.startswith(_RDF):
+        names = (*names, element.tag.rpartition("}")[2])
+    yield names, element.text or ""
+    for attribute, text in element.items():
+        if (name := attribute.rpartition("}")[2]) not in _SYNTAX:
+            yield (names if attribute.startswith(_RDF) else (*names, name)), text
+    for child in element:
+        yield from _values(child, names)
