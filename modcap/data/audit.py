@@ -12,7 +12,7 @@ from typing import Any
 from modcap.data.datasets.custom import Custom
 from modcap.data.images.picture import DATA_REVISION, Picture, read_ahead
 from modcap.data.records import SPLITS, CaptionDataset, Record, Splits, select_split
-from modcap.data.splits import divided_groups, with_splits
+from modcap.data.splits import divided_groups, image_digest, with_splits
 from modcap.errors import DataError, summarize
 from modcap.text.tokenizer import LENGTH_LIMIT, is_too_long, tokenize
 from modcap.utils.console import log, track
@@ -62,7 +62,7 @@ def inspect(annotations: str, *, images: str | None = None, columns: Mapping[str
     copies = defaultdict(list)
     for record in records:
         if with_images and record.image.is_file():
-            copies[content_digest(record.image)].append(record)
+            copies[image_digest(record) or record.id].append(record)
     problems = caption_problems(records) | (_image_problems(records, decode=True) if with_images else {})
     if divided := divided_groups(records):
         problems["groups in two splits"] = divided

@@ -1,9 +1,12 @@
 """Divides a dataset into splits or cross-validation folds, so that no held-out image is trained on."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
+from functools import cache
 from itertools import chain
+from pathlib import Path
 
+from modcap.data.images.digest import picture_digest
 from modcap.data.records import Record, Splits
 from modcap.errors import DataError
 from modcap.utils.files import content_digest, digest
@@ -12,8 +15,35 @@ Group = list[Record]
 _MIN_IMAGES = 2  # CIDEr needs two images.
 
 
-def related_images(records: Iterable[Record], by_content: bool = True) -> list[Group]:
-    """Group the records that belong together: files with the same bytes, and records with the same ``group``.
+def file_digest(record: Record) -> str | None:
+    """Hash the image's bytes. A file that cannot be read has no hash, and the audit names it."""
+    try:
+        return content_digest(record.image)
+    except OSError:
+        return None
+
+
+def image_digest(record: Record) -> str | None:
+    """Hash the image less its metadata, so that a copy with another description or rating is still a copy."""
+    content = file_digest(record)
+    return _picture_digest(record.image, content) if content and record.image.is_file() else content
+
+
+@cache
+def _picture_digest(path: Path, content: str) -> str:
+    """Hash a file's picture once for each ``content``."""
+    return picture_digest(path)[:16]
+
+
+def is_among(record: Record, digests: Container[str | None]) -> bool:
+    """Tell whether a model's hashes include this image. Some stored models have those of whole files."""
+    return image_digest(record) in digests or file_digest(record) in digests
+
+
+def related_images(
+    records: Iterable[Record], identify: Callable[[Record], str | None] | None = image_digest
+) -> list[Group]:
+    """Group the records that belong together: copies, which ``identify`` tells, and records with the same ``group``.
 
     A file that has copies in two groups joins them. Each group is in the order of its ids.
     """
@@ -28,7 +58,7 @@ def related_images(records: Iterable[Record], by_content: bool = True) -> list[G
 
     first_with: dict[tuple[str, str], int] = {}
     for place, record in enumerate(ordered):
-        traits = {"group": record.group, "bytes": image_digest(record) if by_content else None}
+        traits = {"group": record.group, "image": identify(record) if identify else None}
         for trait, value in traits.items():
             if value:
                 leaders[leader(place)] = leader(first_with.setdefault((trait, value), place))
@@ -36,14 +66,6 @@ def related_images(records: Iterable[Record], by_content: bool = True) -> list[G
     for place, record in enumerate(ordered):
         groups[leader(place)].append(record)
     return list(groups.values())
-
-
-def image_digest(record: Record) -> str | None:
-    """Hash the image's bytes. A file that cannot be read has no hash, and the audit names it."""
-    try:
-        return content_digest(record.image)
-    except OSError:
-        return None
 
 
 def with_splits(records: list[Record], seed: int) -> list[Record]:
@@ -151,7 +173,7 @@ def _shuffled(groups: Iterable[Group], seed: int) -> list[Group]:
 def _seen_and_unseen(groups: Sequence[Group], trained_on: Container[str | None]) -> tuple[list[Group], list[Group]]:
     seen, unseen = list[Group](), list[Group]()
     for group in groups:
-        is_seen = any(image_digest(record) in trained_on for record in group)
+        is_seen = any(is_among(record, trained_on) for record in group)
         (seen if is_seen else unseen).append(group)
     return seen, unseen
 

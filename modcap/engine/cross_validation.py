@@ -14,7 +14,7 @@ import torch
 
 from modcap.config.stages import Stage
 from modcap.data.records import Splits
-from modcap.data.splits import as_split, make_folds, related_images
+from modcap.data.splits import as_split, file_digest, image_digest, make_folds, related_images
 from modcap.engine.leaks import digests_of, trained_on_earlier
 from modcap.engine.plan import fitted_to_data, keyed
 from modcap.engine.results import pool
@@ -28,7 +28,7 @@ from modcap.models.folder import ModelFolder
 from modcap.report.card import write_card
 from modcap.utils.console import log
 from modcap.utils.distributed import on_rank_zero
-from modcap.utils.files import content_digest, move_into, read_json, write_json
+from modcap.utils.files import move_into, read_json, write_json
 
 Scores = Mapping[str, Mapping[str, float]]
 
@@ -39,10 +39,12 @@ def check_is_captioner(stage: Stage) -> None:
 
 
 def divide(stage: Stage, count: int, as_format_1: bool = False) -> list[Stage]:
-    """Copy a stage for each of ``count`` folds. Run folders of format 1 ignored copies where there were groups."""
+    """Copy a stage for each of ``count`` folds."""
     records = list(chain(*stage.splits.values()))
-    ignores_copies = as_format_1 and any(record.group for record in records)
-    groups = related_images(records, by_content=not ignores_copies)
+    if as_format_1:  # It knew copies only by their bytes, and ignored them where there were groups.
+        groups = related_images(records, None if any(record.group for record in records) else file_digest)
+    else:
+        groups = related_images(records)
     divisions = make_folds(groups, count, stage.config["dataset"].get("seed", 0), trained_on_earlier(stage))
     if untested := len(records) - sum(len(splits["test"]) for splits in divisions):
         log(f"No fold tests {untested} of the images, as the starting model was trained on them or their like.")
@@ -58,7 +60,7 @@ def with_division(final: Stage, splits: Splits) -> Stage:
             return replace(stage, splits=splits)
         kept = dict(stage.splits)
         for split in ("train", "val"):
-            kept[split] = [record for record in kept[split] if content_digest(record.image) not in tested]
+            kept[split] = [record for record in kept[split] if image_digest(record) not in tested]
             if not kept[split]:
                 raise DataError(
                     f"every {split} image of {stage.name} is a test image of one fold. Give it the run's dataset."

@@ -10,7 +10,7 @@ from typing import Any
 
 from modcap.config.stages import Stage
 from modcap.data.records import Record, Splits
-from modcap.data.splits import divided_groups, image_digest, keep_in_training
+from modcap.data.splits import divided_groups, image_digest, is_among, keep_in_training
 from modcap.engine.tasks.base import Task
 from modcap.errors import DataError, summarize
 from modcap.metrics.intervals import has_too_few_groups
@@ -71,7 +71,7 @@ def leak_notes(scored: Iterable[tuple[Splits, Path]]) -> list[str]:
         trained_on = ModelFolder(model).training_images() or TrainingImages(own)
         is_complete &= trained_on.is_complete
         for split in (split for split in splits if split != "train"):
-            seen = [image for image in map(image_digest, splits[split]) if image in trained_on.digests]
+            seen = [image_digest(record) for record in splits[split] if is_among(record, trained_on.digests)]
             images[split] += len(splits[split])
             groups[split] += [record.group for record in splits[split]]
             copies[split] += sum(image in own for image in seen)

@@ -16,7 +16,7 @@ import torch
 from modcap.config.stages import Stage
 from modcap.data.images.rendering import Rendering
 from modcap.data.records import Record, Splits
-from modcap.data.splits import as_split, image_digest
+from modcap.data.splits import as_split, file_digest
 from modcap.engine.evaluate import Scored, score
 from modcap.engine.leaks import leak_notes
 from modcap.engine.plan import variant_key
@@ -71,7 +71,7 @@ def _in_karpathy_form(splits: Splits) -> dict[str, Any]:
 def _held_out_digest(splits: Splits) -> str:
     """Hash all that a run's scores depend on, apart from its model. The rows' order does not count."""
     held_out = (record for split, records in splits.items() if split != "train" for record in records)
-    return digest(sorted(digest([r.split, image_digest(r), r.captions, r.scene, r.boxes]) for r in held_out))
+    return digest(sorted(digest([r.split, file_digest(r), r.captions, r.scene, r.boxes]) for r in held_out))
 
 
 def check_scores_hold(run: RunFolder, splits: Splits) -> None:

@@ -31,7 +31,7 @@ class TrainingImages(NamedTuple):
     """The images that a model, or any modcap model that it started from, was trained on.
 
     Attributes:
-        digests: The first 16 digits of each file's SHA-256.
+        digests: Each image's ``image_digest``, or in some stored models its ``file_digest``.
         is_complete: ``False`` if one of those models has no such record.
     """
 

@@ -71,7 +71,7 @@ def _held_data(folder: ModelFolder) -> list[str]:
     if folder.outlier_detector():
         items.append(f"The mean features of up to {MAX_IMAGES:,} training images.")
     if (images := folder.training_images()) and images.digests:
-        items.append("A hash of each training image's file, which tells whether a given file was among them.")
+        items.append("A hash of each training image, which tells whether a given image was among them.")
     return items
 
 

@@ -3,10 +3,11 @@ from collections import Counter
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from modcap.data import splits
 from modcap.data.records import Record
-from modcap.data.splits import image_digest, keep_in_training, related_images, with_splits
+from modcap.data.splits import file_digest, image_digest, keep_in_training, related_images, with_splits
 from modcap.errors import DataError
 
 
@@ -101,6 +102,28 @@ def test_what_a_starting_model_has_learned_stays_in_training(records, earlier, a
     folds = make_folds(table, 2, 0, trained_on)
     assert sorted(key for fold in folds for key in ids(fold["test"])) == sorted(set(ids(table)) - set(ids(learned)))
     assert all(set(ids(learned)) <= set(ids(fold["train"])) for fold in folds)
+
+
+def test_a_picture_is_known_again_after_its_metadata_has_changed(tmp_path):
+    table = [Record(n, tmp_path / f"{n}.jpg", ("a boat",)) for n in range(40)]
+
+    def save(records, description):
+        for record in records:
+            Image.new("L", (8 + record.id % 100, 8)).save(record.image, comment=description)
+
+    save(table, "before")
+    learned = table[:30]
+    whole_files, pictures = set(map(file_digest, learned)), set(map(image_digest, learned))
+    made = by_split(with_splits(table, 0))
+    kept = keep_in_training(made, 0, whole_files)  # As some stored models have them.
+    assert set(ids(made["test"])) & set(ids(learned))
+    assert set(ids(learned)) <= set(ids(kept["train"]))
+
+    save(table, "after")
+    assert keep_in_training(made, 0, pictures) == kept
+    copy = Record(100, tmp_path / "copy.jpg", ("a boat",))
+    save([copy], "another")
+    assert [0, 100] in map(ids, related_images([*table, copy]))
 
 
 def test_a_files_own_splits_are_never_changed(records):

@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+import zlib
 from pathlib import Path
 
 import pytest
@@ -30,12 +31,22 @@ def table(rows, *columns, name="secret_client.csv"):
     return name
 
 
+def describe(names):
+    """Write a description into each image, as ``--embed`` does."""
+    text = b"tEXtDescription\0a boat"
+    chunk = (len(text) - 4).to_bytes(4) + text + zlib.crc32(text).to_bytes(4)
+    for path in map(Path, names):
+        png = path.read_bytes()
+        path.write_bytes(png[:-12] + chunk + png[-12:])
+
+
 def own_splits(names):
     return [(name, f"boat {n % 3}", "test" if n < 4 else "val" if n < 8 else "train") for n, name in enumerate(names)]
 
 
 def test_copies_are_listed_and_end_up_in_one_split(cli, tiny, names):
     copies = [shutil.copy(name, name.replace(".png", " (1).png")) for name in names[:10]]
+    describe(copies[:5])
     data = table([(name, "a boat") for name in names[:10] + copies])
     assert len(json.loads(cli("inspect", data, "--json").out)["duplicate_images"]) == 10
     assert "flatters" not in cli("train", tiny, "--data", data, "--work-dir", "run", *QUICK).out
@@ -77,6 +88,7 @@ def test_fine_tuning_on_a_grown_table_tests_nothing_that_any_earlier_model_has_l
 
 
 def test_the_overlap_with_a_starting_model_is_given_or_called_unknown(cli, tiny, trained, names):
+    describe(names[:6])
     command = ["train", tiny, "--data", table(own_splits(names), "split"), *QUICK, "--init-from"]
     printed = cli(*command, trained, "--work-dir", "known").out
     assert "The starting model was trained on 4 of the 4 val images and 4 of the 4 test images" in printed
