@@ -37,10 +37,8 @@ PROMPTS = {
 }
 SEARCHES: dict[str, dict[str, Any]] = {
     "greedy": {"beam_size": 1, "no_repeat_ngram": 5, "sentences": (3, 4)},
-    "free": {"beam_size": 1, "no_repeat_ngram": 0, "sentences": (3, 4)},
     "strict": {"beam_size": 1, "no_repeat_ngram": 3, "sentences": (3, 4)},
     "beam": {"beam_size": 3, "no_repeat_ngram": 5, "sentences": (3, 4)},
-    "three": {"beam_size": 1, "no_repeat_ngram": 5, "sentences": (2, 3)},
 }
 # A class's other names. Words that as often mean something else, such as "glass" and "monitor", are not here.
 SYNONYMS = {

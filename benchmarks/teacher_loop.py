@@ -1,6 +1,6 @@
 """A large model captions a sample of UCM's tiles, they are corrected, and the instant model learns from them.
 
-python benchmarks/teacher_loop.py RUNS_DIR TEACHER [--endpoint URL] [--precision int8] [--sample 100] [--test-every 3]
+python benchmarks/teacher_loop.py RUNS_DIR TEACHER [--endpoint URL] [--precision int8] [--sample 60] [--test-every 10]
 
 Each tile's first true caption stands in for a person's correction. The teacher and a student of each kind of caption
 are scored on the same test tiles. The teacher's captions and finished runs are reused.
@@ -45,8 +45,8 @@ def main() -> None:
     parser.add_argument("teacher")
     parser.add_argument("--endpoint")
     parser.add_argument("--precision", default="fp32")
-    parser.add_argument("--sample", type=int, default=100)
-    parser.add_argument("--test-every", type=int, default=3, help="Score one in so many of the test tiles.")
+    parser.add_argument("--sample", type=int, default=60)
+    parser.add_argument("--test-every", type=int, default=10, help="Score one in so many of the test tiles.")
     given = parser.parse_args()
 
     splits = read_splits(DATASETS.build({"type": "UCM"}))
