@@ -159,7 +159,7 @@ def llama_cpp(
         request = Request(f"http://127.0.0.1:{port}/v1/chat/completions", json.dumps(body).encode())
         answer = json.load(urlopen(request))
         if answer["usage"]["prompt_tokens"] >= 2 * image_tokens:
-            sys.exit("llama.cpp saw more than one square. Convert its projector with a size.longest_edge of 0.")
+            sys.exit("llama.cpp saw more than one square. docs/performance.md says how to turn its slicing off.")
         return answer["choices"][0]["message"]["content"]
 
     command = [server, "--model", model, "--mmproj", projector, "--cache-ram", "0", *options.split()]
