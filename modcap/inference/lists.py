@@ -3,7 +3,6 @@
 Importing it imports no torch, and making a ``TextList`` does.
 """
 
-import gc
 import re
 from pathlib import Path
 from typing import Any
@@ -44,7 +43,6 @@ class TextList:
         texts = [template.format(_as_phrase(line)) for line in [*self.lines, NEUTRAL] for template in TEMPLATES]
         # The text half is as large as the image half, and is not needed again. This copy of it is let go.
         embeddings = ImageText(self._siglip.weights, Compute(self._siglip.compute.device)).stored_texts(texts).numpy()
-        gc.collect()  # Reference cycles would keep it.
         sums = embeddings.reshape(len(self.lines) + 1, len(TEMPLATES), -1).sum(axis=1)
         vectors = sums / np.linalg.norm(sums, axis=1, keepdims=True)
         self._vectors, self._neutral = vectors[:-1], vectors[-1]

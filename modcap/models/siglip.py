@@ -9,19 +9,20 @@ from typing import Any, TypeVar
 import torch
 import torch.nn.functional as F
 from tokenizers import Tokenizer
-from torch import Tensor
+from torch import Tensor, nn
 
 from modcap.data.features import FeatureStore, as_stored, feature_file, features_folder, write_features
 from modcap.data.images.picture import Picture, read_ahead
 from modcap.data.images.rendering import Rendering
 from modcap.downloads.resources import Resource, fetch_all, model_files
 from modcap.errors import ConfigError, require
-from modcap.models.backbones.base import channels_first
+from modcap.models.backbones.base import channels_first, normalize
 from modcap.models.backbones.hugging_face import HuggingFace
-from modcap.models.cpu import PackedWeights, use_fast_linear_layers
-from modcap.models.onnx.exporter import Function, Trace
+from modcap.models.cpu import PackedWeights
+from modcap.models.onnx.exporter import Trace
 from modcap.models.onnx.runtime import Graph, int8_graphs
-from modcap.models.pretrained import from_pretrained, use_int8, weights_digest
+from modcap.models.pretrained import use_int8, weights_digest
+from modcap.models.siglip_towers import TextTransformer, TowerConfig, VisionTransformer, map_weights
 from modcap.models.vlm.image_processor import ImageProcessor, Resizing
 from modcap.structures import Visual
 from modcap.utils.cache import cache_entry, making
@@ -33,13 +34,8 @@ T = TypeVar("T")
 
 SIGLIP = "google/siglip-base-patch16-224"
 _FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
-# Only these reach transformers, as some other keys of its configs make it fetch code.
-_TEXT_SHAPE = (
-    *("vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "hidden_act"),
-    *("max_position_embeddings", "layer_norm_eps", "projection_size"),
-)
-_NO_MARKERS = {"bos_token_id": None, "eos_token_id": None}  # Unused, and transformers warns of its own defaults.
 _IMAGES_AT_ONCE, _TEXTS_AT_ONCE = 8, 32
+_IMAGES_IN_A_PASS, _TEXTS_IN_A_PASS = 4, 8
 _LEAST_LOGGED = 200  # Fewer texts or images, such as one training batch's, are embedded in silence.
 
 
@@ -56,11 +52,24 @@ class ImageTower(HuggingFace):
         if self.resizing != Resizing():  # The spec names the stored embeddings.
             self.spec["resizing"] = asdict(self.resizing)
 
+    def _network(self, family: str, shape: dict[str, Any]) -> VisionTransformer:
+        with torch.device("meta"):
+            return VisionTransformer(TowerConfig.of(shape))
+
+    def load_pretrained(self) -> None:
+        _, weights = self.downloads()
+        map_weights(self.network, weights.fetch(), "vision_model.")
+
     def read(self, picture: Picture) -> Tensor:
         return channels_first(self.resizing.apply(picture.rgb, self.image_size))
 
     def forward(self, pixels: Tensor) -> Visual:
-        return Visual(embedding=F.normalize(self.tokens(pixels)[:, 0].float(), dim=-1))
+        pooled = torch.cat([self.tokens(own)[:, 0] for own in _passes(pixels, _IMAGES_IN_A_PASS)])
+        return Visual(embedding=F.normalize(pooled.float(), dim=-1))
+
+    def _tokens(self, pixels: Tensor) -> Tensor:
+        """Give the pooled embedding alone, in the place of a class token."""
+        return self.network(normalize(pixels, *self.colours.values()))[:, None]
 
 
 class ImageText:
@@ -125,9 +134,12 @@ class ImageText:
         return [self._tokenizer.encode(text.lower()).ids for text in texts]
 
     def _embed(self, texts: Sequence[str]) -> Visual:
-        tokens, in_int8 = self.compute.put(torch.tensor(self._tokens(texts))), self.compute.precision == "int8"
+        tokens = self.compute.put(torch.tensor(self._tokens(texts)))
         with torch.no_grad(), self.compute.autocast(), self._packed_text_tower.in_use():
-            pooled = self._text_graph(tokens)[0] if in_int8 else self._text_tower(tokens).pooler_output
+            if self.compute.precision == "int8":
+                pooled = self._text_graph(tokens)[0]
+            else:
+                pooled = torch.cat([self._text_tower(own) for own in _passes(tokens, _TEXTS_IN_A_PASS)])
         return as_stored(Visual(embedding=F.normalize(pooled.float(), dim=-1)))
 
     def _read(self, store: FeatureStore) -> Tensor:
@@ -150,12 +162,9 @@ class ImageText:
 
     @cached_property
     def image_tower(self) -> ImageTower:
-        from transformers.initialization import no_init_weights
-
         size = self._config.get("vision_config", {}).get("image_size", 224)
         try:
-            with no_init_weights():
-                tower = ImageTower(self.weights, size)
+            tower = ImageTower(self.weights, size)
         except ValueError as error:
             raise ConfigError(str(error)) from error
         fetch_all(tower.downloads())
@@ -165,32 +174,30 @@ class ImageText:
         return tower.requires_grad_(False).to(self.compute.device).eval()
 
     @cached_property
-    def _text_tower(self) -> Any:
-        from transformers import SiglipTextConfig, SiglipTextModel
-
-        shape = {key: value for key, value in self._config.get("text_config", {}).items() if key in _TEXT_SHAPE}
-        folder, config = self._file("model.safetensors").parent, SiglipTextConfig(**shape, **_NO_MARKERS)
-        tower = from_pretrained(SiglipTextModel, folder, self.weights, config=config, dtype=torch.float32)
-        use_fast_linear_layers(tower)
+    def _text_tower(self) -> TextTransformer:
+        with torch.device("meta"):
+            tower = TextTransformer(TowerConfig.of(self._config.get("text_config", {})))
+        map_weights(tower, self._file("model.safetensors"), "text_model.")
         return tower.requires_grad_(False).to(self.compute.device).eval()
 
     @cached_property
     def _text_graph(self) -> Graph:
         tower, config = self._text_tower, self._text_tower.config
-        pooled = Function(lambda tokens: tower(tokens).pooler_output, tower)
         inputs = {"tokens": torch.zeros(2, config.max_position_embeddings, dtype=torch.long)}
-        trace = Trace(
-            pooled, inputs, ["pooled"], {"tokens": {0: "texts"}}, [getattr(config, key) for key in _TEXT_SHAPE]
-        )
+        trace = Trace(tower, inputs, ["pooled"], {"tokens": {0: "texts"}}, asdict(config))
         return int8_graphs("TextTower", {"network": trace}, weights_digest(tower))["network"]
 
     @cached_property
     def _packed_image_tower(self) -> PackedWeights:
-        return PackedWeights(self.image_tower.parameters())
+        return self._packed(self.image_tower)
 
     @cached_property
     def _packed_text_tower(self) -> PackedWeights:
-        return PackedWeights(self._text_tower.parameters())
+        return self._packed(self._text_tower)
+
+    def _packed(self, tower: nn.Module) -> PackedWeights:
+        """Pack weights only to save rounding them. In fp32 the copies take 0.3 GB, and gain SigLIP little."""
+        return PackedWeights([] if self.compute.precision == "fp32" else tower.parameters())
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:
@@ -206,6 +213,11 @@ class ImageText:
     @cached_property
     def _text_key(self) -> str:
         return digest([weights_digest(self._text_tower), self._tokenizer.to_str(), self.compute.precision])
+
+
+def _passes(batch: Tensor, size: int) -> Sequence[Tensor]:
+    """Split a batch for a CPU, on which a larger one takes more memory and hardly less time."""
+    return batch.split(size) if batch.is_cpu else [batch]
 
 
 def _fill(folder: Path, sources: Mapping[Path, T], embed: Callable[[list[T]], Visual], size: int, kind: str) -> None:

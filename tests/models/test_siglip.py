@@ -1,5 +1,7 @@
 import json
 import shutil
+import sys
+from types import ModuleType
 
 import pytest
 import torch
@@ -9,7 +11,9 @@ from torchvision.transforms.functional import pil_to_tensor
 
 from modcap.data.images.picture import Picture
 from modcap.errors import ConfigError, DataError
+from modcap.models.cpu import PackedWeights
 from modcap.models.siglip import ImageText, ImageTower, image_text
+from modcap.utils.devices import Compute
 
 transformers = pytest.importorskip("transformers")
 
@@ -45,6 +49,39 @@ def test_stored_embeddings_are_the_live_ones_and_are_made_once(siglip, scenes, m
         monkeypatch.setattr(ImageTower, "forward", None)
         monkeypatch.setattr(ImageText, "_embed", None)
     assert torch.equal(siglip.stored_texts(["A Boat"]), stored[:1])
+
+
+def test_it_needs_neither_transformers_nor_a_second_copy_of_its_weights(siglip, scenes, monkeypatch):
+    for name in [name for name in sys.modules if name.startswith("transformers.")]:
+        monkeypatch.setitem(sys.modules, name, None)
+    monkeypatch.setitem(sys.modules, "transformers", ModuleType("transformers"))
+    monkeypatch.setattr("modcap.models.cpu._LEAST_PACKED", 0)
+    monkeypatch.setattr(PackedWeights, "get", lambda *_: pytest.fail("A weight was copied."))
+    model = ImageText(siglip.weights, Compute(torch.device("cpu")))
+    assert model.embed_texts(["a boat"]).shape == model.embed_images([Picture(scenes.val[0].image)]).shape == (1, 16)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"num_hidden_layers": 9}, "lacks weights: text_model.encoder.layers"),
+        ({"intermediate_size": 7}, "does not fit its config.json"),
+        ({"hidden_act": "relu"}, "activation is gelu_pytorch_tanh, not relu"),
+    ],
+)
+def test_a_config_that_does_not_fit_is_refused(siglip, tmp_path, change, message):
+    folder = shutil.copytree(siglip.weights, tmp_path / "model")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"text_config": config["text_config"] | change}))
+    with pytest.raises(DataError, match=message):
+        image_text(folder).embed_texts(["a boat"])
+
+
+def test_a_batch_of_several_passes_keeps_its_order(siglip, scenes):
+    texts, files = [f"{'a ' * n}boat" for n in range(11)], [record.image for record in scenes.train[:7]]
+    alone = [*(siglip.embed_texts([text]) for text in texts), *(siglip.embed_images([Picture(f)]) for f in files)]
+    together = [siglip.embed_texts(texts), siglip.embed_images(map(Picture, files))]
+    torch.testing.assert_close(torch.cat(together), torch.cat(alone), atol=1e-3, rtol=0)
 
 
 def test_nothing_gives_no_rows(siglip):

@@ -51,8 +51,6 @@ class HuggingFace(Backbone):
         revision: str | None = None,
     ) -> None:
         require("hf", "the HuggingFace backbone")
-        from transformers import AutoConfig, AutoModel
-
         super().__init__()
         self.weights, self.image_size, self.grid, self.revision = weights, image_size, grid, revision
         given = architecture or self._published()
@@ -64,14 +62,20 @@ class HuggingFace(Backbone):
         self.colours = ImageProcessor(given).colours()
         self.architecture = {"model_type": family, **shape, **self.colours}
         self.extras = {"add_pooling_layer": False} if family == "vit" else {}
-        self.network = AutoModel.from_config(AutoConfig.for_model(family, **shape), **self.extras)
-        use_fast_linear_layers(self.network)
+        self.network = self._network(family, shape)
         self.side = image_size // self.network.config.patch_size
         if not 1 <= (self.side if grid is None else grid) <= self.side:
             raise ValueError(
                 f"an image of {image_size} pixels has {self.side} patches a side, so grid cannot be {grid}."
             )
         self.dim = 2 * self.network.config.hidden_size
+
+    def _network(self, family: str, shape: dict[str, Any]) -> Any:
+        from transformers import AutoConfig, AutoModel
+
+        network = AutoModel.from_config(AutoConfig.for_model(family, **shape), **self.extras)
+        use_fast_linear_layers(network)
+        return network
 
     def _published(self) -> dict[str, Any]:
         fetch_all(files := model_files(self.weights, self.revision, "config.json"))
