@@ -1,6 +1,6 @@
 """Measure what ``--polygons`` and ``--area`` cost in a generated scene of 20,000 x 20,000 pixels.
 
-python benchmarks/maps.py memory FOLDER [--model choose:FILE] [--parcels 1000]
+python benchmarks/maps.py memory FOLDER [--model choose:FILE] [--parcels 1000] [--precision int8]
 python benchmarks/maps.py time FOLDER
 
 The scene, of 1.2 GB, is kept in FOLDER. The default model only resizes each picture. That is the hardest case for an
@@ -68,7 +68,7 @@ def layer(path: Path, shapes: list[Any]) -> Path:
     return path
 
 
-def memory(folder: Path, model: str, count: int) -> None:
+def memory(folder: Path, model: str, count: int, precision: str) -> None:
     """Caption parcels of 100 to 600 pixels across, at any angle and all over the scene, in a process of their own."""
     draw, raster, output = np.random.default_rng(0), scene(folder), folder / "captions.gpkg"
     middles = draw.permutation(list(product(range(310, SIDE - 300, 610), repeat=2)))[:count]
@@ -77,10 +77,11 @@ def memory(folder: Path, model: str, count: int) -> None:
         for middle in middles
     ]
     command = [sys.executable, "-m", "modcap", "caption", model, raster, "--plugin", __file__, "--overwrite"]
-    command += ["--polygons", layer(folder / "parcels.gpkg", shapes), "--output", output]
+    command += ["--polygons", layer(folder / "parcels.gpkg", shapes), "--output", output, "--precision", precision]
     subprocess.run(list(map(str, command)), check=True)
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9
-    print(f"{pyogrio.read_info(output, 'captions')['features']} parcels with {model}: at most {peak:.2f} GB")
+    captioned = pyogrio.read_info(output, "captions")["features"]
+    print(f"{captioned} parcels with {model} in {precision}: at most {peak:.2f} GB")
 
 
 def timing(folder: Path) -> None:
@@ -102,9 +103,10 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--model", default="resize:")
     parser.add_argument("--parcels", type=int, default=1000)
+    parser.add_argument("--precision", default="fp32")
     given = parser.parse_args()
     if given.what == "memory":
-        memory(given.folder, given.model, given.parcels)
+        memory(given.folder, given.model, given.parcels, given.precision)
     else:
         timing(given.folder)
 

@@ -5,7 +5,7 @@ import io
 import math
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from modcap.data.images.rendering import Rendering, Units
 from modcap.data.images.windows import Frame, Window
 from modcap.errors import require
 
-_CACHE_BYTES = 256 * 2**20
+_LEAST_CACHE_BYTES, _CACHE_BYTES = 32 * 2**20, 256 * 2**20
 
 
 @contextmanager
@@ -93,7 +93,8 @@ class RasterReader(Reader):
 
     def _colours(self, rendering: Rendering, window: Window) -> np.ndarray:
         bands, ranges = self._bands(rendering), self._ranges(window)
-        values = self._raster.read(bands, window=ranges).transpose(1, 2, 0)
+        with self._cache_for(window):
+            values = self._raster.read(bands, window=ranges).transpose(1, 2, 0)
         mask = self._no_data(bands, ranges)
         # A no-data value such as 0 or 255 is also a real one, so the bands that are not shown have their say.
         others = [band for band in self._raster.indexes if band not in [*bands, self.alpha]]
@@ -106,6 +107,19 @@ class RasterReader(Reader):
         if units := self.units(rendering):
             values = rendering.convert(values, units)
         return self.frame.upright(np.ma.array(values, mask=mask))
+
+    def _cache_for(self, window: Window) -> AbstractContextManager[Any]:
+        """Limit GDAL's cache to the rows of blocks that a tile shares with its neighbours."""
+        import rasterio
+
+        raster, (_, _, width, height) = self._raster, self.frame.stored(window)
+        if not 0 < width < raster.width:
+            return nullcontext()
+        block_height, block_width = raster.block_shapes[0]
+        is_striped = block_width >= raster.width  # Then the next tile needs every block that this one does.
+        rows = 2 * block_height + (height if is_striped else 0)
+        needed = rows * raster.width * sum(np.dtype(kind).itemsize for kind in raster.dtypes)
+        return rasterio.Env(GDAL_CACHEMAX=min(_CACHE_BYTES, max(_LEAST_CACHE_BYTES, needed)))
 
     def _alpha_band(self, window: Window) -> np.ndarray:
         return self.frame.upright(self._raster.read(self.alpha, window=self._ranges(window)))
