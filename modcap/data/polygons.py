@@ -20,6 +20,8 @@ Shape = Any  # A geometry of shapely's.
 _MARGIN = 0.01  # Of a box's side. Its edges are curves in another system, which only some points of them follow.
 _VAST = 30  # Degrees of longitude.
 _SEGMENTS = 64  # An outline is cut into at least so many before it is projected, as its straight edges will bend.
+_LEAST_ROUNDED = 2**53  # From here on, a float no longer holds every integer.
+_KEPT_TYPES = ("bool", "int", "float", "datetime64")
 _NOT_PROJECTED = "its coordinates cannot be projected. Check its coordinate system"
 
 
@@ -64,6 +66,7 @@ class Layer:
     Attributes:
         file: The file itself.
         crs: The layer's coordinate system, as a code such as ``EPSG:32633`` or else as WKT.
+        field_types: NumPy's name for the type of each field. It is ``object`` for text, and for what is given as text.
 
     Raises:
         DataError: The file cannot be read, or has no polygons or no coordinate system.
@@ -76,7 +79,7 @@ class Layer:
         self.name, (self.file, layer) = str(name), _file_and_layer(name)
         if not self.file.exists():  # GDAL would also take an address, or a database's connection.
             raise DataError(f"{name} does not exist. Name a file of polygons, such as a GeoPackage or a shapefile.")
-        self.crs, self.features = _read(self.file, layer)
+        self.crs, self.field_types, self.features = _read(self.file, layer)
         self._usable = [feature for feature in self.features if not feature.fault]
         if not self._usable:
             example = f": {self.features[0]}: {self.features[0].fault}" if self.features else ""
@@ -109,8 +112,8 @@ class Layer:
     def identity(self) -> str:
         """Give a text that changes whenever the features do."""
         hasher = hashlib.sha256(self.crs.encode())
-        for feature in self.features:
-            hasher.update(json.dumps([feature.id, feature.shape and feature.shape.wkb_hex, feature.fields]).encode())
+        for id, shape, fields in self.features:
+            hasher.update(json.dumps([id, None if shape is None else shape.wkb_hex, fields]).encode())
         return f"{self.file.name} (as it then was: {hasher.hexdigest()[:12]})"
 
     def within(self, bounds: Sequence[float], crs: Any) -> list[Found]:
@@ -196,7 +199,8 @@ def _repaired(shapes: np.ndarray | Sequence[Shape]) -> np.ndarray:
     return valid
 
 
-def _read(file: Path, layer: str | None) -> tuple[str, list[Feature]]:
+def _read(file: Path, layer: str | None) -> tuple[str, dict[str, str], list[Feature]]:
+    """Give a layer's coordinate system, the types of its fields, and its features."""
     import shapely
     from pyogrio import raw
 
@@ -210,10 +214,30 @@ def _read(file: Path, layer: str | None) -> tuple[str, list[Feature]]:
     shapes = shapely.from_wkb(geometries, on_invalid="fix")
     mixed = (shapely.get_type_id(shapes) == shapely.GeometryType.GEOMETRYCOLLECTION) & (shapely.area(shapes) > 0)
     shapes[mixed] = _repaired(shapes[mixed])  # KML keeps a polygon together with the point of its label.
-    names = meta["fields"].tolist()
-    values = [[_plain(cell, kind) for cell in own.tolist()] for own, kind in zip(columns, meta["dtypes"], strict=True)]
+    types, values = {}, []
+    for name, kind, column in zip(meta["fields"], meta["dtypes"], columns, strict=True):
+        if kind == "int64" and column.dtype.kind == "f" and (np.abs(column) >= _LEAST_ROUNDED).any():
+            column = _exact_integers(file, layer, name, ids, nulls=np.isnan(column))
+        types[name] = kind if kind.startswith(_KEPT_TYPES) else "object"
+        values.append([_plain(cell, kind) for cell in column.tolist()])
+    if len(np.unique(ids)) < len(ids):  # GDAL lets the lines of a GeoJSON sequence share an id.
+        ids = np.arange(len(ids))
     rows = zip(ids.tolist(), shapes, *values, strict=True)
-    return meta["crs"], [Feature(id, shape, dict(zip(names, cells, strict=True))) for id, shape, *cells in rows]
+    return meta["crs"], types, [Feature(id, shape, dict(zip(types, cells, strict=True))) for id, shape, *cells in rows]
+
+
+def _exact_integers(file: Path, layer: str, field: str, ids: np.ndarray, nulls: np.ndarray) -> np.ndarray:
+    """Read a field again without its nulls, for which pyogrio makes floats of it. Those would round a long number."""
+    from pyogrio import raw
+
+    has_value = '"{}" IS NOT NULL'.format(field.replace('"', '""'))
+    with _named_errors(file):
+        options = {"columns": [field], "where": has_value, "read_geometry": False, "return_fids": True}
+        _, found, _, (numbers,) = raw.read(str(file.absolute()), layer=layer, **options)
+    column, places = np.full(len(ids), None), np.flatnonzero(~nulls)
+    # An index on the field may give them in another order.
+    column[places[np.argsort(ids[places], kind="stable")]] = numbers[np.argsort(found, kind="stable")].tolist()
+    return column
 
 
 def _chosen_layer(file: Path, wanted: str | None) -> str:

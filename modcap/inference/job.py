@@ -15,11 +15,12 @@ from typing import Any, Literal
 
 from modcap.data.images.picture import FIGURE_SUFFIX, named_errors
 from modcap.errors import ConfigError, DataError, ModcapError
+from modcap.inference.backends.base import Backend
 from modcap.inference.captioner import Captioner
 from modcap.inference.inputs import absolute
 from modcap.inference.journal import Entry
 from modcap.inference.recorder import Batch, Destination, Recorder
-from modcap.inference.rows import caption_fields, feature_fields
+from modcap.inference.rows import caption_fields, feature_fields, under_free_names
 from modcap.inference.tiles import Tiling
 from modcap.inference.types import Caption, Decoding, Key, Options, Result
 from modcap.inference.writers.base import Row, Writer, with_runners_up, writer_for
@@ -136,6 +137,8 @@ class Job:
             captioner = Captioner.load(self.model, **loading)
             shard = _Shard(self, captioner, files)
             recorder.unit = shard.tiling.unit
+            if self.writer and shard.tiling.polygons:
+                self.writer.field_types = under_free_names(shard.tiling.polygons.field_types)
             self._check_inputs_are_kept(captioner, shard.tiling)
             done = recorder.begin(self._settings(captioner, shard, files)) if destination.is_files else set()
             printed: list[Row] = []
@@ -221,26 +224,19 @@ class _Shard:
             raise ConfigError(f"{job.model} gives no confidence. Leave out --confidence.")
         if job.show_attention and not backend.gives_attention:
             raise ConfigError(f"{job.model} cannot tell where it looked. Leave out --show-attention.")
-        self.job, self.pictures_seen = job, 0
+        paths = list(map(Path, files))
+        self.job = job
+        self.tiling = _tiling(job, backend, paths)
+        self.options = _options(job, backend, self.tiling)
+        self.pictures_seen = 0
         self._done: Container[Entry] = ()
         self._figure_names = _distinct_stems(files) if job.show_attention else {}
-
-        paths, is_one_each = list(map(Path, files)), job.sidecar or job.xmp or job.embed
-        side, where = None if is_one_each else backend.ground_size, (job.area, job.polygons)
-        tiling = Tiling.of(paths, job.tile, job.overlap, *where, ground_size=side, need_footprint=job.needs_place)
-        self.tiling = tiling
+        self._with_confidence = job.confidence or job.needs_place or backend.is_ranking
         # Asked for with --n-best, runners-up are rows of their own.
-        self._is_ranked, self._in_columns = backend.is_ranking, backend.is_ranking and job.decoding.n_best is None
+        self._runners_up_are_columns = backend.is_ranking and job.decoding.n_best is None
 
-        batch_size = backend.batch_size if job.batch_size is None else job.batch_size
-        if job.batch_size is None and (tiling.unit != "images" or job.seed is not None):
-            batch_size = min(batch_size, _USUAL_BATCH)  # Tiles may be large, and seeded samples depend on the batch.
-        decoding = {name: value for name, value in asdict(job.decoding).items() if value is not None}
-        self.options = Options(
-            decoding, batch_size, job.seed, attention=bool(job.show_attention), keywords=job.keywords
-        )
-        if tiling.unit != "images" or tiling.area or job.needs_place:
-            items = tiling.items(paths, captioner.rendering, self._is_wanted)
+        if self.tiling.unit != "images" or self.tiling.area or job.needs_place:
+            items = self.tiling.items(paths, captioner.rendering, self._is_wanted)
         else:
             items = captioner.items(files, lambda key, _: self._is_wanted(key))
         self._results = captioner.results(items, self.options)
@@ -259,7 +255,8 @@ class _Shard:
         return self.options.batch_of(key) % world_size() == rank() and _entry(key) not in self._done
 
     def _add(self, batch: Batch, result: Result) -> None:
-        job, (key, caption, place) = self.job, result
+        job = self.job
+        key, caption, place = result
         if isinstance(caption, ModcapError):
             batch.failures.append(str(caption))
             return
@@ -268,8 +265,8 @@ class _Shard:
             fields = feature_fields(key.feature, place.fields or {})
         if job.writer and place:
             fields |= job.writer.place_fields(place)
-        fields |= caption_fields(caption, job.confidence or job.needs_place or self._is_ranked)
-        batch.captions.append((_entry(key), with_runners_up(fields) if self._in_columns else fields))
+        fields |= caption_fields(caption, self._with_confidence)
+        batch.captions.append((_entry(key), with_runners_up(fields) if self._runners_up_are_columns else fields))
         if job.show_attention:
             try:
                 self._draw(job.show_attention, _entry(key), caption)
@@ -288,6 +285,27 @@ class _Shard:
             if not (self.job.overwrite or is_unchanged(path)):
                 raise ValueError("the figure there has been changed, or is not modcap's. Add --overwrite")
             draw_attention(path, caption.preview, " ".join(caption.words), caption.attention)
+
+
+def _tiling(job: Job, backend: Backend, files: Sequence[Path]) -> Tiling:
+    """Decide how to cut the files. Where each has room for one caption, the model's ground size cuts none."""
+    is_one_caption_each = job.sidecar or job.xmp or job.embed
+    ground_size = None if is_one_caption_each else backend.ground_size
+    return Tiling.of(
+        files, job.tile, job.overlap, job.area, job.polygons, ground_size=ground_size, need_footprint=job.needs_place
+    )
+
+
+def _options(job: Job, backend: Backend, tiling: Tiling) -> Options:
+    """Gather what the job asks of its backend."""
+    if job.batch_size is not None:
+        batch_size = job.batch_size
+    elif tiling.unit == "images" and job.seed is None:
+        batch_size = backend.batch_size
+    else:  # Tiles may be large, and seeded samples depend on the batch.
+        batch_size = min(backend.batch_size, _USUAL_BATCH)
+    decoding = {name: value for name, value in asdict(job.decoding).items() if value is not None}
+    return Options(decoding, batch_size, job.seed, attention=bool(job.show_attention), keywords=job.keywords)
 
 
 def _entry(key: Key) -> Entry:

@@ -27,8 +27,13 @@ def caption_fields(caption: Caption, with_confidence: bool) -> Fields:
 
 
 def feature_fields(feature: int, own: Mapping[str, Any]) -> Fields:
-    """Give a feature's id and its own fields. A name that is taken, in any case, gets ``source_`` before it."""
-    fields: Fields = {"feature": feature}
+    """Give a feature's id and its own fields."""
+    return {"feature": feature} | under_free_names(own)
+
+
+def under_free_names(own: Mapping[str, Any]) -> Fields:
+    """Name a layer's fields as a row does. A name that is taken, in any case, gets ``source_`` before it."""
+    fields: Fields = {}
     for name, value in own.items():
         while _TAKEN.fullmatch(name.lower()) or name.lower() in map(str.lower, fields):
             name = f"source_{name}"

@@ -5,6 +5,7 @@ import json
 import math
 import sqlite3
 from contextlib import closing
+from datetime import UTC, date, datetime
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -223,6 +224,22 @@ def test_only_the_needed_windows_are_read(write_raster, monkeypatch, option):
     assert [window for window in windows if window.width] == [(64, 128, 64, 64)]
 
 
+@pytest.mark.parametrize(("layout", "rows"), [({"tiled": True}, 2 * 256), ({"blockysize": 4}, 32 + 2 * 4)])
+def test_gdal_keeps_only_the_rows_that_tiles_share(write_raster, monkeypatch, layout, rows):
+    write_raster("a.tif", painted(np.zeros((64, 600))), crs=MERCATOR, nodata=0, **layout)
+    limits, read = set(), rasterio.DatasetReader.read
+
+    def noting_the_limit(raster, bands, window):
+        if window[0] != (0, 0):
+            limits.add(rasterio.env.get_gdal_config("GDAL_CACHEMAX"))
+        return read(raster, bands, window=window)
+
+    monkeypatch.setattr("modcap.data.images.rasters._LEAST_CACHE_BYTES", 0)
+    monkeypatch.setattr(rasterio.DatasetReader, "read", noting_the_limit)
+    tiles("a.tif", 32)
+    assert limits == {rows * 600 * 3}
+
+
 def test_a_parcel_is_seen_without_its_neighbours(scene):
     above, below = (
         shapely.Polygon([(12, 10), (200, 10), (200, 198)]),
@@ -356,6 +373,73 @@ def test_each_feature_keeps_its_geometry_and_fields(cli, scene, parcels, output)
     assert [[row[name] for name in names] for row in rows] == expected
     assert type(rows[1]["left"]) is int
     assert shapely.equals(shapes, parcels[:2]).all()
+
+
+@pytest.fixture
+def dated():
+    """Two features with dates, a time that has a zone, fields that are still empty, and a number of 19 digits."""
+    fields = {
+        "image": np.array(["1890-05-01", "NaT"], "datetime64[D]"),
+        "seen": np.array(["NaT", "2024-05-01T01:02:03.5"], "datetime64[ms]"),
+        "noted": np.array(["2024-05-01T01:02:03", "NaT"], "datetime64[ms]"),
+        "cut": np.array(["NaT", "NaT"], "datetime64[D]"),
+        "trees": np.ma.masked_all(2, "int32"),
+        "number": np.ma.array([0, 2**60 + 1], mask=[True, False]),
+    }
+    two_hours_east = {"seen": np.array([108, 108])}
+    shapes = in_degrees([shapely.box(left, 0, left + 50, 50) for left in (0, 100)])
+    return write_layer("dated.gpkg", shapes, fields=fields, gdal_tz_offsets=two_hours_east)
+
+
+def test_a_geopackage_keeps_the_type_of_each_field(cli, scene, dated):
+    for resume in ([], ["--resume"]):
+        cli("caption", "toy:", scene, "--polygons", dated, "--output", "out.gpkg", *resume)
+        with closing(sqlite3.connect("out.gpkg")) as database:
+            types = dict(database.execute("SELECT name, type FROM pragma_table_info('captions')"))
+        rows, _ = read_back("out.gpkg")
+        expected = {
+            "source_image": ("DATE", "1890-05-01", None),
+            "seen": ("DATETIME", None, "2024-04-30T23:02:03.500Z"),
+            "noted": ("DATETIME", "2024-05-01T01:02:03", None),
+            "cut": ("DATE", None, None),
+            "trees": ("MEDIUMINT", None, None),
+            "number": ("INTEGER", None, 2**60 + 1),
+        }
+        assert {name: (types[name], rows[0][name], rows[1][name]) for name in expected} == expected
+
+
+def test_parquet_keeps_the_type_of_each_field(cli, scene, dated):
+    parquet = pytest.importorskip("pyarrow.parquet")
+    cli("caption", "toy:", scene, "--polygons", dated, "--output", "out.parquet")
+    table = parquet.read_table("out.parquet")
+    expected = {
+        "source_image": [date(1890, 5, 1), None],
+        "seen": [None, datetime(2024, 4, 30, 23, 2, 3, 500_000, UTC)],
+        "noted": [datetime.fromisoformat("2024-05-01T01:02:03"), None],
+        "number": [None, 2**60 + 1],
+    }
+    assert table.select(list(expected)).to_pydict() == expected
+    assert [str(table[name].type) for name in ("cut", "trees")] == ["date32[day]", "int32"]
+
+
+def test_features_that_share_an_id_each_get_their_caption(cli, scene):
+    shapes = in_degrees([shapely.box(100, 0, 160, 60), shapely.box(0, 100, 60, 160), shapely.box(0, 180, 60, 240)])
+    features = [
+        {"type": "Feature", "id": 1, "properties": {"number": number}, "geometry": shape.__geo_interface__}
+        for shape, number in zip(shapes, [2**60 + 3, None, 2**60 + 1], strict=True)
+    ]
+    Path("a.geojsonl").write_text("\n".join(map(json.dumps, features)))
+    cli("caption", "toy:", scene, "--polygons", "a.geojsonl", "--output", "out.geojson")
+    found = [(row["number"], row["caption"]) for row in read_back("out.geojson")[0]]
+    assert found == [(2**60 + 3, "red"), (None, "green"), (2**60 + 1, "green")]
+
+
+@pytest.mark.parametrize("option", ["--area", "--polygons"])
+def test_an_empty_polygon_costs_a_job_only_that_feature(cli, scene, option):
+    layer = write_layer("a.gpkg", [in_degrees(shapely.box(100, 0, 160, 60)), shapely.Polygon()])
+    result = cli("caption", "toy:", scene, option, layer, "--output", "out.gpkg", fails=option == "--polygons")
+    assert "a.gpkg, feature 2: it is empty" in result.err
+    assert len(read_back("out.gpkg")[0]) == 1
 
 
 def test_features_resume_and_their_file_is_never_replaced(cli, scene, parcels, monkeypatch):

@@ -1,7 +1,7 @@
 """The writer contract, and the writer that a file's name stands for."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, TextIO
 
@@ -22,10 +22,13 @@ class Writer(ABC):
     Attributes:
         needs_place: Whether every row needs a place on the ground. A file that has none then fails.
         is_sidecar: Whether each image gets a file of its own, with only its own row.
+        field_types: With ``--polygons``, NumPy's name for the type of each of the features' own fields, such as
+            ``datetime64[D]``. A row holds a date or a time as ISO 8601 text.
     """
 
     needs_place: ClassVar[bool] = False
     is_sidecar: ClassVar[bool] = False
+    field_types: Mapping[str, str] = {}
 
     def place_fields(self, place: Place) -> Row:
         """Give what a row is to hold of its place: its ``footprint``, its ``outline`` and its ``crs``."""

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,11 @@ import numpy as np
 from modcap.errors import DataError, require
 from modcap.inference.types import Place
 from modcap.inference.writers.base import WRITERS, Row, Writer, with_runners_up
+from modcap.inference.writers.columns import Column, typed_column
 from modcap.inference.writers.legend import Swatch, legend, qgis_style
 from modcap.inference.writers.tables import chunks, write_joined
+
+_UNKNOWN_ZONE, _UTC = 0, 100  # As GDAL numbers time zones.
 
 
 @WRITERS.register_module(".geojson")
@@ -50,7 +53,7 @@ class GeoPackage(Writer):
         return {"geometry": place.outline, "crs": place.crs}
 
     def write(self, path: Path, rows: Iterator[Row]) -> None:
-        layers: dict[str, tuple[str, list[str]]] = {}  # Each system's layer, with its columns.
+        layers: dict[str, tuple[str, list[str]]] = {}  # Each system's layer, with its fields.
         captions, best = Counter[str](), 0.0
         for chunk in chunks(map(with_runners_up, rows)):  # A polygon for a runner-up would hide the best caption's.
             captions.update(row["caption"] for row in chunk)
@@ -61,29 +64,26 @@ class GeoPackage(Writer):
             for crs, own in by_system.items():
                 shapes, kind = _geometries([row.pop("geometry") for row in own])
                 append, name = crs in layers, f"captions_{len(layers) + 1}" if layers else "captions"
-                name, columns = layers.setdefault(crs, (name, list(dict.fromkeys(chain.from_iterable(own)))))
+                name, fields = layers.setdefault(crs, (name, list(dict.fromkeys(chain.from_iterable(own)))))
                 options = {"geometry_type": kind, "promote_to_multi": "Multi" in kind, "crs": crs, "append": append}
-                _write(path, name, own, columns, shapes, **options)
+                _write(path, name, _columns(own, fields, self.field_types), shapes, **options)
         styles = [_style(name, legend(captions, best)) for name, _ in layers.values()]
-        _write(path, "layer_styles", styles, list(styles[0]))
+        _write(path, "layer_styles", _columns(styles, styles[0], {}))
 
 
-def _write(path: Path, layer: str, rows: list[Row], names: list[str], shapes: Any = None, **options: Any) -> None:
+def _columns(rows: list[Row], fields: Iterable[str], types: Mapping[str, str]) -> dict[str, Column]:
+    return {name: typed_column([row.get(name) for row in rows], types.get(name)) for name in fields}
+
+
+def _write(path: Path, layer: str, columns: Mapping[str, Column], shapes: Any = None, **options: Any) -> None:
     from pyogrio import errors, raw
 
-    columns, masks = zip(*(_column([row.get(name) for row in rows]) for name in names), strict=True)
+    values, nulls, _ = zip(*columns.values(), strict=True)
+    zones = {name: np.where(column.in_utc, _UTC, _UNKNOWN_ZONE) for name, column in columns.items()}
     try:
-        raw.write(str(path), shapes, columns, names, masks, layer=layer, driver="GPKG", **options)
+        raw.write(str(path), shapes, values, list(columns), nulls, layer, "GPKG", gdal_tz_offsets=zones, **options)
     except (errors.DataSourceError, errors.DataLayerError) as error:
         raise DataError(f"{path} was not written: {error}. Make room, then add --resume.") from error
-
-
-def _column(values: list[Any]) -> tuple[np.ndarray, np.ndarray]:
-    """Give a column in the type of its values, and the mask of its nulls."""
-    nulls = np.array([value is None for value in values])
-    if nulls.all() or any(isinstance(value, str) for value in values):
-        return np.array(values, object), nulls
-    return np.array([False if value is None else value for value in values]), nulls
 
 
 def _geometries(geometries: list[dict[str, Any]]) -> tuple[np.ndarray, str]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from modcap.errors import require
 from modcap.inference.writers.base import WRITERS, Row, Writer, one_row_per_caption, open_text
+from modcap.inference.writers.columns import typed_column
 from modcap.utils.console import printable
 
 _CHUNK = 10_000
@@ -58,14 +59,23 @@ class Parquet(Writer):
         require("parquet", "writing .parquet")
 
     def write(self, path: Path, rows: Iterator[Row]) -> None:
-        import pyarrow
         import pyarrow.parquet
 
-        tables = map(pyarrow.Table.from_pylist, chunks(rows))
+        tables = map(self._table, chunks(rows))
         first = next(tables)
         with path.open("wb") as file, pyarrow.parquet.ParquetWriter(file, first.schema) as parquet:
             for table in chain([first], tables):
                 parquet.write_table(table)
+
+    def _table(self, rows: list[Row]) -> Any:
+        import pyarrow
+
+        columns: dict[str, Any] = {name: [row.get(name) for row in rows] for name in rows[0]}
+        for name, dtype in self.field_types.items():
+            values, nulls, in_utc = typed_column(columns[name], dtype)
+            kind = pyarrow.string() if dtype == "object" else pyarrow.from_numpy_dtype(values.dtype)
+            columns[name] = pyarrow.array(values, pyarrow.timestamp("ms", "UTC") if in_utc.any() else kind, nulls)
+        return pyarrow.table(columns)
 
 
 def print_rows(rows: Iterable[Row]) -> None:
@@ -86,7 +96,7 @@ def write_joined(path: Path, start: str, items: Iterator[str], separator: str, e
 def chunks(rows: Iterator[Row]) -> Iterator[list[Row]]:
     """Give a binary table's rows, some thousands at a time.
 
-    Features come all at once, as their layer did: only all of a field's values tell its type.
+    Features come all at once, as their layer did: only all their shapes tell a layer's type of geometry.
     """
     table = (row | {"image": _encodable(row["image"], "utf-8")} for row in one_row_per_caption(rows))
     while chunk := list(islice(table, _CHUNK)):

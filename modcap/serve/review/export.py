@@ -14,7 +14,7 @@ from zipfile import ZipFile
 from modcap.data.images.ground import size_on_ground
 from modcap.data.images.windows import Window
 from modcap.errors import DataError, MissingExtraError
-from modcap.inference.rows import feature_fields
+from modcap.inference.rows import feature_fields, under_free_names
 from modcap.inference.types import Place
 from modcap.inference.writers.base import Row, output_endings, writer_for
 from modcap.inference.writers.tables import CSV
@@ -66,6 +66,8 @@ def write_captions(path: Path, items: Sequence[Item], pictures: Pictures, parts:
     writer = writer_for(path)
     if isinstance(writer, CSV):
         writer.has_mark = True  # The browser may be on Windows, whatever the server is on.
+    if layer := parts.tiling.polygons:
+        writer.field_types = under_free_names(_apart_from_checked(layer.field_types))
     placed: list[tuple[Item, Row]] = [(item, {}) for item in items]
     if writer.needs_place:
         placed = [(item, writer.place_fields(place)) for item, place in _places(items, pictures, parts)]
@@ -145,10 +147,14 @@ def _rectangles(windows: list[Window], max_tiles: int) -> list[list[Window]]:
 def _rows(item: Item, parts: Parts) -> Iterator[Row]:
     fields = item.window._asdict() if item.window else {}
     if feature := parts.feature(item):
-        own = {f"source_{name}" if name.lower() == "checked" else name: value for name, value in feature.fields.items()}
-        fields = feature_fields(feature.id, own)
+        fields = feature_fields(feature.id, _apart_from_checked(feature.fields))
     for caption in item.captions:
         yield {"image": item.name, **fields, "caption": caption, "checked": item.is_checked}
+
+
+def _apart_from_checked(own: Row) -> Row:
+    """Rename a layer's field that has the name of the review's own."""
+    return {f"source_{name}" if name.lower() == "checked" else name: value for name, value in own.items()}
 
 
 def _places(items: Iterable[Item], pictures: Pictures, parts: Parts) -> Iterator[tuple[Item, Place]]:
