@@ -130,6 +130,11 @@ def test_a_list_that_cannot_be_used_says_why(siglip, content, message):
         Captioner.load("choose:bad.txt")
 
 
+def test_a_list_that_is_named_as_a_model_is_told_its_prefix():
+    with pytest.raises(ModcapError, match=r"name it as choose:list\.txt"):
+        Captioner.load("list.txt")
+
+
 def test_a_list_may_run_in_int8(siglip, photos):
     pytest.importorskip("onnxruntime")
     exact, fast = (

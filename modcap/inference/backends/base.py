@@ -91,6 +91,8 @@ def open_backend(model: str | Path, device: str | None, precision: str | None, e
     named = None if exists else _SCHEME.fullmatch(str(model))
     if not exists and str(model) in BACKENDS.imported_parts():
         raise ModelFolderError(f'"{model}" is a backend. Name one of its models, as in {model}:NAME.')
+    if exists and Path(model).suffix.lower() == ".txt" and Path(model).is_file():
+        raise ModelFolderError(f"{model} is no model. To choose among its lines, name it as choose:{model}")
     no_endpoint = ConfigError(f"{model} takes no --endpoint. Name a server's model as openai:NAME.")
     if named is None or named[1] == "hf":
         if endpoint is not None:
