@@ -75,6 +75,8 @@ def test_a_table_keeps_its_other_columns_and_what_was_edited_elsewhere(visit, st
     folder = colours("a.png", "b.png", "c.png")
     (path := folder / "captions.csv").write_bytes(table("one", "two", "three", 3))
     page = visit(start(folder, model=None, captions=path), "?item=1")
+    expect(page.locator("#text")).to_have_value("one")
+    assert {file.name for file in folder.iterdir()} == {"a.png", "b.png", "c.png", "captions.csv"}
     for text, following in [("mine", "b.png"), ("mine too", "c.png")]:
         save(page, text)
         expect(page.locator("#name")).to_have_text(following)
@@ -116,6 +118,21 @@ def test_xmp_descriptions_are_saved_where_they_were_and_one_edited_elsewhere_is_
     found = [(each["XMP-dc:Description"], each.get("XMP-xmp:Rating")) for each in tags]
     assert found == [("inside", 4), ("theirs", 4), ("new", None)]
     expect(page.locator("#summary")).to_have_text("3 of 3 images checked · 1 edited elsewhere · no model")
+
+
+def test_a_double_click_settles_one_conflict_and_not_the_next(visit, start, colours):
+    client = start(folder := colours("a.png", "b.png", "c.png"), model=None)
+    for item in client.find():
+        client.check(item, "mine")
+        (folder / item["name"]).with_suffix(".txt").write_text("theirs")
+    page = visit(client, "?dialog=files")
+    button(page, "Use mine").first.click()
+    expect(page.locator("#conflicts li")).to_have_count(2)
+    button(page, "Use mine").first.hover()
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+    assert page.locator("#files-status").text_content() == "Settled a.png."
+    assert client.plan()["conflict_count"] == 2
 
 
 def test_a_search_is_changed_at_once_with_a_preview_and_one_undo(visit, start, colours, shades, tmp_path):
@@ -280,6 +297,17 @@ def test_several_scenes_are_counted_searched_and_mapped_together(visit, start, t
         "captions-4-of-6.geojson is in your downloads. It leaves out 1 tile"
     )
     assert len(json.loads(download.value.path().read_text())["features"]) == 4
+
+
+def test_blank_tiles_leave_the_list_once_the_model_has_found_them(visit, start, tmp_path, write_raster, shades):
+    values = np.random.default_rng(0).integers(1, 255, (3, 32, 96), np.uint8)
+    values[:, :, 64:] = 0
+    write_raster(tmp_path / "a.tif", values, (500_000, 4_000_000), crs="EPSG:32633")
+    shades.allowed = 0
+    page = visit(start(tmp_path, model=shades, tile=32), "?order=name")
+    expect(page.locator("#found")).to_have_text("3 tiles")
+    shades.allowed = 100
+    expect(page.locator("#found")).to_have_text("2 tiles")
 
 
 class Overview:

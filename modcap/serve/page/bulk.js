@@ -92,4 +92,4 @@ form.oninput = ({ target }) => {
 };
 form.onsubmit = (event) => event.preventDefault(); // Enter in a field must not apply what has not been looked at.
 $("#apply").onclick = apply;
-$("#batch button").onclick = (event) => event.detail < 2 && undoBatch();
+$("#batch button").onclick = undoBatch;

@@ -40,7 +40,7 @@ export const isListed = () => same(state.list?.key, listKey());
 async function list(isNeeded) {
   const key = listKey(), earlier = !state.list && recall("list");
   if (same(earlier?.key, key)) return update({ list: earlier }); // After a reload, the pages hold what they did.
-  const { revision, version, meaning } = state.progress, at = { ...coverage(), revision, version, embedded: meaning.done };
+  const { all, revision, version, meaning } = state.progress, at = { ...coverage(), all, revision, version, embedded: meaning.done };
   try {
     const ids = await ask(`find?${key[0]}`);
     if (!isNeeded()) return;
@@ -56,6 +56,9 @@ export function relist() {
   go({ page: 1 });
 }
 
+/** Whether the model has finished, and has left out blank tiles that the list still has. */
+const hasBlankTiles = () => !state.progress.waiting && state.progress.all !== state.list.at.all;
+
 /** Whether to rank again unasked: twice as much of the folder, or all, can be ranked, and the reader has not begun. */
 function hasGrown() {
   if (!isListed()) return false;
@@ -63,12 +66,12 @@ function hasGrown() {
   const hasBegun = isInDialog() || state.place.page > 1 || state.progress.revision !== at.revision;
   const isFarther = now.isWhole || now.done >= Math.max(1, 2 * at.done);
   const hasSiglipStarted = !at.embedded && state.progress.meaning.done > 0 && orderOf() === "worth";
-  return !hasBegun && ((!at.isWhole && isFarther) || (hasSiglipStarted && !state.about.collection.has_embeddings));
+  return !hasBegun && ((!at.isWhole && isFarther) || (hasSiglipStarted && !state.about.collection.has_embeddings) || hasBlankTiles());
 }
 
 function isOutdated() {
   const { at } = state.list, now = coverage();
-  if (!at.isWhole && (now.isWhole || now.done !== at.done)) return true;
+  if (hasBlankTiles() || (!at.isWhole && (now.isWhole || now.done !== at.done))) return true;
   const isFixed = state.place.show === "all" && (isRanked() || (orderOf() === "name" && !query()));
   return !isFixed && state.progress.revision !== at.revision;
 }

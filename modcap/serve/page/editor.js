@@ -298,15 +298,13 @@ dialog.querySelector("form").onsubmit = (event) => {
   event.preventDefault();
   submitIfSeen();
 };
-// The second click of a double click would act on whatever the first has put there, and a click during a save would
-// change text that is about to be replaced.
-function ignoreStrayClick(event) {
-  const isStray = event.detail > 1 || state.editor.isBusy;
-  if (!isStray || !event.target.closest("button:not(#previous, #next, .close)")) return;
+// A click during a save would change text that is about to be replaced.
+function ignoreClickIfBusy(event) {
+  if (!state.editor.isBusy || !event.target.closest("button:not(#previous, #next, .close)")) return;
   event.preventDefault();
   event.stopPropagation();
 }
-dialog.addEventListener("click", ignoreStrayClick, { capture: true });
+dialog.addEventListener("click", ignoreClickIfBusy, { capture: true });
 dialog.addEventListener("keydown", (event) => {
   if (event.isComposing) return;
   if (event.key === "Enter" && event.repeat) return event.preventDefault(); // On a button, it would click again and again.

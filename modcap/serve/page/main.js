@@ -34,6 +34,14 @@ onDraw(() => {
   $("#collection").hidden = $("#header-actions").hidden = !progress;
 });
 
+// The second click of a double click would act on whatever the first has put there. Only moving may be repeated so.
+function ignoreSecondClick(event) {
+  if (event.detail < 2 || !event.target.closest("button:not(#previous, #next, #pages *, #zoom *)")) return;
+  event.preventDefault();
+  event.stopPropagation();
+}
+addEventListener("click", ignoreSecondClick, { capture: true });
+
 try {
   update({ about: await ask("about") });
   if (state.about.collection) {

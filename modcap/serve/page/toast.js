@@ -32,7 +32,7 @@ onDraw(() => {
   show("#toast button", offer?.label);
 });
 
-$("#toast button").onclick = (event) => event.detail < 2 && takeOffer();
+$("#toast button").onclick = takeOffer;
 // The keys do only what the toast offers, so one press too many changes no other image.
 addEventListener("keydown", (event) => {
   const offer = state.toast?.offer;
