@@ -55,7 +55,8 @@ def own_captions(records: Sequence[Record]) -> list[list[str]]:
     tower.load_pretrained()
     features = stored_features(tower, records, INT8, Rendering())
     general, said = load_model("general", "cpu", "int8"), []
-    plain = general.model.decoder.with_prompt(config["decoder"]["prompt"])
+    decoder: Any = general.model.decoder
+    plain = decoder.with_prompt(config["decoder"]["prompt"])
     search = general.build_search(read_shipped("vlm/published", {})["search"] | {"n_best": OWN_CAPTIONS})
     for batch in track_batches([own.tolist() for own in torch.arange(len(records)).split(16)], "Own captions"):
         said += general.decode(plain, search, features[batch], attention=False)
@@ -100,7 +101,7 @@ def main() -> None:
         write_targets(targets)
     options: dict[str, Any] = OPTIONS | parse_options(given.cfg_options)
     run = modcap.train("vlm/prompt", data=targets, options=options, work_dir=given.run, device="cpu", resume=True)
-    published = load_model("general", "cpu", "int8").model.decoder
+    published: Any = load_model("general", "cpu", "int8").model.decoder
     with safe_open(run.model / "model.safetensors", "pt") as weights:
         offsets = weights.get_tensor("decoder.offsets")
     LearnedPrompt(offsets, published.prompt_fingerprint(), CREDIT).save(given.output)

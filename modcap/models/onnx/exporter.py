@@ -90,6 +90,8 @@ def to_onnx(
         raise ConfigError(f"torch cannot export this {type(module).__name__} to ONNX: {reason}") from error
     assert program is not None
     for value in program.model.graph.inputs:
+        assert value.name is not None
+        assert value.shape is not None
         for axis, name in axes.get(value.name, {}).items():
             value.shape[axis] = name
     for node in program.model.graph.all_nodes():

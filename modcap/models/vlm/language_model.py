@@ -127,9 +127,8 @@ class LanguageModel(Decoder, Pretrained):
 
     def portable_spec(self) -> dict[str, Any]:
         settings = {"architecture": self.hub_model.architecture, "template": self.template, "prompt": self.prompt}
-        if self.learned_tokens:
-            settings["learned_tokens"] = self.learned_tokens
-        return super().portable_spec() | settings
+        learned = {"learned_tokens": self.learned_tokens} if self.learned_tokens else {}
+        return super().portable_spec() | settings | learned
 
     def traces(self) -> dict[str, Trace]:
         tokens, hidden = torch.zeros(2, dtype=torch.long), torch.zeros(1, 2, self.network.config.hidden_size)
