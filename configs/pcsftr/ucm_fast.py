@@ -1,15 +1,9 @@
-"""PCSFTr on UCM-Captions in a few minutes: smaller images, half the width and a short schedule."""
+"""PCSFTr on UCM-Captions in a few minutes: a smaller model, with averaged weights and consensus decoding."""
 
-_base_ = ["../_base_/pcsftr.py"]
+_base_ = ["../_base_/pcsftr_fast.py"]
 
-dataset = dict(type="UCM")
-published = "PCSFTr"
-model = dict(dim=256, backbone=dict(image_size=128, frozen_stages=3))
-
-train_dataloader = dict(batch_size=16)
-optim_wrapper = dict(optimizer=dict(type="AdamW", lr=1e-3, weight_decay=0.05, fused=True))
-param_scheduler = [
-    dict(type="LinearLR", start_factor=0.02, by_epoch=False, end=50),
-    dict(type="CosineAnnealingLR", by_epoch=False),
-]
-train_cfg = dict(max_epochs=8)
+search = dict(_delete_=True, type="Consensus")
+# Only the last epoch is validated, as the validation images can prefer a half-trained one by chance.
+train_cfg = dict(val_interval=1000)
+# Keep the weights' running mean. This kind forgets the first, random weights even in a short run.
+custom_hooks = [dict(type="EMAHook", ema_type="MomentumAnnealingEMA", momentum=0.003, gamma=3)]

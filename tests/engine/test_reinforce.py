@@ -35,7 +35,7 @@ def test_the_flickr8k_recipe_on_mmdet_differs_from_the_one_on_detr_in_its_region
 
 def test_self_critical_training_needs_no_critic():
     *names, _ = [stage.name for stage in resolve("pcsftr/rl/self_critical", {}).in_order()]
-    assert names == ["scene/tune", "pcsftr/ucm_fast"]
+    assert names == ["scene/tune", "pcsftr/ablations/fast/ff"]
 
 
 @pytest.mark.parametrize("policy", ["pcsftr.py", "a2c_xe.py"])

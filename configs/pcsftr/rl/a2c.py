@@ -4,7 +4,7 @@ _base_ = ["../../_base_/reinforce.py"]
 
 dataset = dict(type="UCM")
 prerequisites = dict(
-    policy=dict(config="pcsftr/ucm_fast"), reward=dict(model=dict(dim=128)), value=dict(model=dict(dim=128))
+    policy=dict(config="pcsftr/ablations/fast/ff"), reward=dict(model=dict(dim=128)), value=dict(model=dict(dim=128))
 )
 rewards = [dict(type="CosineReward", network="@reward"), dict(type="CiderReward")]
 loss = dict(

@@ -1,5 +1,5 @@
 """Ablation of the fast recipe: no encoder layer."""
 
-_base_ = ["../../ucm_fast.py"]
+_base_ = ["ff.py"]
 model = dict(encoder=dict(num_layers=0))
 published = "Baseline"
