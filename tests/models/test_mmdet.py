@@ -39,6 +39,21 @@ def test_only_a_config_with_no_short_side_pads_to_squares(short_side, passes):
     assert seen == passes
 
 
+@pytest.mark.parametrize("training", [False, True])
+def test_the_maps_are_in_the_runs_precision_and_the_boxes_in_fp32(training):
+    backbone, seen = MMDetRegions(SMALL, image_size=64, short_side=48).train(training), {}
+    layers = {"maps": backbone.detector.backbone.conv1, "boxes": backbone.detector.roi_head.bbox_head.fc_reg}
+    for name, layer in layers.items():
+        layer.register_forward_hook(lambda _, __, output, name=name: seen.update({name: output.dtype}))
+    pixels = backbone.read(PHOTO)[None]
+    with torch.autocast("cpu", torch.bfloat16), torch.set_grad_enabled(training):
+        if training:
+            backbone.loss(pixels, [torch.tensor([[0.1, 0.1, 0.6, 0.9]])], [torch.tensor([0])])
+        else:
+            backbone(pixels)
+    assert seen == {"maps": torch.bfloat16, "boxes": torch.float32}
+
+
 @torch.no_grad()
 def test_an_images_regions_are_exactly_the_same_in_any_batch():
     backbone = MMDetRegions(SMALL, image_size=64, short_side=48).eval()

@@ -15,4 +15,4 @@ param_scheduler = [
     dict(type="LinearLR", start_factor=0.02, by_epoch=False, end=200),
     dict(type="CosineAnnealingLR", by_epoch=False),
 ]
-train_cfg = dict(max_epochs=7, val_interval=1)
+train_cfg = dict(max_epochs=5, val_interval=1)

@@ -2,8 +2,7 @@
 
 import copy
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -26,7 +25,7 @@ from modcap.models.backbones.mmdet_bridge import (
     published_checkpoint,
     read_checkpoint,
 )
-from modcap.models.cpu import packed_in_use, with_folded_norms
+from modcap.models.cpu import packed_in_use, use_fast_linear_layers, with_folded_norms
 from modcap.registry import BACKBONES, MODELS, Inner
 from modcap.structures import Visual
 
@@ -83,6 +82,8 @@ class MMDetRegions(Backbone):
         if not {"rpn_head", "roi_head"} <= set(self.architecture):
             raise ValueError("the detector must have two stages: a model with an rpn_head and a roi_head.")
         self.detector = build_detector(self.architecture)
+        if short_side is not None:  # Models on squares keep their exact numbers.
+            use_fast_linear_layers(self.detector)
         self.dim = self._box_head().fc_cls.in_features
         self.num_classes = self._box_head().num_classes
         dataset = {"type": classes} if classes else (settings.get("test_dataloader") or {}).get("dataset")
@@ -139,29 +140,31 @@ class MMDetRegions(Backbone):
     def forward(self, pixels: Tensor) -> Visual:
         # Padding changes an image's boxes, so only squares of one size may share a pass.
         passes = [pixels] if self.short_side is None else pixels.split(1)
-        # Box coordinates need all of fp32's digits.
-        with _ONE_THREAD, torch.autocast(pixels.device.type, enabled=False):
+        with _ONE_THREAD:
             return pad_detections([found for images in passes for found in self._detect(images)], self.max_regions)
 
     def _detect(self, pixels: Tensor) -> list[Detections]:
         inputs, samples, extents = self._prepare(pixels)
-        with self._quick_backbone():
-            maps, head = self.detector.extract_feat(inputs), self.detector.roi_head
-        proposals = self.detector.rpn_head.predict(maps, samples, rescale=False)
-        found = head.predict_bbox(maps, [s.metainfo for s in samples], proposals, rcnn_test_cfg=head.test_cfg)
-        found = [f[f.scores.argsort(descending=True)[: self.max_regions]] for f in found]
-        found = [f[f.scores >= self.min_score] for f in found]
-        images = zip(self._roi_features(maps, [f.bboxes for f in found]), found, extents, strict=True)
+        maps, head = self._feature_maps(inputs), self.detector.roi_head
+        with _in_fp32(pixels):
+            proposals = self.detector.rpn_head.predict(maps, samples, rescale=False)
+            found = head.predict_bbox(maps, [s.metainfo for s in samples], proposals, rcnn_test_cfg=head.test_cfg)
+            found = [f[f.scores.argsort(descending=True)[: self.max_regions]] for f in found]
+            found = [f[f.scores >= self.min_score] for f in found]
+            images = zip(self._roi_features(maps, [f.bboxes for f in found]), found, extents, strict=True)
         return [Detections(features, f.bboxes / extent, f.labels, f.scores) for features, f, extent in images]
 
     def loss(self, pixels: Tensor, boxes: Sequence[Tensor], labels: Sequence[Tensor]) -> dict[str, Any]:
         """Compute mmdet's training losses, for each image's ``boxes`` in fractions of the image."""
-        with torch.autocast(pixels.device.type, enabled=False):
-            inputs, samples, extents = self._prepare(pixels)
-            for sample, extent, own_boxes, own_labels in zip(samples, extents, boxes, labels, strict=True):
-                sample.gt_instances = InstanceData(bboxes=own_boxes * extent, labels=own_labels)
-            with self._quick_backbone():
-                return self.detector.loss(inputs, samples)
+        inputs, samples, extents = self._prepare(pixels)
+        for sample, extent, own_boxes, own_labels in zip(samples, extents, boxes, labels, strict=True):
+            sample.gt_instances = InstanceData(bboxes=own_boxes * extent, labels=own_labels)
+        maps = self._feature_maps(inputs)
+        # mmdet's `loss` would compute the maps itself, in the precision of its heads.
+        heads = copy.copy(self.detector)
+        heads.extract_feat = lambda _: maps
+        with _in_fp32(pixels):
+            return heads.loss(inputs, samples)
 
     def _prepare(self, pixels: Tensor) -> tuple[Tensor, list[Any], Tensor]:
         """Give the detector's input, its notes on each image, and each image's width, height, width, height."""
@@ -179,17 +182,16 @@ class MMDetRegions(Backbone):
         shared = {"pad_shape": inputs.shape[2:], "batch_input_shape": inputs.shape[2:], "scale_factor": (1.0, 1.0)}
         return inputs, [DetDataSample(metainfo={"img_shape": shape, **shared}) for shape in shapes], sizes.repeat(1, 2)
 
-    @contextmanager
-    def _quick_backbone(self) -> Iterator[None]:
-        """Let a frozen ResNet on a CPU run with its norms folded. Models on squares keep their exact numbers."""
+    def _feature_maps(self, inputs: Tensor) -> tuple[Tensor, ...]:
+        """Run the backbone and the neck in the run's precision, and give their maps in fp32.
+
+        A frozen ResNet on a CPU runs with its norms folded, unless its images are padded to squares.
+        """
         backbone, packed = self.detector.backbone, packed_in_use()
-        is_resnet_on_cpu = type(backbone).__name__ == "ResNet" and next(backbone.parameters()).is_cpu
-        if packed and self.short_side is not None and is_resnet_on_cpu:
-            self.detector.backbone = packed.rebuilt(backbone, _folded)
-        try:
-            yield
-        finally:
-            self.detector.backbone = backbone
+        if packed and self.short_side is not None and type(backbone).__name__ == "ResNet" and inputs.is_cpu:
+            backbone = packed.rebuilt(backbone, _folded)
+        maps = backbone(inputs)
+        return tuple(level.float() for level in (self.detector.neck(maps) if self.detector.with_neck else maps))
 
     def _box_head(self) -> Any:
         heads = self.detector.roi_head.bbox_head
@@ -212,6 +214,11 @@ def image_sizes(pixels: Tensor) -> Tensor:
     """Give each image's width and height, ``(images, 2)``, in a stack of what ``MMDetRegions.read`` gives."""
     real = pixels[:, 3] > 0
     return torch.stack([real[:, 0].sum(dim=1), real[:, :, 0].sum(dim=1)], dim=1)
+
+
+def _in_fp32(pixels: Tensor) -> torch.autocast:
+    """Turn autocast off, as box coordinates need all of fp32's digits."""
+    return torch.autocast(pixels.device.type, enabled=False)
 
 
 def _resized_as_mmdet(image: Image.Image, long_side: int, short_side: int) -> Image.Image:
