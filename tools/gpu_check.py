@@ -126,7 +126,7 @@ def judge_tests(results: Path, may_skip: bool) -> Verdict:
 
 
 def demo(name: str, precision: str, device: str, scratch: Path, small: bool) -> Check:
-    # A detector computes in fp32 whatever the precision, so the three runs share one.
+    # The three runs share one detector, to save time. Each runs it in its own precision.
     options = [f"{_DETECTOR}precision=fp32"] if name == "a2c" else []
     if small:
         options += ["dataset.num_images=20", "dataset.size=64"]
