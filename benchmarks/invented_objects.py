@@ -110,7 +110,8 @@ def read_examples(held_out: bool) -> tuple[list[Example], Objects]:
     root = Path(os.environ.get("MODCAP_DATA", "data")) / "coco_sample"
     instances, captions = (json.loads((root / name).read_text()) for name in ("instances.json", "captions.json"))
     classes = {category["id"]: category["name"] for category in instances["categories"]}
-    objects, boxed, named = Objects(list(classes.values())), defaultdict(set), defaultdict(set)
+    objects = Objects(list(classes.values()))
+    boxed, named = defaultdict[int, set[str]](set), defaultdict[int, set[str]](set)
     for box in instances["annotations"]:
         boxed[box["image_id"]].add(classes[box["category_id"]])
     for reference in captions["annotations"]:

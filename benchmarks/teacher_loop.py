@@ -8,7 +8,6 @@ are scored on the same test tiles. The teacher's captions and finished runs are 
 
 import argparse
 import random
-from dataclasses import replace
 from difflib import SequenceMatcher
 from pathlib import Path
 
@@ -61,7 +60,7 @@ def main() -> None:
     print(f"The corrections keep {kept_share(*labels.values()):.0%} of their words from the teacher")
     said, held_out = {"teacher": [teacher[record.image] for record in test]}, round(VAL_SHARE * len(sample))
     for name, texts in labels.items():
-        records = [replace(record, captions=(text,)) for record, text in zip(sample, texts, strict=True)]
+        records = [record._replace(captions=(text,)) for record, text in zip(sample, texts, strict=True)]
         run = trained(
             given.runs / name, "instant/custom", records[held_out:], records[:held_out], {"metrics": ["CIDEr"]}
         )

@@ -323,7 +323,8 @@ class Captioner:
         for each in batch:
             if isinstance(each, _Read):
                 by_prompt[each.prompt][each.key] = each.input
-        method, answers = f"{type(self.backend).__name__}.caption", {}
+        method = f"{type(self.backend).__name__}.caption"
+        answers: dict[Key, Answer | Future] = {}
         for prompt, inputs in by_prompt.items():
             own = self.backend.caption(inputs, call.prepared_for(prompt))
             if not isinstance(own, Mapping):
