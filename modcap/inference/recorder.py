@@ -116,7 +116,7 @@ class Recorder:
         to = self._destination
         if not (to.overwrite or self._may_replace_output(journal)):  # It was saved while the model was loading.
             raise self._edited_meanwhile()
-        if to.resume and journal.note("settings"):
+        if to.resume and not journal.is_empty():  # A job that got no caption, as at a wrong address, binds no other.
             _check_same(journal.note("settings"), settings, has_output=bool(to.output))
             journal.set_notes(finished=False, versions=self._output_version())
             journal.follow_metadata_changes()

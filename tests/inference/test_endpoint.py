@@ -181,6 +181,14 @@ def test_a_job_does_not_resume_with_another_model_or_wording(job, server):
     assert "--length unset" in job("--resume", "--prepend", "ohwx,", "--length", "long", fails=True)
 
 
+@pytest.mark.parametrize("output", [["--output", "out.json"], ["--sidecar"]])
+def test_a_mistyped_address_can_be_put_right_in_the_same_command(cli, server, monkeypatch, output):
+    monkeypatch.setenv("MODCAP_CACHE", "cache")
+    command = ["caption", "openai:m", "photos", *output, "--resume", "--endpoint"]
+    cli(*command, server.url.removesuffix("/v1"), fails=True)
+    assert "Captioned 12 images" in cli(*command, server.url).err
+
+
 def test_ctrl_c_waits_for_no_answer_and_the_job_needs_no_torch(server):
     asked, over = threading.Event(), threading.Event()
     server.answer = lambda request: (asked.set(), over.wait(120))[0]
