@@ -19,7 +19,10 @@ class Handler(BaseHTTPRequestHandler):
         self.send(*((200, models) if self.path == "/v1/models" else (404, "no such page")))
 
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        length = int(self.headers["Content-Length"])
+        if len(content := self.rfile.read(length)) < length:  # A job that stops drops its requests.
+            return
+        body = json.loads(content)
         image, text = body["messages"][0]["content"]
         jpeg = base64.b64decode(image["image_url"]["url"].removeprefix("data:image/jpeg;base64,"))
         red = round(Image.open(io.BytesIO(jpeg)).getpixel((0, 0))[0], -1)

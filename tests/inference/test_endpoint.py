@@ -159,6 +159,19 @@ def test_a_fault_of_the_server_stops_the_job_which_then_resumes(job, server, ans
     assert not [file for file in Path().glob("*.json*") if KEY.encode() in file.read_bytes()]
 
 
+def test_an_interrupted_job_goes_on_replacing_sidecars(cli, server, monkeypatch):
+    monkeypatch.setenv("MODCAP_CACHE", "cache")
+    sidecars = [Path(name).with_suffix(".txt") for name in RIGHT]
+    for sidecar in sidecars:
+        sidecar.write_text("Old.")
+    command = ["caption", "openai:m", "photos", "--endpoint", server.url, "--sidecar", "--overwrite"]
+    server.answer = failing(range(50, 256), error(401, "expired"))
+    cli(*command, fails=True)
+    server.answer = failing([], None)
+    assert "Captioned 8 images" in cli(*command, "--resume").err
+    assert [sidecar.read_text().strip() for sidecar in sidecars] == list(RIGHT.values())
+
+
 def test_a_dead_server_stops_the_job(job, stand_in):
     with stand_in() as gone:
         pass
