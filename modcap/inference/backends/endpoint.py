@@ -15,7 +15,7 @@ from modcap.data.images.picture import Picture, resize_longest
 from modcap.errors import ConfigError, DataError, require
 from modcap.inference.backends.base import BACKENDS, Backend
 from modcap.inference.types import Caption, Key, Options
-from modcap.text.sentences import whole_sentences
+from modcap.text.sentences import as_paragraph, has_stop, whole_sentences
 from modcap.utils.files import digest
 
 MAX_SIDE = 1024  # Pixels. A larger picture is scaled down to this.
@@ -41,7 +41,10 @@ _THINKING_CLOSES = re.compile(
     r"</(?:seed:)?(?:think|thinking|thought|reasoning)>|\[/THINK]|◁/think▷|<channel\|>|final<\|message\|>", re.I
 )
 _ANSWER_MARKS = re.compile(r"</?answer>|<\|(?:begin|end)_of_box\|>")
-_PREAMBLE = re.compile(r"\A(Here|Okay|Sure|Certainly)\b.*:\s*\n\s*")  # As in "Here is a description of the image:".
+# As in "Here is a description of the image:".
+_PREAMBLE = re.compile(r"\A(Here(.s| is| are)|Okay|Sure|Certainly)\b.*:\s*(\n\s*|\Z)")
+_HEADING = re.compile(r"^#+ .*\n", re.M)
+_LIST_ITEM = re.compile(r"^ *(?:[-*•]|\d{1,2}[.)]) +(.*\S)", re.M)
 
 
 class _Call(NamedTuple):
@@ -155,8 +158,18 @@ def _as_asked(text: str, call: _Call) -> Caption | DataError:
     """
     if not call.is_long and len(text.split()) <= call.max_words:
         return Caption(text)
-    sentences = list(dict.fromkeys(whole_sentences(text.replace("**", "")))) or [" ".join(text.split())]
+    prose = _without_markdown(text)
+    sentences = list(dict.fromkeys(whole_sentences(prose))) or [" ".join(prose.split())]
     fitting = sum(words <= call.max_words for words in accumulate(len(own.split()) for own in sentences))
     if not fitting and call.is_limit_strict:
         return DataError(f"the answer's first sentence has over {call.max_words} words. Raise --max-length.")
-    return Caption(" ".join(sentences[: max(1, fitting)]))
+    return Caption(as_paragraph(sentences[: max(1, fitting)]))
+
+
+def _without_markdown(text: str) -> str:
+    """Leave out headings and bold marks, and make each item of a list a sentence."""
+
+    def as_sentence(item: re.Match[str]) -> str:
+        return item[1] if has_stop(item[1]) or item[1].endswith(":") else f"{item[1].rstrip(',;')}."
+
+    return _LIST_ITEM.sub(as_sentence, _HEADING.sub("", text.replace("**", "")))
