@@ -269,6 +269,7 @@ def test_a_default_that_the_model_refuses_is_dropped_but_not_a_users_setting(job
         "<THINKING>Hm.</THINKING> <thought>Hm.</thought> A cat. <think>Or",
         "[THINK]Hm.[/THINK]A cat.",
         "◁think▷Hm.◁/think▷A cat.",
+        "<unused94>thought\nHm.<unused95>A cat.",
         "<|channel>thought\nHm.<channel|>A cat.",
         "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>final<|message|>A cat.",
         "<think>Hm.</think><answer><|begin_of_box|>A cat.<|end_of_box|></answer>",

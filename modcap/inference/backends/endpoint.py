@@ -27,19 +27,19 @@ ONE_PARAGRAPH = "Answer with one paragraph of three to five sentences, in plain 
 USUAL_WORDS = {"short": 40, "long": 150}  # An answer of more is shortened.
 
 _MAX_REQUESTS = 256
-_WHOLE = {
-    "",
-    "stop",
-    "eos",
-    "eos_token",
-    "stop_sequence",
-    "end_turn",
-}  # Servers' words for an answer that ended itself.
+# Servers' words for an answer that ended itself.
+_WHOLE = {"", "stop", "eos", "eos_token", "stop_sequence", "end_turn"}
 # How models mark their thinking, where a server leaves it in the answer. A chat template may have opened it already.
-_THINKING_OPENS = re.compile(r"<(seed:)?(think|thinking|thought|reasoning)>|\[THINK]|◁think▷|<\|channel\|?>", re.I)
-_THINKING_CLOSES = re.compile(
-    r"</(?:seed:)?(?:think|thinking|thought|reasoning)>|\[/THINK]|◁/think▷|<channel\|>|final<\|message\|>", re.I
-)
+_THINKING_MARKS = {
+    r"<(?:seed:)?(?:think|thinking|thought|reasoning)>": r"</(?:seed:)?(?:think|thinking|thought|reasoning)>",
+    r"\[THINK]": r"\[/THINK]",
+    r"◁think▷": r"◁/think▷",
+    r"<\|channel>": r"<channel\|>",
+    r"<\|channel\|>": r"final<\|message\|>",
+    r"<unused94>": r"<unused95>",
+}
+_THINKING_OPENS = re.compile("|".join(_THINKING_MARKS), re.I)
+_THINKING_CLOSES = re.compile("|".join(_THINKING_MARKS.values()), re.I)
 _ANSWER_MARKS = re.compile(r"</?answer>|<\|(?:begin|end)_of_box\|>")
 # As in "Here is a description of the image:".
 _PREAMBLE = re.compile(r"\A(Here(.s| is| are)|Okay|Sure|Certainly)\b.*:\s*(\n\s*|\Z)")
