@@ -184,7 +184,7 @@ def test_a_dead_server_stops_the_job(job, stand_in):
 def test_a_server_that_hangs_stops_the_job(job, server, monkeypatch):
     monkeypatch.setattr(chat_client, "TIMEOUT", 0.1)
     server.answer = lambda request: time.sleep(2)
-    assert "did not answer in time" in job(fails=True)
+    assert "did not answer in time. See its log. If it is slow, try --batch-size 1" in job(fails=True)
 
 
 def test_a_job_does_not_resume_with_another_model_or_wording(job, server):
@@ -259,6 +259,13 @@ def test_a_default_that_the_model_refuses_is_dropped_but_not_a_users_setting(job
     job("--batch-size", 1)
     assert (written(), len(server.requests), server.requests[0].body["temperature"]) == (RIGHT, 14, 0)
     assert "Unsupported parameter: 'temperature'" in job("--temperature", 0.5, fails=True)
+
+
+def test_a_small_context_is_not_asked_for_more_tokens_than_it_has(job, server):
+    too_many = error(400, "This model's maximum context length is 4096 tokens. However, you requested 4700 tokens.")
+    server.answer = lambda request: too_many if "max_tokens" in request.body else f"Red {request.red}."
+    job()
+    assert (written(), server.requests[-1].body["temperature"]) == (RIGHT, 0)
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,10 @@ _RETRIES, _RETRIES_WHEN_BUSY = 2, 10
 _LONG_WAIT = 5  # Seconds. The user is told of a longer one.
 # Decoding is greedy, and a loop ends, but not before a model has had room to think.
 _DEFAULTS = {"temperature": 0, "max_tokens": 4096}
+# What a refusal of each says. Reasoning models take neither, and a small context has no room for so many tokens.
+_REFUSALS = {"temperature": re.compile("temperature"), "max_tokens": re.compile("max_(new_)?tokens|context length")}
 _PLAIN_PROMPT = "Name the colour in one word."  # The user's own may hold a file's name, which a filter may refuse.
+_FEWER_AT_ONCE = "If it is slow, try --batch-size 1, as a request's time in its queue counts too."
 _MAX_MESSAGE = 300  # Characters of a server's own words.
 _SHORTEST_SECRET = 12  # A key such as "anything", for a server that needs none, may well be a word of a caption.
 
@@ -63,6 +66,10 @@ class _RequestError(Exception):
 
 class _NoConnectionError(_RequestError):
     """The server could not be reached, so it has not seen the picture."""
+
+
+class _NoAnswerInTimeError(_RequestError):
+    """The server took the request, and kept it for over ``TIMEOUT`` seconds."""
 
 
 class ChatClient:
@@ -106,7 +113,8 @@ class ChatClient:
             except _RequestError as error:
                 is_the_servers = error.status in (401, 429) or isinstance(error, _NoConnectionError)
                 if not is_the_servers and await self._takes_a_plain_picture(sampling):
-                    return DataError(f"the server {error}.")
+                    cure = f" {_FEWER_AT_ONCE}" if isinstance(error, _NoAnswerInTimeError) else ""
+                    return DataError(f"the server {error}.{cure}")
                 raise DataError(f"{self.address} {error}. {await self._cure(error)}") from None
 
     async def _takes_a_plain_picture(self, sampling: Mapping[str, Any]) -> bool:
@@ -123,8 +131,8 @@ class ChatClient:
             try:
                 answer = await self._request(image, prompt, {**defaults, **sampling})
             except _RequestError as error:
-                # Reasoning models take neither of the defaults, and a small context has no room for so many tokens.
-                if refused := [name for name in defaults if error.status in (400, 422) and name in str(error)]:
+                refused = [name for name in defaults if _REFUSALS[name].search(str(error))]
+                if refused and error.status in (400, 422):
                     del defaults[refused[0]]
                 elif (seconds := _wait_after(error, next(retries))) is not None:
                     await self._wait(seconds)
@@ -152,7 +160,9 @@ class ChatClient:
             reason = "did not answer in time" if is_late else f"did not answer: {words}"
             if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout):
                 raise _NoConnectionError(reason, may_pass=True) from None
-            raise _RequestError(reason, may_pass=not is_late) from None
+            if is_late:
+                raise _NoAnswerInTimeError(reason) from None
+            raise _RequestError(reason, may_pass=True) from None
         except openai.APIStatusError as error:
             status, said = error.status_code, error.body.get("message") if isinstance(error.body, dict) else None
             reason = f"answered {status}"
@@ -171,6 +181,8 @@ class ChatClient:
         return " ".join(text.split())[:_MAX_MESSAGE].rstrip(".")
 
     async def _cure(self, error: _RequestError) -> str:
+        if isinstance(error, _NoAnswerInTimeError):
+            return f"See its log. {_FEWER_AT_ONCE}"
         if error.status is None:
             return "See that the server runs, and that --endpoint is its address."
         if error.status in (401, 403):

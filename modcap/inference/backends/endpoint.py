@@ -116,7 +116,8 @@ class Endpoint(Backend):
         if isinstance(answer, DataError):
             return answer
         if answer.finish_reason == "length":
-            return DataError("the answer was cut off, as when a model loops or thinks too long. Try --temperature 0.6.")
+            cure = "Try --temperature 0.6, in a new job for this image."  # A job resumes only with its own settings.
+            return DataError(f"the answer was cut off, as when a model loops or thinks too long. {cure}")
         if answer.finish_reason not in _WHOLE:
             return DataError(f'the server ended the answer with "{answer.finish_reason}".')
         text = without_thinking(answer.text)
