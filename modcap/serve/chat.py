@@ -36,8 +36,8 @@ class _Image(BaseModel):
 
 class _Part(BaseModel):
     type: Literal["text", "image_url"]
-    text: str = ""
-    image_url: _Image | str = ""
+    text: str | None = None  # Typed clients send the field that a part does not use as null.
+    image_url: _Image | str | None = None
 
 
 class _Message(BaseModel):
@@ -50,10 +50,10 @@ class _Message(BaseModel):
         return [{"type": "text", "text": content}] if isinstance(content, str) else content or []
 
     def texts(self) -> list[str]:
-        return [part.text.strip() for part in self.content if part.text.strip()]
+        return [part.text.strip() for part in self.content if part.text and part.text.strip()]
 
     def urls(self) -> list[str]:
-        images = (part.image_url for part in self.content if part.type == "image_url")
+        images = (part.image_url or "" for part in self.content if part.type == "image_url")
         return [image if isinstance(image, str) else image.url for image in images]
 
 

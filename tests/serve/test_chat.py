@@ -34,7 +34,10 @@ def test_the_client_gets_the_models_caption_whole_or_as_a_stream(start, captione
     answer = client.chat.completions.create(**asking(image), temperature=0.7, max_tokens=300)
     openai.types.chat.ChatCompletion.model_validate(answer.to_dict())
     assert (answer.choices[0].message.content, answer.choices[0].finish_reason) == (expected, "stop")
-    with client.chat.completions.stream(**asking(image)) as stream:
+    with_nulls = asking(image)
+    words, picture = with_nulls["messages"][0]["content"]
+    words["image_url"] = picture["text"] = None
+    with client.chat.completions.stream(**with_nulls) as stream:
         assert stream.get_final_completion().choices[0].message.content == expected
 
 
