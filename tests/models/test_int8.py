@@ -2,6 +2,7 @@
 
 import copy
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -47,6 +48,30 @@ def test_a_huge_channel_or_row_costs_the_others_little_and_nothing_overflows():
     assert found[0, 3, 0] == pytest.approx(8, rel=1e-4)
     assert torch.equal(graph(x[:, 4:5])[0], found[:, 4:5])
     assert copy.deepcopy(graph) is graph
+
+
+def test_a_graph_is_made_once_for_all_who_wait_and_again_when_it_is_damaged(tmp_path, monkeypatch, capfd):
+    monkeypatch.setenv("MODCAP_CACHE", str(tmp_path))
+    x, loads = torch.randn(1, 2, 64), []
+    trace = Trace(nn.Linear(64, 64), {"x": x}, ["y"], {}, None)
+
+    def open_graph(_=None):
+        return int8_graphs("Layer", {"layer": trace}, "a test", lambda: loads.append(1))["layer"]
+
+    with ThreadPoolExecutor(2) as pool:
+        (expected,), _ = (graph(x) for graph in pool.map(open_graph, range(2)))
+    assert len(loads) == 1
+    file = open_graph().file
+    for damaged in (file, file.with_name("layer.onnx.data")):
+        half = damaged.read_bytes()[: damaged.stat().st_size // 2]
+        damaged.unlink()
+        damaged.write_bytes(half)
+        capfd.readouterr()
+        assert torch.equal(open_graph()(x)[0], expected)
+        said = capfd.readouterr()
+        assert "are damaged" in said.err
+        assert "onnxruntime" not in (said.out + said.err).lower()
+    assert len(loads) == 3
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,8 @@
 """Runs frozen networks in int8 with ONNX Runtime. A network's graph is made once, and kept in the cache."""
 
+import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ from modcap.errors import DataError, require
 from modcap.models.onnx.exporter import Trace, save_graph
 from modcap.utils.cache import cache_entry, making
 from modcap.utils.console import log, track
-from modcap.utils.files import atomic, digest
+from modcap.utils.files import atomic, digest, remove
 
 _REVISION = 1  # Raise it when the same weights and settings give another graph.
 
@@ -24,7 +26,7 @@ class Graph:
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
-        options.log_severity_level = 3
+        options.log_severity_level = 4  # What it would log as an error, it also raises.
         # Its threads would go on spinning after a run, on the cores that torch's then need.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         try:
@@ -35,7 +37,7 @@ class Graph:
                 disabled_optimizers=["SkipLayerNormFusion"],  # That operator is five times as slow as its parts.
             )
         except Exception as error:  # The library's exceptions have no base of their own.
-            raise DataError(f"ONNX Runtime cannot open {file}: {error}. Delete its folder, and run again.") from error
+            raise DataError(f"ONNX Runtime cannot open {file}: {error}. Try --precision fp32.") from error
         self.file = file
         self._names = [value.name for value in self._session.get_inputs()]
 
@@ -54,7 +56,7 @@ class Graph:
 def int8_graphs(
     name: str, traces: Mapping[str, Trace], weights: Any, load: Callable[[], object] | None = None
 ) -> dict[str, Graph]:
-    """Open the int8 graph of each of a part's ``traces``, after making them if the cache has none.
+    """Open the int8 graph of each of a part's ``traces``, after making them if the cache has none, or damaged ones.
 
     Args:
         name: The part's, for the cache's folder and the progress bar.
@@ -64,13 +66,20 @@ def int8_graphs(
     require("onnx", "int8")
     shapes = {key: [own.settings, [list(x.shape) for x in own.inputs.values()]] for key, own in traces.items()}
     folder = cache_entry("graphs", f"{name}-{digest([_REVISION, weights, shapes])}")
-    if not folder.exists():
-        with making(folder):
-            if not folder.exists():  # Another process may have made it while this one waited.
-                log(f"Converting {name} to int8. This is done once.")
-                if load:
-                    load()
-                _make(traces, folder)
+    with suppress(DataError):
+        return _open(traces, folder)
+    with making(folder):
+        with suppress(DataError):  # Another process may have made them while this one waited.
+            return _open(traces, folder)
+        reason = "The cached graphs are damaged." if folder.exists() else "This is done once."
+        log(f"Converting {name} to int8. {reason}")
+        if load:
+            load()
+        _make(traces, folder)
+        return _open(traces, folder)
+
+
+def _open(traces: Mapping[str, Trace], folder: Path) -> dict[str, Graph]:
     return {key: Graph(folder / f"{key}.onnx") for key in traces}
 
 
@@ -83,3 +92,7 @@ def _make(traces: Mapping[str, Trace], folder: Path) -> None:
             graph = trace.to_onnx()
             quantize(graph)
             save_graph(graph, partial / f"{key}.onnx")
+        for path in partial.iterdir():  # A power cut could otherwise leave weights of zeros, which would open and run.
+            with path.open("rb+") as file:
+                os.fsync(file.fileno())
+        remove(folder)
