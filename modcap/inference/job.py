@@ -185,6 +185,7 @@ class Job:
     def _settings(self, captioner: Captioner, shard: "_Shard", files: Sequence[str]) -> dict[str, Any]:
         """Gather all that decides a caption's row, which a resumed job must keep. Each is named as its flag is."""
         options, keywords = shard.options, self.keywords and captioner.keyword_list(self.keywords)
+        precision = captioner.backend.precision or self.loading.get("precision")
         settings: dict[str, Any] = {
             "model": captioner.identity(),
             **shard.tiling.settings(),
@@ -196,6 +197,7 @@ class Job:
             "batch_size": None if self.seed is None else options.batch_size,
             **self.loading,
             "device": None,
+            "precision": None if precision == "fp32" else precision,
             "endpoint": None,  # The model's identity covers it, however it is spelt.
             **options.decoding,
             "length": None if self.decoding.length == "short" else self.decoding.length,

@@ -305,10 +305,13 @@ class Recorder:
 
 def _check_same(before: dict[str, Any], now: dict[str, Any], has_output: bool) -> None:
     """Refuse to resume a job with other settings than it was started with."""
+    before, now = ({"precision": "fp32"} | settings for settings in (before, now))
+    differing = [name for name in before | now if before.get(name) != now.get(name)]
+    if {"model", "precision"} <= set(differing):  # A model's identity covers its precision.
+        differing.remove("model")
     changes = [
         "another model" if name == "model" else f"--{name.replace('_', '-')} {before.get(name, 'unset')}"
-        for name in before | now
-        if before.get(name) != now.get(name)
+        for name in differing
     ]
     if changes:
         # Beside the images, what is written stays without --resume, and --overwrite would replace it.

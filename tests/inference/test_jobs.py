@@ -157,6 +157,17 @@ def test_resuming_refuses_another_model_other_options_and_an_edited_output(cli):
     assert Path("out.csv").read_text() == "corrected"
 
 
+def test_a_job_resumes_in_its_precision_whether_that_is_named_or_the_default(cli):
+    model = Path(shutil.copytree(MODEL, "model"))
+    config = json.loads((model / "config.json").read_text()) | {"precision": "auto"}
+    (model / "config.json").write_text(json.dumps(config))
+    for folder, default, other in [(MODEL, "fp32", "bf16"), (model, "int8", "fp32")]:
+        job = ["caption", folder, "photos", "--device", "cpu", "--output", f"{default}.csv", "--resume"]
+        cli(*job)
+        assert "captioned already" in cli(*job, "--precision", default).err
+        assert f"started with --precision {default}. " in cli(*job, "--precision", other, fails=True).err
+
+
 def test_two_jobs_do_not_share_an_output(cli):
     other = Journal(Path(".out.json.journal"), [])
     assert "another job is writing" in cli("caption", MODEL, "photos", "--output", "out.json", fails=True).err

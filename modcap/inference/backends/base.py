@@ -40,6 +40,7 @@ class Backend(ABC):
         is_ranking: Whether it ranks a list. A job then always gives its confidence, and its runners-up as columns.
         batch_size: How many pictures it is best given at once.
         batches_ahead: How many further batches it is given before the first one's futures are waited for.
+        precision: The precision that it runs in, if it has chosen one. A job resumes only in that.
         rendering: The bands and the stretch that it was trained with.
         ground_size: The side in metres of the georeferenced tiles that it was trained on, if it was.
         files: The user's files that it reads, which no output may replace.
@@ -52,6 +53,7 @@ class Backend(ABC):
     is_ranking: bool = False
     batch_size: int = 16
     batches_ahead: int = 0
+    precision: str | None = None
     rendering: Rendering = Rendering()
     ground_size: float | None = None
     files: Collection[Path] = ()

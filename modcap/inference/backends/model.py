@@ -78,7 +78,7 @@ class ModelBackend(Backend):
         self.model, self.vocabulary, self.search, self.rendering = model, vocabulary, search, rendering
         self.compute, self.outlier_detector, self.source = compute, outlier_detector, source
         self.regression, self._has_told_of_one_sentence = regression, False
-        self._packed = PackedWeights(model.parameters())
+        self._packed, self.precision = PackedWeights(model.parameters()), compute.precision
         self.decoding_options = ("prompt", "length") if hasattr(model.decoder, "with_prompt") else ()
         self.gives_attention = type(model.decoder).attention is not Decoder.attention
         if sum(weights.numel() for weights in model.parameters()) < _SMALL_MODEL:
@@ -88,8 +88,8 @@ class ModelBackend(Backend):
 
     def identity(self) -> str:
         # Journals and review databases of earlier releases hold the model's hash alone.
-        own, precision = self._model_digest(), self.compute.precision
-        return own if precision == "fp32" else digest([own, precision])
+        own = self._model_digest()
+        return own if self.precision == "fp32" else digest([own, self.precision])
 
     def _model_digest(self) -> str:
         """Hash what the model is made of, wherever it lies. A README or an output beside that does not count."""
