@@ -41,6 +41,14 @@ def test_its_captions_are_those_of_modcaps_beam_search(
     assert script.Captioner(modcap.export(model, output=tmp_path / "out")).caption(photos) == expected
 
 
+def test_it_takes_one_image_or_any_collection_of_them(untraced, random_model, photos, tmp_path):
+    captioner = script.Captioner(modcap.export(random_model(), output=tmp_path / "out"))
+    expected, array = captioner.caption(photos[:1]), np.asarray(Image.open(photos[0]))
+    for given_as in (photos[0], str(photos[0]), Image.fromarray(array), array, array[None], iter(photos[:1])):
+        assert captioner.caption(given_as) == expected
+    assert captioner.caption([]) == []
+
+
 WORDS = [
     "a",
     "A",
