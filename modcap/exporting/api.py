@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from modcap.errors import ConfigError, ExportError, require, suggest
+from modcap.inference.call import as_literal
 from modcap.inference.captioner import Captioner
 from modcap.utils.overwriting import check_may_fill, output_folder
 
@@ -47,6 +48,8 @@ def export(
         raise ConfigError(f'there is no format "{format}". {suggest(format, _FORMATS)}')
     if precision not in (None, "fp32", "int8") or (format, precision) == ("transformers", "int8"):
         raise ConfigError(f'an export is in fp32, or for ONNX also in int8. Leave out the precision "{precision}".')
+    if prompt is not None and as_literal(prompt) != prompt:
+        raise ConfigError("an export asks the same of every file. Leave {name} and {folder} out of the prompt.")
     precision = "fp32" if format == "transformers" else precision
     module, extra = _FORMATS[format]
     require(extra, f"--format {format}")

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -62,11 +63,19 @@ def write(backend: ModelBackend, folder: Path) -> None:
     _processor(tower, model.config, tokenizer, chat_template).save_pretrained(folder)
     logging.disable_progress_bar()
     model.save_pretrained(folder)
+    for file in folder.glob("*.safetensors"):  # They are saved for their owner alone, and a server runs as another.
+        shutil.copymode(folder / "config.json", file)
     _suit_version_4(folder)
     if tower.int8_image_size != tower.image_size:
         log(
             f"transformers cannot show this model images of {tower.int8_image_size} pixels, as int8 does. "
             f"It takes {tower.image_size}, and gives the greedy captions of `modcap caption --precision fp32`."
+        )
+    shown = {"bands": backend.rendering.bands, "stretch": backend.rendering.stretch}
+    if flags := [f"--{name} {','.join(f'{x:g}' for x in values)}" for name, values in shown.items() if values]:
+        log(
+            f"This model sees rasters with {' '.join(flags)}, which transformers does not apply. "
+            "Give it colour pictures that are made so, or take --format onnx."
         )
 
 

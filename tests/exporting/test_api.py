@@ -67,6 +67,11 @@ def test_a_full_disk_leaves_the_earlier_export(untraced, monkeypatch, tmp_path):
     assert contents(tmp_path) == before
 
 
+def test_a_prompt_that_names_each_file_is_refused(tmp_path):
+    with pytest.raises(modcap.ModcapError, match="the same of every file"):
+        modcap.export(MODEL, prompt="Describe {name}", output=tmp_path)
+
+
 def test_an_unknown_format_is_named(tmp_path):
     with pytest.raises(modcap.ModcapError, match="Did you mean transformers"):
         modcap.export(MODEL, format="transformer", output=tmp_path)

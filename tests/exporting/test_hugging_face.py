@@ -83,6 +83,15 @@ def test_a_lower_resolution_is_left_behind_and_named(tuned, cli, tmp_path):
     assert "of `modcap caption --precision fp32`" in cli(*command, "--output", tmp_path / "out").err
 
 
+def test_bands_and_a_stretch_are_left_behind_and_named(tuned, cli, tmp_path):
+    file = tuned("idefics3") / "config.json"
+    rendering = {"bands": [4, 3, 2], "stretch": [0.0, 3000.0]}
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"rendering": rendering}))
+    said = cli("export", file.parent, "--format", "transformers", "--output", tmp_path / "out").err
+    assert "--bands 4,3,2 --stretch 0,3000, which transformers does not apply" in said
+    assert len({file.stat().st_mode for file in (tmp_path / "out").iterdir()}) == 1
+
+
 def test_a_papers_model_is_sent_to_onnx(random_model, tmp_path):
     with pytest.raises(modcap.ModcapError, match=r"no pretrained vision-language model.*--format onnx"):
         modcap.export(random_model(), format="transformers", output=tmp_path / "out")

@@ -33,6 +33,11 @@ class Branching(Gate):
         return x if x.sum() > 0 else -x
 
 
+class Looping(Gate):
+    def forward(self, x, height, width):
+        return torch.stack([image.sigmoid() for image in x])
+
+
 class Noisy(Gate):
     def forward(self, x, height, width):
         return x + torch.randn_like(x)
@@ -57,7 +62,7 @@ class Counting(Decoder):
 
 @pytest.fixture(autouse=True)
 def _plugins(monkeypatch):
-    blocks = {block.__name__: block for block in (Gate, Branching, Noisy)}
+    blocks = {block.__name__: block for block in (Gate, Branching, Looping, Noisy)}
     monkeypatch.setattr(ENCODER_BLOCKS, "_module_dict", {**ENCODER_BLOCKS.parts(), **blocks})
     monkeypatch.setattr(DECODERS, "_module_dict", {**DECODERS.parts(), "Counting": Counting})
 
@@ -133,9 +138,16 @@ def test_another_search_is_named(untraced, random_model, cli, tmp_path):
     assert "--search BeamSearch" in said
 
 
-def test_a_block_that_torch_cannot_export_is_refused_with_its_line(random_model, tmp_path):
-    model = random_model({"encoder": {"num_layers": 1, "block": {"type": "Branching"}}})
-    with pytest.raises(modcap.ModcapError, match=r"(?s)data-dependent.*test_onnx_folder.py, line \d+: return x if"):
+@pytest.mark.parametrize(
+    ("block", "reason"),
+    [
+        ("Branching", r"(?s)data-dependent.*test_onnx_folder.py, line \d+: return x if"),
+        ("Looping", "as a loop over the batch does"),
+    ],
+)
+def test_a_block_that_torch_cannot_export_is_refused_with_its_fault(random_model, tmp_path, block, reason):
+    model = random_model({"encoder": {"num_layers": 1, "block": {"type": block}}})
+    with pytest.raises(modcap.ModcapError, match=reason):
         modcap.export(model, output=tmp_path / "out")
     assert list(tmp_path.iterdir()) == [model]
 

@@ -87,6 +87,8 @@ def to_onnx(
             )
     except torch.onnx.OnnxExporterError as error:
         reason = str(error.__cause__ or error).strip().partition("\n")[0]
+        if "inferred a static shape" in str(error.__cause__):  # There, the first line is only a heading.
+            reason = "its code fixes the length of an axis that must vary, as a loop over the batch does."
         raise ConfigError(f"torch cannot export this {type(module).__name__} to ONNX: {reason}") from error
     assert program is not None
     for value in program.model.graph.inputs:
@@ -139,9 +141,10 @@ class _Positional(nn.Module):
 @contextmanager
 def _quiet() -> Iterator[None]:
     """Hold back the warnings and logs of torch's exporter, which are for its own developers."""
+    before = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
-        logging.disable(logging.NOTSET)
+        logging.disable(before)

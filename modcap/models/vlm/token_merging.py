@@ -46,7 +46,7 @@ class MergingLayers(nn.Module):
                 tokens, sizes = _means(tokens, sizes, groups, kept)
                 token_of_patch = groups.gather(1, token_of_patch)
             tokens = tokens + layer.mlp(layer.layer_norm2(tokens))
-        whole: Any = tokens.take_along_dim(token_of_patch[..., None], dim=1)
+        whole: Any = tokens.gather(1, token_of_patch[..., None].expand(-1, -1, tokens.shape[2]))
         return BaseModelOutput(last_hidden_state=whole)
 
 
