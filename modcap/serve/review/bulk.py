@@ -8,6 +8,7 @@ from difflib import SequenceMatcher
 from typing import Any, Literal, NamedTuple
 
 from modcap.serve.review.items import CaptionError, Item, tidied
+from modcap.serve.review.parts import Parts
 from modcap.serve.review.store import Change, ConflictError, Store
 from modcap.utils.console import printable
 
@@ -58,8 +59,8 @@ class Edit(NamedTuple):
 class BulkEditor:
     """Previews an edit of many items, and applies it if asked."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, parts: Parts) -> None:
+        self._store, self._parts = store, parts
         self._previews: dict[str, tuple[list[Change], str]] = {}
 
     def preview(self, edit: Edit, items: Iterable[Item]) -> dict[str, Any]:
@@ -86,7 +87,7 @@ class BulkEditor:
             automatic = item.captions[0] if item.origin in ("model", "learned") else None
             changes.append(Change(item.id, captions, is_checked, item.revision, seen, automatic))
             if len(examples) < _EXAMPLES:
-                where = {"name": printable(item.name), "window": item.window}
+                where = {"name": printable(item.name), "window": item.window, "feature": self._parts.label(item)}
                 examples.append(where | {"runs": list(_marked(item.captions, captions))})
         token = secrets.token_hex(8)
         self._previews = dict([*self._previews.items(), (token, (changes, edit.description()))][-_KEPT_PREVIEWS:])

@@ -18,7 +18,7 @@ from modcap.inference.scene import open_scene
 from modcap.inference.tiles import Tiling
 from modcap.inference.types import Key, Place
 from modcap.serve.review.items import Item
-from modcap.utils.console import log
+from modcap.utils.console import log, printable
 
 Ring = Sequence[Sequence[float]]  # A polygon's corners, in a scene's pixels.
 
@@ -81,6 +81,10 @@ class Parts:
 
     def feature(self, item: Item) -> Feature | None:
         return self._features.get(item.polygon)
+
+    def label(self, item: Item) -> str | None:
+        """Name an item's polygon as the page does, if it is one."""
+        return printable(str(feature)) if (feature := self.feature(item)) else None
 
     def parcel(self, item: Item) -> Parcel:
         return self._parcels(item.name, item.stamp)[self._features[item.polygon].id]

@@ -72,7 +72,8 @@ class Review:
         tiling = _tiling(settings, captioner.backend.ground_size if captioner else None)
         self.settings = replace(settings, tile=f"{tiling.model_size:g}m") if tiling.model_size else settings
         self.parts = Parts(self.folder, tiling, rendering)
-        self.pictures, self.bulk = Pictures(self.folder, rendering, self.parts), BulkEditor(self.store)
+        self.pictures = Pictures(self.folder, rendering, self.parts)
+        self.bulk = BulkEditor(self.store, self.parts)
         is_pretrained = not captioner or "prompt" in captioner.backend.decoding_options
         self.config = "vlm/custom" if is_pretrained and not self.parts.is_cut else "best/custom"
         self._run, self._writes_learned = secrets.token_hex(4), -1
@@ -112,7 +113,7 @@ class Review:
             self.semantic_search.start()  # The user agreed to it in an earlier run, and the order and learning need it.
         self.scanner.after_change = self._resume
         if hidden := self.store.hidden_checks():
-            log(f"{hidden:,} checks are for files that have changed or gone, or for other tiles. They are kept.")
+            log(f"The checks of files that have changed or gone, or of other tiles, are hidden and kept ({hidden:,}).")
         counts = self.store.counts()
         database = self.store.database
         where = "The review is in" if database.path == database.home else "Your first change will make"

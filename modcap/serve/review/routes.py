@@ -87,7 +87,7 @@ def _shown(review: Review, item: Item) -> dict[str, Any]:
         "given": item.given.captions,
         "source": item.given.source,
         "source_error": review.for_page(item.given.error),
-        "feature": (feature := review.parts.feature(item)) and printable(str(feature)),
+        "feature": review.parts.label(item),
         "is_xmp": _is_xmp(review, item),
         "suggestion": item.suggestion and item.suggestion.text,
         "version": digest([item.fingerprint, item.window, item.polygon, review.look]),
