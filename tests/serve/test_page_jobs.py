@@ -3,6 +3,8 @@
 import io
 import json
 import re
+import shutil
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -289,6 +291,7 @@ def test_several_scenes_are_counted_searched_and_mapped_together(visit, start, t
     page.get_by_label("List only this scene").check()
     page.reload()
     expect(page.locator("#empty")).to_have_text("Nothing in b.tif has failed.")
+    expect(page.get_by_label("Order")).to_have_value("name")
     button(page, "Export").click()
     page.get_by_label("Format").select_option("geojson")
     with page.expect_download() as download:
@@ -315,7 +318,7 @@ class Overview:
 
     def __init__(self, page, size):
         self.canvas = page.locator("#scene canvas")
-        expect(page.locator("#scene figcaption")).to_contain_text("Point at a tile")
+        expect(page.locator("#scene figcaption")).to_contain_text("Point at a")
         box = self.canvas.bounding_box()
         self.scale = min(box["width"] / size[0], box["height"] / size[1])
         self.corner = (box["width"] - size[0] * self.scale) / 2, (box["height"] - size[1] * self.scale) / 2
@@ -361,6 +364,26 @@ def test_a_corrected_polygon_changes_those_like_it_on_the_overview(visit, start,
     page.keyboard.press("Escape")
     expect(page.locator("#summary")).to_contain_text("1 of 9 polygons checked")
     expect(page.locator("#colours li").filter(has_text="forest")).to_have_text("forest4")
+    expect(page.locator("#scene figcaption")).to_contain_text("Point at a polygon")
+    button(page, "Change many").click()
+    page.get_by_label("Find", exact=True).fill("forest")
+    page.get_by_label("Replace with").fill("wood")
+    expect(page.locator("#examples")).to_contain_text("a.tif, feature 3 (name 100 0)")
+
+
+def test_a_map_from_a_list_improves_as_tiles_are_corrected(visit, start, squares, layer, siglip, tmp_path):
+    (classes := tmp_path / "classes.txt").write_text("roofs\nforest\nwater")
+    area = layer(west=[(10, 10), (290, 10), (290, 290), (10, 290)])
+    (client := start(squares.folder, model=f"choose:{classes}", tile="100m", area=area)).captioned()
+    page = visit(client, "?order=name")
+    expect(page.locator("#found")).to_have_text("9 tiles")
+    open_card(page, 0)
+    for caption, following in [("roofs", "50, 0"), ("forest", "100, 0"), ("water", "0, 50")]:
+        save(page, caption)
+        expect(page.locator("#name")).to_have_text(f"a.tif at {following}")
+    page.keyboard.press("Escape")
+    page.get_by_label("Colour by caption").check()
+    expect(page.locator("#colours li")).to_have_text(["forest4", "roofs3", "water2"])  # As in `squares`.
 
 
 def test_a_large_scene_zooms_and_pans(visit, start, tmp_path):
@@ -412,3 +435,20 @@ def test_a_phone_shows_the_whole_caption_before_accept(visit, start, colours, sh
     page.locator("#file").set_input_files({"name": "tall.png", "mimeType": "image/png", "buffer": png((300, 900))})
     expect(page.locator("#trial .caption")).to_be_in_viewport(ratio=1)
     assert page.evaluate("() => document.documentElement.scrollWidth") == PHONE[0]
+
+
+def test_a_phone_shows_why_a_long_caption_was_not_saved(visit, start, colours):
+    folder = colours("a.png")
+    (folder / "a.txt").write_text(f"one\n{LONG}\n{LONG}")
+    page = visit(start(folder, model=None), "?item=1", size=PHONE)
+    save(page, "...")
+    expect(page.locator("#editor-status")).to_contain_text("Not saved")
+    expect(page.locator("#editor-status")).to_be_in_viewport(ratio=1)
+
+
+def test_a_review_of_the_first_format_shows_its_checks(visit, start, model, tmp_path):
+    stored = Path(__file__).parent / "formats" / "v1.db"
+    checked = json.loads(stored.with_suffix(".json").read_bytes())["checked"]
+    page = visit(start(model.parent / "images", model=None, db=Path(shutil.copy(stored, tmp_path))), "?show=checked")
+    expect(page.locator("#gallery .name")).to_have_text(list(checked))
+    expect(page.locator("#gallery .text")).to_have_text(list(checked.values()))

@@ -4,7 +4,7 @@ import { state } from "./state.js";
 
 export const $ = (selector) => document.querySelector(selector);
 export const number = (value) => value.toLocaleString("en");
-const nounOf = ({ tiled, has_polygons }) => (has_polygons ? "polygon" : tiled ? "tile" : "image");
+export const nounOf = ({ tiled, has_polygons }) => (has_polygons ? "polygon" : tiled ? "tile" : "image");
 export const counted = (count, noun = nounOf(state.about.collection)) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const same = (first, second) => JSON.stringify(first) === JSON.stringify(second);
 export const sentence = (text) => text.replace(/^[a-z]+ /, (word) => word[0].toUpperCase() + word.slice(1));

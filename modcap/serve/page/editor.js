@@ -235,7 +235,7 @@ onDrawCollection(() => {
   set("#next", { disabled: position === ids.length - 1 });
   set("#name", { textContent: nameOf(item) });
   say("#state", isEdited() ? warning("Not saved") : item.is_checked ? good("✓ Checked") : quiet("Not checked"));
-  set("#origin", { textContent: originOf(item) });
+  set("#origin", { textContent: originOf(item), title: originOf(item) });
   set("#add", { hidden: item.is_xmp });
   show("#notes", notes(editor));
   set("#save", { textContent: isEdited() || item.is_conflict ? "Save" : "Accept", ariaDisabled: String(!editor.isSeen) });

@@ -8,6 +8,8 @@ import { go } from "./place.js";
 import { follow, keep, onDrawCollection, recall, remember, state } from "./state.js";
 import { toast } from "./toast.js";
 
+// It stands in for a picture that cannot be read, where a browser would draw its sign for a broken one.
+const BLANK = "data:image/svg+xml,%3Csvg xmlns='http://www.w3.org/2000/svg'/%3E";
 const gallery = $("#gallery");
 let cards = new Map(); // The elements of each card, by its item's id.
 let afterDrawing = () => scrollTo(0, recall("scroll") ?? 0); // Runs once, when the page's cards are there.
@@ -39,13 +41,13 @@ async function startReview() {
 
 function newCard(item) {
   const texts = element("span"), others = element("span");
-  const picture = element("img", { loading: "lazy", alt: "", onerror: () => picture.removeAttribute("src") });
+  const picture = element("img", { loading: "lazy", alt: "", onerror: () => set(picture, { src: BLANK }) });
   const opener = element("button", { className: "open", onclick: () => edit(item.id) }, picture, texts, others);
   const name = element("bdi", { className: "name quiet", id: `name-${item.id}` }), origin = element("bdi", { className: "origin quiet" });
   const status = element("span"), accept = element("button", { className: "link" }, "Accept");
   for (const button of [opener, accept]) button.setAttribute("aria-describedby", name.id);
-  const foot = element("div", { className: "foot" }, element("div", {}, name, origin), status, accept);
-  const card = { whole: element("li", {}, opener, foot), picture, opener, texts, others, name, origin, status, accept };
+  const foot = element("div", { className: "foot" }, origin, status, accept);
+  const card = { whole: element("li", {}, opener, name, foot), picture, opener, texts, others, name, origin, status, accept };
   accept.onclick = () => acceptCaptions(card);
   return card;
 }

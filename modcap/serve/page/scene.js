@@ -1,7 +1,7 @@
 // A scene's overview, with its tiles in their places. The gallery below has the same tiles, for the keyboard.
 
 import { isRanked, sceneOf } from "./collection.js";
-import { $, ask, element, fill, number, pictureOf, set } from "./common.js";
+import { $, ask, element, fill, nounOf, number, pictureOf, set } from "./common.js";
 import { edit } from "./editor.js";
 import { follow, keep, onDrawCollection, patch, state, update } from "./state.js";
 
@@ -140,7 +140,8 @@ function legend() {
   if (state.scene.error || (overview().complete && !overview().naturalWidth)) return "This scene cannot be drawn. Choose Failed above to see why.";
   if (!overview().complete) return "Drawing the overview…";
   if (pointed) return pointed.caption ?? "No caption yet.";
-  return `Point at a tile to read its caption, and click to check it. Checked tiles ${isByCaption() ? "have a green edge" : "are green"}.`;
+  const noun = nounOf(state.about.collection);
+  return `Point at a ${noun} to read its caption, and click to check it. Checked ${noun}s ${isByCaption() ? "have a green edge" : "are green"}.`;
 }
 
 function keyOf({ caption, count, colour }) {
