@@ -54,7 +54,7 @@ def site(tmp_path_factory):
     [
         ("how to train on a csv", {"/guides/some-captions/"}, 2),
         ("finetune", {"/guides/some-captions/", "/own-data/", "/pretrained/"}, 4),
-        ("--overlap", {"/captioning/"}, 3),
+        ("--overlap", {"/maps/"}, 3),
     ],
 )
 def test_a_search_puts_the_right_pages_first(browser, site, query, pages, among_first):

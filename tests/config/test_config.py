@@ -16,7 +16,7 @@ from modcap.text.words import Words
 def test_every_shipped_config_is_sound(name, capsys, published, siglip):
     pytest.importorskip("mmdet")
     pytest.importorskip("modcap_detr_regions")
-    options = {"dataset.annotations": "a.csv"} if "custom" in name else {}
+    options = {"dataset.annotations": "a.csv"} if "custom" in name or name == "vlm/prompt" else {}
     if name.startswith("vlm/"):
         options["weights"] = str(published("llama" if "smollm" in name else "idefics3"))
     final = resolve(name, options)
