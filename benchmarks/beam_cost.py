@@ -1,6 +1,6 @@
 """What does a model lose when an ONNX export's beam search takes the place of its own? On UCM's validation split.
 
-python benchmarks/beam_cost.py MODEL... [--search Consensus]
+python benchmarks/beam_cost.py MODEL...
 
 The models are seeds of one recipe. Each image's CIDEr is averaged over them, and the interval resamples the images.
 """
@@ -20,14 +20,13 @@ from modcap.search.options import with_options
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="+")
-    parser.add_argument("--search", help="Take this search, with its defaults, for the models' own.")
     arguments = parser.parse_args()
     records = read_splits(DATASETS.build({"type": "UCM"}, "dataset"))["val"]
     own: list[np.ndarray] = []
     beam: list[np.ndarray] = []
     for name in arguments.models:
         backend = load_model(name, None, "fp32")
-        search = {"type": arguments.search} if arguments.search else backend.search
+        search = backend.search
         batches = model_batches(backend, records, backend.compute)
         for scores, backend.search in ((own, search), (beam, with_options(search, {"search": "BeamSearch"}))):
             captions = predict_all(partial(caption_batch, backend), batches, backend.compute, 64)
