@@ -14,6 +14,7 @@ import pytest
 from PIL import Image
 
 import modcap
+from modcap.inference import BACKENDS, WRITERS
 from modcap.inference.backends import loading
 from modcap.models.vlm.language_model import LanguageModel
 from modcap.registry import ENCODER_BLOCKS, LOSSES, REWARDS
@@ -32,6 +33,8 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("MODCAP_CACHE", "cache")
     for registry in (ENCODER_BLOCKS, LOSSES, REWARDS):
         monkeypatch.setattr(registry, "_module_dict", dict(registry.parts()))
+    for registry in (BACKENDS, WRITERS):
+        monkeypatch.setattr(registry, "_parts", dict(registry.parts()))
 
 
 @pytest.fixture
