@@ -1,6 +1,6 @@
 """The A2C paper's captioner on a ResNet-50 grid and Faster R-CNN regions of your images, with cross-entropy alone."""
 
-_base_ = ["../_base_/a2c.py"]
+_base_ = ["../_base_/a2c.py", "../_base_/cosine.py"]
 
 dataset = dict(type="Custom")
 model = dict(
@@ -15,8 +15,4 @@ search = dict(length_penalty=0.5, max_length=None)  # As long as the training ca
 train_dataloader = dict(batch_size=16)
 val_dataloader = dict(batch_size=100)
 optim_wrapper = dict(optimizer=dict(type="AdamW", lr=2e-3, weight_decay=0.1, fused=True), clip_grad=dict(max_norm=1.0))
-param_scheduler = [
-    dict(type="LinearLR", start_factor=0.02, by_epoch=False, end=50),
-    dict(type="CosineAnnealingLR", by_epoch=False),
-]
 train_cfg = dict(max_epochs=15)

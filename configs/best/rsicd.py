@@ -1,5 +1,7 @@
 """Our best model on RSICD: PCSFTr on frozen DINOv2-small, with averaged weights and consensus decoding."""
 
+_base_ = ["../_base_/cosine.py"]
+
 dataset = dict(type="RSICD", hold_out=True)
 published = "PCSFTr"
 model = dict(
@@ -18,10 +20,6 @@ search = dict(type="Consensus")
 
 train_dataloader = dict(batch_size=16)
 optim_wrapper = dict(optimizer=dict(type="AdamW", lr=1e-3, weight_decay=0.05, fused=True))
-param_scheduler = [
-    dict(type="LinearLR", start_factor=0.02, by_epoch=False, end=50),
-    dict(type="CosineAnnealingLR", by_epoch=False),
-]
 train_cfg = dict(max_epochs=14)
 # Validate and keep the weights' running mean. This kind forgets the first, random weights even in a short run.
 custom_hooks = [dict(type="EMAHook", ema_type="MomentumAnnealingEMA", momentum=0.003, gamma=3)]

@@ -1,5 +1,7 @@
 """Our best model on UCM-Captions: PCSFTr on frozen DINOv2 and SigLIP, whose captions a regression helps to rank."""
 
+_base_ = ["../_base_/cosine.py"]
+
 dataset = dict(type="UCM")
 published = "PCSFTr"
 model = dict(
@@ -25,10 +27,6 @@ search = dict(type="RegressionConsensus")
 
 train_dataloader = dict(batch_size=16)
 optim_wrapper = dict(optimizer=dict(type="AdamW", lr=1e-3, weight_decay=0.05, fused=True))
-param_scheduler = [
-    dict(type="LinearLR", start_factor=0.02, by_epoch=False, end=50),
-    dict(type="CosineAnnealingLR", by_epoch=False),
-]
 # Only the last epoch is validated, as the validation images can prefer a half-trained one by chance.
 train_cfg = dict(max_epochs=14, val_interval=1000)
 # Keep the weights' running mean. This kind forgets the first, random weights even in a short run.
