@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,10 @@ class Graph:
         options.log_severity_level = 4  # What it would log as an error, it also raises.
         # Its threads would go on spinning after a run, on the cores that torch's then need.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        # A graph would keep working memory of its own, and one more block of it for each shape of input.
+        _register_shared_arena()
+        options.add_session_config_entry("session.use_env_allocators", "1")
+        options.enable_mem_pattern = False
         try:
             self._session = onnxruntime.InferenceSession(
                 file,
@@ -51,6 +56,14 @@ class Graph:
 
     def __deepcopy__(self, memo: Any) -> "Graph":
         return self  # It never changes.
+
+
+@cache
+def _register_shared_arena() -> None:
+    import onnxruntime as ort
+
+    memory = ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT)
+    ort.create_and_register_allocator(memory, ort.OrtArenaCfg({}))
 
 
 def int8_graphs(
