@@ -3,3 +3,4 @@
 _base_ = ["custom.py"]
 
 dataset = dict(type="UCM")
+precision = "fp32"
