@@ -160,6 +160,7 @@ def check_backbone(spec: Spec) -> None:
     """Check a backbone: any size of image, the shapes in ``Visual``, images kept apart, and saving and rebuilding."""
     torch.manual_seed(0)
     backbone = BACKBONES.build(spec).eval()
+    _draw_unset_weights(backbone)
     noise = np.random.default_rng(0)
     pictures = [Picture(noise.integers(256, size=(*size, 3), dtype=np.uint8)) for size in [(64, 64), (50, 90)]]
     pixels = torch.stack([backbone.read(picture) for picture in pictures])
@@ -353,6 +354,16 @@ def _check_reload(part: nn.Module, fresh: nn.Module, run: Callable[[nn.Module], 
 def _expect(condition: object, promise: str) -> None:
     if not condition:
         raise AssertionError(promise)
+
+
+def _draw_unset_weights(part: nn.Module) -> None:
+    """Give random weights to the networks of ``transformers``, which are left unset until they are loaded."""
+    if type(part).__module__.startswith("transformers."):
+        for weight in part.parameters():
+            nn.init.normal_(weight, mean=float(weight.ndim == 1), std=0.1)  # A norm's scale stays near 1.
+    else:
+        for child in part.children():
+            _draw_unset_weights(child)
 
 
 def _same(actual: Tensor, expected: Tensor, promise: str) -> None:

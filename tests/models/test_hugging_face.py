@@ -18,6 +18,14 @@ def test_contract(family):
     testing.check_backbone(dict(type="HuggingFace", weights=None, image_size=48, grid=3, architecture=architecture))
 
 
+@pytest.mark.parametrize(("part", "kind"), [("HuggingFace", "siglip"), ("VisionTower", "idefics3")])
+def test_the_contract_is_checked_on_no_unset_weights(published, request, part, kind):
+    torch.use_deterministic_algorithms(True)  # Unset memory then holds NaN.
+    request.addfinalizer(lambda: torch.use_deterministic_algorithms(False))
+    sizes = {"image_size": 32} if part == "HuggingFace" else {}
+    testing.check_backbone(dict(type=part, weights=str(published(kind)), **sizes))
+
+
 @pytest.mark.parametrize("family", ["dinov2", "vit"])
 def test_a_saved_model_gives_its_own_features(tmp_path, family):
     source = transformers.AutoModel.from_config(transformers.AutoConfig.for_model(family, **SHAPE)).eval()

@@ -1,5 +1,6 @@
 """A Hugging Face vision Transformer as a grid backbone."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -71,9 +72,12 @@ class HuggingFace(Backbone):
         self.dim = 2 * self.network.config.hidden_size
 
     def _network(self, family: str, shape: dict[str, Any]) -> Any:
+        """Build the network. Weights that are to be loaded are left unset, as drawing random ones takes seconds."""
         from transformers import AutoConfig, AutoModel
+        from transformers.initialization import no_init_weights
 
-        network = AutoModel.from_config(AutoConfig.for_model(family, **shape), **self.extras)
+        with no_init_weights() if self.weights else nullcontext():
+            network = AutoModel.from_config(AutoConfig.for_model(family, **shape), **self.extras)
         use_fast_linear_layers(network)
         return network
 
