@@ -2,7 +2,7 @@
 
 _base_ = ["../_base_/pcsftr_fast.py"]
 
-search = dict(_delete_=True, type="Consensus")
+search = dict(_delete_=True, type="Consensus", candidates=32)
 # Only the last epoch is validated, as the validation images can prefer a half-trained one by chance.
 train_cfg = dict(val_interval=1000)
 # Keep the weights' running mean. This kind forgets the first, random weights even in a short run.

@@ -6,6 +6,6 @@
 _base_ = ["published.py"]
 
 precision = "auto"
-model = dict(backbone=dict(int8_image_size=384), decoder=dict(learned_prompt="general"))
-# The learned prompt's likeliest captions are short and vague. Longer ones fit the image better, up to this length.
-search = dict(length_penalty=1.0, min_length=9)
+model = dict(backbone=dict(int8_image_size=448), decoder=dict(learned_prompt="general"))
+# The learned prompt's likeliest captions are short and vague. Longer ones fit the image better.
+search = dict(min_length=8)
