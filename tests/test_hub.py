@@ -230,7 +230,7 @@ def test_a_resumed_run_keeps_its_frozen_weights_when_the_hub_has_newer_ones(
     folder = shutil.copytree(published("idefics3"), tmp_path / "weights")
     first, run = hub.push_folder(folder), tmp_path / "run"
     options = {"weights": MODEL, "dataset": {"type": "GeneratedScenes", "num_images": 20, "size": 32}}
-    options |= {"metrics": ["CIDEr"], "train_cfg.max_epochs": 1, "search.max_length": 4, "precision": "fp32"}
+    options |= {"metrics": ["CIDEr"], "train_cfg.max_epochs": 1, "search.max_length": 4}
 
     def interrupt(task):
         raise KeyboardInterrupt

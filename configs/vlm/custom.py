@@ -3,7 +3,6 @@
 _base_ = ["../_base_/vlm.py"]
 
 dataset = dict(type="Custom")
-precision = "auto"
 lora = dict(rank=16)
 search = dict(type="BeamSearch", beam_size=3, length_penalty=0.7, no_repeat_ngram=3)
 

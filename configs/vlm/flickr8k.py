@@ -3,4 +3,3 @@
 _base_ = ["custom.py"]
 
 dataset = dict(type="Flickr8k")
-precision = "fp32"

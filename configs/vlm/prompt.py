@@ -2,6 +2,7 @@
 
 _base_ = ["custom.py"]
 
+precision = "auto"
 lora = None
 prompt_tuning = True
 model = dict(backbone=dict(int8_image_size=384), decoder=dict(learned_tokens=18))

@@ -3,4 +3,3 @@
 _base_ = ["custom.py"]
 
 dataset = dict(type="UCM")
-precision = "fp32"

@@ -57,7 +57,6 @@ def test_a_tuned_model_keeps_its_merging(published, tmp_path):
     pytest.importorskip("peft")
     options = {"dataset": {"type": "GeneratedScenes", "num_images": 20, "size": 32}, "metrics": ["CIDEr"]}
     options |= {"train_cfg.max_epochs": 1, "search.max_length": 4, "weights": published("idefics3")}
-    options |= {"model.backbone.merged_share": 0.5}
-    run = modcap.train("vlm/custom", options=options, precision="fp32", work_dir=tmp_path)
+    run = modcap.train("vlm/custom", options=options | {"model.backbone.merged_share": 0.5}, work_dir=tmp_path)
     (tower,) = modcap.Captioner.load(run.model).backend.model.backbones()
     assert tower.network["tower"].encoder.share == 0.5

@@ -35,7 +35,7 @@ from modcap.utils.files import content_digest, digest
 
 _SMALL_MODEL = 30_000_000  # Weights. Below this, a search step costs more in calls than in arithmetic.
 _SMALL_MODEL_BATCH = 64
-_INT8_BATCH = 8  # A language model in int8 is no faster with more images, and each has megabytes of keys and values.
+_INT8_BATCH = 4  # A language model in int8 is no faster with more images, and each has megabytes of keys and values.
 
 
 class _Call(NamedTuple):
