@@ -73,7 +73,7 @@ def test_a_search_puts_the_right_pages_first(browser, site, query, pages, among_
 def test_a_wide_table_keeps_its_row_names_on_a_phone(browser, site):
     with browser.new_page(viewport={"width": 390, "height": 800}) as page:
         page.goto(f"{site}best/")
-        table = page.locator(".md-typeset__scrollwrap", has_text="BLEU-4 original_val")
+        table = page.locator(".md-typeset__scrollwrap", has_text="BLEU-4 original_val").first
         assert table.evaluate("table => { table.scrollLeft = table.scrollWidth; return table.scrollLeft }") > 200
         assert table.locator("td").first.bounding_box()["x"] >= 0
         assert page.evaluate("document.documentElement.scrollWidth") == 390
